@@ -1,0 +1,41 @@
+import os
+
+import go_binary as go
+import pytest
+from hypothesis import settings
+from model_server import ModelServer
+from requirements import require
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+# No test may find a real key, a real destination or a telemetry service.
+for name in list(os.environ):
+    if name.startswith(("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "TRACEBUS_", "OTEL_")):
+        del os.environ[name]
+os.environ.pop("AGENT_RUNTIME_BIN", None)
+os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", DO_NOT_TRACK="1")
+os.environ.update(NO_PROXY="127.0.0.1,localhost", no_proxy="127.0.0.1,localhost")
+
+
+@pytest.fixture(params=["asyncio", "trio"])
+def anyio_backend(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def scratch_directory(tmp_path, monkeypatch):
+    """Every test starts in an empty folder of its own."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def go_binary():
+    require(go.PATH.exists(), "the Go agent-runtime is missing: run tests/support/go_binary.py")
+    return str(go.PATH)
+
+
+@pytest.fixture
+def model_server():
+    with ModelServer() as server:
+        yield server
