@@ -1,0 +1,15 @@
+"""Serving an ASGI app from a background thread, and guards to wrap it in.
+
+    app = RequireToken(RequestBodyLimitMiddleware(app, max_body_size=1 << 20), token)
+    with BackgroundServer(app) as server:
+        print(server.url)
+
+The size and Host guards are Starlette's. This package is not part of the public API.
+"""
+
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware as RequestBodyLimitMiddleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware as TrustedHostMiddleware
+
+from ._server import BackgroundServer as BackgroundServer
+from ._token import RequireToken as RequireToken
+from ._token import same_token as same_token
