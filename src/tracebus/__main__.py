@@ -1,0 +1,3 @@
+from tracebus.cli import main
+
+main()

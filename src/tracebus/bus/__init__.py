@@ -1,0 +1,41 @@
+"""The in-process event bus. Internal: users reach it through the names in ``tracebus``."""
+
+from tracebus.bus._channel import Channel, FollowUp, Outlet, exclusively, in_turn, inside_sink
+from tracebus.bus._delivery import DRAIN_TIMEOUT, Delivery, aflush, flush, shut_down
+from tracebus.bus._listener import Listener, listen
+from tracebus.bus._loops import BackgroundLoop, current_loop, is_cancellation
+from tracebus.bus._queue import Statistics
+from tracebus.bus._sink import BatchSink, Sink, check_sink
+from tracebus.bus._subscription import Subscription, closing, start_for_run, subscribe
+from tracebus.bus._waiting import Signal, Waits, block, suspend
+
+__all__ = [
+    "DRAIN_TIMEOUT",
+    "BackgroundLoop",
+    "BatchSink",
+    "Channel",
+    "Delivery",
+    "FollowUp",
+    "Listener",
+    "Outlet",
+    "Signal",
+    "Sink",
+    "Statistics",
+    "Subscription",
+    "Waits",
+    "aflush",
+    "block",
+    "check_sink",
+    "closing",
+    "current_loop",
+    "exclusively",
+    "flush",
+    "in_turn",
+    "inside_sink",
+    "is_cancellation",
+    "listen",
+    "shut_down",
+    "start_for_run",
+    "subscribe",
+    "suspend",
+]

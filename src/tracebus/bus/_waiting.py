@@ -1,0 +1,95 @@
+"""One way to wait for threads and tasks alike.
+
+Code that has to wait is a generator of signals. ``block`` runs it on a thread, and ``suspend`` in
+a task.
+"""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import anyio
+
+from tracebus.bus._channel import may_wait
+from tracebus.bus._loops import current_loop, is_cancellation
+
+
+class Signal:
+    """Set once, from any thread. Takes no lock, so finalizers may use it."""
+
+    __slots__ = ("_callbacks", "is_set")
+
+    def __init__(self, *, is_set: bool = False) -> None:
+        self.is_set = is_set
+        self._callbacks: list[Callable[[], object]] = []
+
+    def set(self) -> None:
+        self.is_set = True
+        while True:
+            try:
+                callback = self._callbacks.pop()
+            except IndexError:
+                return
+            with contextlib.suppress(RuntimeError):  # The waiter's loop has closed.
+                callback()
+
+    def then(self, callback: Callable[[], object]) -> None:
+        self._callbacks.append(callback)
+        if self.is_set:
+            self.set()
+
+    def wait(self, timeout: float | None = None) -> None:
+        gate = threading.Lock()
+        gate.acquire()
+        self.then(gate.release)
+        gate.acquire(timeout=-1 if timeout is None else min(timeout, threading.TIMEOUT_MAX))
+
+    async def async_wait(self, timeout: float | None = None) -> None:
+        if self.is_set:
+            return
+        loop = current_loop()
+        if loop is None:  # A coroutine that something else drives.
+            return self.wait(timeout)
+        woken = anyio.Event()
+        self.then(lambda: loop.call_soon(woken.set))
+        with anyio.move_on_after(timeout):
+            await woken.wait()
+
+
+# Each signal comes with a deadline on the monotonic clock, or None.
+Waits = Iterator[tuple[Signal, float | None]]
+
+
+def deadline_after(seconds: float | None) -> float | None:
+    return None if seconds is None else time.monotonic() + seconds
+
+
+def _remaining(deadline: float | None) -> float | None:
+    return None if deadline is None else max(0.0, deadline - time.monotonic())
+
+
+def block(waits: Waits) -> None:
+    for signal, deadline in waits:
+        if not signal.is_set and may_wait():
+            signal.wait(_remaining(deadline))
+
+
+async def suspend(waits: Waits, *, shield: bool = False) -> None:
+    """With *shield*, a cancellation takes effect only after the last wait."""
+    if current_loop() is None or not may_wait():
+        return block(waits)
+    postponed: BaseException | None = None
+    with anyio.CancelScope(shield=shield):
+        for signal, deadline in waits:
+            # The real clock decides, even under a test clock that jumps.
+            while not signal.is_set and _remaining(deadline) != 0:
+                try:
+                    await signal.async_wait(_remaining(deadline))
+                except BaseException as error:
+                    # asyncio's own Task.cancel() goes through any shield.
+                    if not (shield and is_cancellation(error)):
+                        raise
+                    postponed = error
+    if postponed:
+        raise postponed

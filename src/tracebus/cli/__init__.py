@@ -1,0 +1,40 @@
+"""The ``tracebus`` command. Each module in ``commands`` defines one subcommand, as ``command``."""
+
+import importlib
+import io
+import pkgutil
+import sys
+
+import typer
+
+from tracebus.cli import commands
+from tracebus.cli._terminal import UserError, complain
+from tracebus.runs import RunFolderError
+
+_USER_ERROR_EXIT_CODE = 2
+
+
+def _build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Inspect the runs that your agents recorded.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for module in pkgutil.iter_modules(commands.__path__):
+        app.command(module.name)(
+            importlib.import_module(f".{module.name}", commands.__name__).command
+        )
+    return app
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A trace holds any text; a locale may not.
+    try:
+        _build_app()(prog_name="tracebus")
+    except (UserError, RunFolderError) as error:
+        complain(f"error: {error}")
+        sys.exit(_USER_ERROR_EXIT_CODE)

@@ -1,0 +1,69 @@
+"""Printing for people and for scripts. Recorded text goes through ``printable`` first."""
+
+import json
+import os
+import sys
+from datetime import datetime
+from functools import cache
+
+import msgspec
+import typer
+
+from tracebus.runs import Run
+from tracebus.runs.text import printable
+
+_STATUS_COLOURS = {
+    "success": "green",
+    "failure": "red",
+    "killed": "red",
+    "unfinished": "red",
+    "damaged": "red",
+    "active": "cyan",
+    "running": "cyan",
+}
+
+
+class UserError(Exception):
+    """A user's mistake. Its message is printed without a traceback, and the exit code is 2."""
+
+
+@cache
+def _has_colour() -> bool:
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return sys.stdout.isatty() and not plain
+
+
+def paint(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
+    if not (text and _has_colour()):
+        return text
+    return typer.style(text, fg=colour, bold=bold or None, dim=dim or None)
+
+
+def paint_status(status: str, width: int = 0) -> str:
+    return paint(printable(status).ljust(width), _STATUS_COLOURS.get(status, "yellow"))
+
+
+def complain(message: str) -> None:
+    print(printable(message, limit=2000), file=sys.stderr)
+
+
+def warn_of_gaps(run: Run) -> None:
+    """Call after a pass over the steps."""
+    if lines := run.unreadable_lines:
+        shown = ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
+        complain(f"warning: skipped unreadable lines of {run.path / 'steps.jsonl'}: {shown}")
+    if run.meta.get("truncated"):
+        complain(f"warning: {run.id} is truncated: not all of its steps could be stored.")
+
+
+def local_time(time: datetime | None) -> str:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else ""
+
+
+def json_text(value: object, indent: int | None = None) -> str:
+    """Pure ASCII, so it survives any locale and cannot drive a terminal."""
+    return json.dumps(value, indent=indent, default=msgspec.to_builtins)
+
+
+def print_json(value: object) -> None:
+    print(json_text(value, indent=2))

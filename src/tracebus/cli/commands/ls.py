@@ -1,0 +1,77 @@
+from pathlib import Path
+
+from tracebus.cli._options import DirectoryArgument, DirectoryOption, JsonOption
+from tracebus.cli._terminal import (
+    UserError,
+    complain,
+    local_time,
+    paint,
+    paint_status,
+    print_json,
+)
+from tracebus.runs import Run, list_runs, trace_directory
+from tracebus.runs.records import run_record
+from tracebus.runs.text import format_duration, printable
+
+_HEADINGS = ("RUN", "STATUS", "STARTED", "DURATION", "STEPS", "TOKENS", "AGENT")
+_NUMBER_COLUMNS = {"DURATION", "STEPS", "TOKENS"}
+
+
+def command(
+    directory: DirectoryArgument = None,
+    directory_option: DirectoryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List runs, latest first.
+
+    \b
+    Examples:
+      tracebus ls
+      tracebus ls other/traces --json
+    """
+    given = directory or directory_option
+    folder = trace_directory(given)
+    if given and not folder.exists():
+        raise UserError(f"{folder} does not exist. Name the folder that holds the runs.")
+    runs, damaged = list_runs(folder)
+    if as_json:
+        unreadable = [
+            {"run_id": path.name, "path": str(path), "status": "damaged", "problem": str(error)}
+            for path, error in damaged.items()
+        ]
+        print_json([*map(run_record, runs), *unreadable])
+    elif runs or damaged:
+        _print_table([*map(_row, runs), *map(_damaged_row, damaged)])
+        for error in damaged.values():
+            complain(f"warning: {error}")
+    else:
+        complain(f"There are no runs in {folder}. Record one with acp.init() or acp.session().")
+
+
+def _row(run: Run) -> tuple[str, ...]:
+    tokens = run.usage.total_tokens
+    return (
+        printable(run.id),
+        run.status,
+        local_time(run.start_time),
+        format_duration(run.duration_ms),
+        f"{run.step_count:,}",
+        f"{tokens:,}" if tokens else "",
+        printable(run.meta.get("agent_version") or "", limit=40),
+    )
+
+
+def _damaged_row(path: Path) -> tuple[str, ...]:
+    return (printable(path.name), "damaged", "", "", "", "", "")
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(_HEADINGS, *rows, strict=True)]
+    for row in (_HEADINGS, *rows):
+        cells = [
+            cell.rjust(width) if heading in _NUMBER_COLUMNS else cell.ljust(width)
+            for heading, cell, width in zip(_HEADINGS, row, widths, strict=True)
+        ]
+        if row is not _HEADINGS:
+            cells[1] = paint_status(row[1], widths[1])
+        print(paint("  ".join(cells).rstrip(), bold=row is _HEADINGS))

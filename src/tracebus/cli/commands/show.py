@@ -1,0 +1,87 @@
+import sys
+from collections.abc import Iterator
+
+from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
+from tracebus.cli._terminal import json_text, local_time, paint, paint_status, warn_of_gaps
+from tracebus.runs import Run, Step, find_run, trace_directory, walk
+from tracebus.runs.records import run_record, step_record
+from tracebus.runs.text import format_duration, format_usage, printable
+
+# Deeper steps are printed at this depth, or a long chain would take quadratic space.
+_DEEPEST_INDENT = 100
+
+
+def command(
+    run: RunArgument = None, directory: DirectoryOption = None, as_json: JsonOption = False
+) -> None:
+    """Print a run as a tree, with durations, tokens and errors.
+
+    \b
+    Examples:
+      tracebus show
+      tracebus show a1b2
+      tracebus show traces/run_a1b2c3d4 --json
+    """
+    found = find_run(run, trace_directory(directory))
+    roots = found.tree()
+    if as_json:
+        sys.stdout.writelines(_json_pieces(found, roots))
+    else:
+        print(_heading(found))
+        sys.stdout.writelines(_tree_lines(roots))
+    warn_of_gaps(found)
+
+
+def _joined(*parts: str) -> str:
+    return "  ".join(filter(None, parts))
+
+
+def _heading(run: Run) -> str:
+    agent = (run.meta.get(key) for key in ("agent_version", "llm"))
+    title = _joined(
+        paint(printable(run.id), bold=True),
+        paint_status(run.status),
+        local_time(run.start_time),
+        *(printable(value) for value in agent if value and value != "unknown"),
+    )
+    count = f"{run.step_count:,} step{'' if run.step_count == 1 else 's'}"
+    totals = _joined(count, format_duration(run.duration_ms), format_usage(run.usage))
+    error = "\n" + paint(printable(run.error), "red") if run.error else ""
+    return f"{title}\n{totals}{error}"
+
+
+def _tree_lines(roots: list[Step]) -> Iterator[str]:
+    last_at_depth = roots[-1:]
+    indents = [""]
+    for step, depth in walk(roots):
+        del last_at_depth[depth + 1 :], indents[depth + 1 :]
+        indent, is_last = indents[depth], step is last_at_depth[depth]
+        yield paint(indent + ("└─ " if is_last else "├─ "), dim=True) + _describe(step) + "\n"
+        last_at_depth += step.children[-1:]
+        indents.append(indent + ("   " if is_last else "│  ") * (depth < _DEEPEST_INDENT))
+
+
+def _describe(step: Step) -> str:
+    title = paint(printable(step.name), bold=True)
+    if step.name != step.phase:
+        title = f"{printable(step.phase)} {title}"
+    return _joined(
+        f"{paint(f'#{step.step_id}', dim=True)} {title}",
+        "" if step.status in ("success", step.phase) else paint_status(step.status),
+        paint(format_duration(step.duration_ms), dim=True),
+        printable(step.model or ""),
+        format_usage(step.usage),
+        paint(printable(step.error or ""), "red"),
+    )
+
+
+def _json_pieces(run: Run, roots: list[Step]) -> Iterator[str]:
+    """Without recursion, since steps can nest more deeply than the json module allows."""
+    yield json_text(run_record(run))[:-1] + ', "steps": ['
+    previous = -1
+    for step, depth in walk(roots):
+        if depth <= previous:
+            yield "]}" * (previous - depth + 1) + ","
+        yield "\n" + json_text(step_record(step))[:-1] + ', "children": ['
+        previous = depth
+    yield "]}" * (previous + 2) + "\n"

@@ -1,0 +1,184 @@
+"""The events that every producer publishes and every sink receives.
+
+Values are frozen and masked by the producer and travel as encoded JSON, in the fields that end in
+``_json``. The property of the same name without that ending decodes a fresh copy on each read.
+"""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, field
+
+__all__ = [
+    "ErrorInfo",
+    "Event",
+    "MemoryUpdated",
+    "Notice",
+    "RunFinished",
+    "RunStarted",
+    "StepFinished",
+    "StepStarted",
+    "Usage",
+]
+
+NULL = Raw(b"null")
+EMPTY = Raw(b"{}")
+
+# About what an event's Python objects take, beside its encoded values.
+_OVERHEAD_BYTES = 400
+
+_decode = msgspec.json.Decoder().decode
+
+
+class Usage(msgspec.Struct, frozen=True, gc=False):
+    """Token counts, the same way for every provider.
+
+    ``input_tokens`` includes the two cache counts, and ``output_tokens`` the reasoning tokens.
+    """
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Usage(*map(sum, pairs))
+
+
+class ErrorInfo(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """An exception as text. ``type`` is the name of its class, which ``module`` defines."""
+
+    type: str
+    message: str
+    module: str = ""
+    traceback: str = ""
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.type, self.message)))
+
+
+class Event(msgspec.Struct, frozen=True, gc=False, tag=True, tag_field="type"):
+    """``(run_id, seq)`` identifies an event. ``time`` is in seconds since the epoch."""
+
+    run_id: str
+    seq: int
+    time: float
+    source: str
+
+    def _queued_bytes(self) -> int:
+        return _OVERHEAD_BYTES
+
+
+class RunStarted(Event, frozen=True):
+    agent_version: str = ""
+    llm: str = ""
+    seed: int | None = None
+    tools: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    metadata_json: Raw = field(default=EMPTY, name="metadata")
+    host: str = ""
+    pid: int = 0
+
+    @property
+    def metadata(self) -> Any:
+        return _decode(self.metadata_json)
+
+    def _queued_bytes(self) -> int:
+        return _OVERHEAD_BYTES + len(self.metadata_json)
+
+
+class _StepEvent(Event, frozen=True):
+    step_id: int
+    parent_id: int | None
+    phase: str
+    name: str
+    snapshot_id: str | None = None
+    input_json: Raw = field(default=NULL, name="input")
+
+    @property
+    def input(self) -> Any:
+        return _decode(self.input_json)
+
+
+class StepStarted(_StepEvent, frozen=True):
+    def _queued_bytes(self) -> int:
+        return _OVERHEAD_BYTES + len(self.input_json)
+
+
+class StepFinished(_StepEvent, frozen=True):
+    """The whole record of a step, so most sinks need no other event.
+
+    An attempt that failed and will be retried ends with phase and status ``retry``, whatever phase
+    it started with.
+    """
+
+    status: str = "success"
+    start_time: float = 0.0
+    duration_ms: float = 0.0
+    output_json: Raw = field(default=NULL, name="output")
+    metadata_json: Raw = field(default=EMPTY, name="metadata")
+    error: ErrorInfo | None = None
+    model: str | None = None
+    usage: Usage | None = None
+
+    @property
+    def output(self) -> Any:
+        return _decode(self.output_json)
+
+    @property
+    def metadata(self) -> Any:
+        return _decode(self.metadata_json)
+
+    def _queued_bytes(self) -> int:
+        values = len(self.input_json) + len(self.output_json) + len(self.metadata_json)
+        error = len(self.error.message) + len(self.error.traceback) if self.error else 0
+        return _OVERHEAD_BYTES + values + error
+
+
+class MemoryUpdated(Event, frozen=True):
+    """``step_id`` is the step that was open at the update, if any."""
+
+    snapshot_id: str
+    step_id: int | None = None
+    memory_json: Raw = field(default=NULL, name="memory")
+
+    @property
+    def memory(self) -> Any:
+        return _decode(self.memory_json)
+
+    def _queued_bytes(self) -> int:
+        return _OVERHEAD_BYTES + len(self.memory_json)
+
+
+class Notice(Event, frozen=True):
+    """Something that happened at one moment inside a step, such as a router's choice."""
+
+    step_id: int
+    name: str
+    data_json: Raw = field(default=NULL, name="data")
+
+    @property
+    def data(self) -> Any:
+        return _decode(self.data_json)
+
+    def _queued_bytes(self) -> int:
+        return _OVERHEAD_BYTES + len(self.data_json)
+
+
+class RunFinished(Event, frozen=True):
+    """Work that outlives its run can still publish steps after this."""
+
+    status: str = "success"
+    reason: str | None = None
+    error: ErrorInfo | None = None
+
+
+EVENT_TYPES: frozenset[type[Event]] = frozenset(
+    (RunStarted, StepStarted, StepFinished, MemoryUpdated, Notice, RunFinished)
+)

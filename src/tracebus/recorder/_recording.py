@@ -1,0 +1,204 @@
+"""A run that is being recorded."""
+
+import dataclasses
+import itertools
+import logging
+import os
+import socket
+import threading
+import time
+from pathlib import Path
+
+from msgspec import Raw
+
+from tracebus.bus import (
+    Channel,
+    Outlet,
+    Subscription,
+    Waits,
+    block,
+    closing,
+    inside_sink,
+    start_for_run,
+)
+from tracebus.events import NULL, Event, MemoryUpdated, RunFinished, RunStarted
+from tracebus.recorder._errors import describe_error
+from tracebus.recorder._freezing import freeze, freeze_text
+from tracebus.recorder._scope import Scope, innermost
+from tracebus.recorder._settings import Settings, resolve_masking
+from tracebus.sinks._files import RunFiles, claim_folder, new_run_id
+
+logger = logging.getLogger("tracebus")
+
+_MOST_REMEMBERED_NAMES = 1000
+
+# This process's runs that have not finished. A dict, for its order and its atomic pop.
+open_recordings: dict["Recording", bool] = {}
+
+
+class _Muted(Channel):
+    """Code inside a sink is not recorded, or a sink could feed itself without end."""
+
+    heard = False
+
+    def publish(self, event: Event) -> None:
+        pass
+
+
+class Recording:
+    """Creating one publishes the run's start. Its folder is there after :meth:`lines_written`."""
+
+    def __init__(
+        self, settings: Settings, *, on_this_loop: bool = False, parent: "Recording | None" = None
+    ) -> None:
+        self.settings = settings
+        self.masking = resolve_masking(settings.masking)
+        self.pid = os.getpid()
+        self.snapshot_id: str | None = None
+        self.step_ids = itertools.count(1)
+        self.waits_for_steps = settings.durability != "batch"
+        # Stopped on request: code that still points here is then outside this run.
+        self.stopped = False
+        self.path: Path | None = None
+        self.subscriptions: tuple[Subscription, ...] = ()
+        self._files: RunFiles | None = None
+        self._snapshot_numbers = itertools.count(1)
+        self._names: dict[str, str] = {}
+        self._warned: set[str] = set()
+        self._continuations: dict[int, tuple[threading.RLock, list[Recording]]] = {}
+
+        muted = inside_sink.get()
+        outlets: list[Outlet] = []
+        if settings.directory and not muted:
+            self.path, error = claim_folder(settings.directory)
+            fsync = settings.durability == "fsync"
+            self._files = RunFiles(self.path, tool_logs=settings.tool_logs, fsync=fsync)
+            outlets.append(self._files)
+            if error:
+                self._files.writer.report(error)
+                self.raise_if_broken()
+        self.id = self.path.name if self.path else new_run_id()
+        if parent:
+            self.subscriptions = parent.subscriptions
+        elif not muted:
+            self.subscriptions = tuple(
+                Subscription(sink, drain_timeout=settings.drain_timeout)
+                for sink in settings.sinks or ()
+            )
+        outlets += [start_for_run(s, on_this_loop=on_this_loop) for s in self.subscriptions]
+        self.is_continuation = parent is not None
+        self.channel = _Muted() if muted else Channel(outlets)
+        outer = innermost()
+        self.root = Scope(self, outer.watchers if outer else ())
+        open_recordings[self] = True
+        self._publish_start()
+
+    def _publish_start(self) -> None:
+        settings = self.settings
+        tools = (getattr(tool, "__name__", tool) for tool in settings.tools or ())
+        event = RunStarted(
+            self.id,
+            0,
+            time.time(),
+            settings.source,
+            agent_version=self.text(settings.agent_version),
+            llm=self.text(settings.llm),
+            seed=settings.seed,
+            tools=tuple(map(self.text, tools)),
+            tags=tuple(map(self.text, settings.tags or ())),
+            metadata_json=self.freeze(dict(settings.metadata or {})),
+            host=socket.gethostname(),
+            pid=self.pid,
+        )
+        self.channel.publish(event)
+
+    def freeze(self, value: object) -> Raw:
+        return freeze(value, self.masking) if self.channel.heard else NULL
+
+    def text(self, value: object) -> str:
+        """A name or a status as masked text."""
+        if type(value) is not str:
+            return freeze_text(value, self.masking)
+        text = self._names.get(value)
+        if text is None:
+            text = freeze_text(value, self.masking)
+            if len(self._names) < _MOST_REMEMBERED_NAMES and len(value) < 200:
+                self._names[value] = text
+        return text
+
+    def update_memory(self, memory: object, step_id: int | None) -> None:
+        self.raise_if_broken()
+        frozen = self.freeze(memory)
+        snapshot_id = f"snap_{next(self._snapshot_numbers):03}"
+        event = MemoryUpdated(self.id, 0, time.time(), "acp", snapshot_id, step_id, frozen)
+        self.channel.publish(event)
+        self.snapshot_id = snapshot_id  # Only now: no line may precede its snapshot.
+        if self.waits_for_steps:
+            block(self.lines_written())
+
+    def complain(self, message: str) -> None:
+        """Of a mistake that need not stop the agent: raise in strict mode, else warn once."""
+        if self.settings.strict:
+            raise StrictValueError(message)
+        if message not in self._warned and len(self._warned) < 100:
+            self._warned.add(message)
+            logger.warning("%s It is recorded as given.", message)
+
+    def raise_if_broken(self) -> None:
+        if self.settings.strict and self._files and (error := self._files.writer.error):
+            raise RuntimeError(
+                f"The run cannot be written to {self.path} ({error}), and strict mode is on. Free "
+                "some space, or choose another folder with trace_dir= or TRACEBUS_DIR."
+            ) from error
+
+    def lines_written(self) -> Waits:
+        return self._files.lines_written() if self._files else iter(())
+
+    def all_written(self) -> Waits:
+        return self._files.all_written() if self._files else iter(())
+
+    def finish(
+        self,
+        status: str,
+        *,
+        reason: object = None,
+        error: BaseException | None = None,
+        blocking: bool = True,
+    ) -> Waits:
+        """Publish the run's end, once, and return the waits that drain its folder and sinks."""
+        if self.pid != os.getpid():  # In a forked child, the run that ends is the child's own.
+            _, own = self._continuations.get(os.getpid(), (None, []))
+            return own[0].finish(status, reason=reason, error=error) if own else iter(())
+        if open_recordings.pop(self, False):
+            event = RunFinished(
+                self.id,
+                0,
+                time.time(),
+                self.settings.source,
+                status,
+                None if reason is None else self.text(reason),
+                None if error is None else describe_error(error, self.masking),
+            )
+            self.channel.publish(event)
+        sinks = closing(() if self.is_continuation else self.subscriptions, blocking=blocking)
+        return itertools.chain(self.all_written(), sinks)
+
+    def continuation(self) -> "Recording":
+        """The run that takes this one's place in a forked child.
+
+        It writes each step through, since pool workers are often ended without notice.
+        """
+        lock, own = self._continuations.setdefault(os.getpid(), (threading.RLock(), []))
+        with lock:
+            if not own:
+                settings = dataclasses.replace(
+                    self.settings,
+                    metadata={**(self.settings.metadata or {}), "forked_from": self.id},
+                    durability="fsync" if self.settings.durability == "fsync" else "step",
+                )
+                own.append(Recording(settings, parent=self))
+        return own[0]
+
+
+class StrictValueError(RuntimeError, ValueError):
+    """Strict mode raises RuntimeError, and a bad argument is a ValueError."""

@@ -1,0 +1,126 @@
+"""A run that lasts as long as a ``with`` or ``async with`` block."""
+
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from tracebus.bus import Subscription, Waits, block, suspend
+from tracebus.recorder._process import find_scope, hook_worker_exit
+from tracebus.recorder._recording import Recording
+from tracebus.recorder._scope import Scope
+from tracebus.recorder._settings import PathLike, Settings, directory_if_asked
+
+
+class Session:
+    """Records the code in its block, and the tasks that this code starts, as one run.
+
+    Leaving the block ends the run and drains its sinks, even under cancellation.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._entered: Recording | None = None
+
+    @property
+    def id(self) -> str:
+        return self._recording.id
+
+    @property
+    def path(self) -> Path:
+        """The run's folder."""
+        if self._recording.path is None:
+            raise RuntimeError("This run has no folder: code inside a sink is not recorded.")
+        return self._recording.path
+
+    @property
+    def subscriptions(self) -> tuple[Subscription, ...]:
+        """One for each of the session's sinks, for its ``statistics()``."""
+        return self._recording.subscriptions
+
+    @property
+    def _recording(self) -> Recording:
+        if self._entered is None:
+            raise RuntimeError("The run starts with its block: use `with acp.session() as run:`.")
+        return self._entered
+
+    def __enter__(self) -> Self:
+        recording = self._open(on_this_loop=False)
+        try:
+            block(recording.lines_written())
+            recording.raise_if_broken()
+        except BaseException as error:
+            block(self._close(error, blocking=True))
+            raise
+        return self
+
+    async def __aenter__(self) -> Self:
+        recording = self._open(on_this_loop=True)
+        try:
+            await suspend(recording.lines_written(), shield=True)
+            recording.raise_if_broken()
+        except BaseException as error:
+            await self.__aexit__(type(error), error, None)
+            raise
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        block(self._close(error, blocking=True))
+        if error is None:
+            self._recording.raise_if_broken()
+
+    async def __aexit__(
+        self, _: object, error: BaseException | None, __: TracebackType | None
+    ) -> None:
+        await suspend(self._close(error, blocking=False), shield=True)
+        if error is None:
+            self._recording.raise_if_broken()
+
+    def _open(self, *, on_this_loop: bool) -> Recording:
+        if self._entered:
+            raise RuntimeError("A session records one run. Call acp.session() again for another.")
+        hook_worker_exit()
+        self._entered = Recording(self._settings, on_this_loop=on_this_loop)
+        self._entered.root.__enter__()
+        return self._entered
+
+    def _close(self, error: BaseException | None, *, blocking: bool) -> Waits:
+        recording = self._recording
+        recording.root.__exit__()
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            return recording.finish("success", blocking=blocking)
+        if isinstance(error, GeneratorExit):  # Its consumer had seen enough.
+            return recording.finish("success", reason="closed_early", blocking=blocking)
+        return recording.finish("failure", error=error, blocking=blocking)
+
+
+class JoinedRun:
+    """Gives the current scope to a producer, or the top of a run of its own if there is none."""
+
+    def __init__(self, source: str, trace_dir: PathLike | None = None) -> None:
+        self._scope = find_scope()
+        self._session = None
+        if self._scope is None:
+            self._session = Session(
+                Settings(source=source, directory=directory_if_asked(trace_dir))
+            )
+
+    def __enter__(self) -> Scope:
+        return self._session.__enter__()._recording.root if self._session else self._joined
+
+    async def __aenter__(self) -> Scope:
+        return (await self._session.__aenter__())._recording.root if self._session else self._joined
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if self._session:
+            self._session.__exit__(_, error, __)
+
+    async def __aexit__(
+        self, _: object, error: BaseException | None, __: TracebackType | None
+    ) -> None:
+        if self._session:
+            await self._session.__aexit__(_, error, __)
+
+    @property
+    def _joined(self) -> Scope:
+        assert self._scope
+        return self._scope

@@ -1,0 +1,177 @@
+"""A step that is being recorded."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Raw
+
+from tracebus.bus import block, suspend
+from tracebus.events import EMPTY, NULL, ErrorInfo, Notice, StepFinished, StepStarted, Usage
+from tracebus.recorder._errors import describe_error
+from tracebus.recorder._recording import logger
+from tracebus.recorder._scope import Scope
+
+NOT_RECORDED = Raw(b'"[not recorded]"')
+
+# Whoever pops a step from here finishes it, so that happens once. A forked child empties it.
+open_steps: dict["Step", bool] = {}
+
+
+class Step(Scope):
+    """Creating one captures its input; :meth:`start` gives it an id and publishes it.
+
+    Set ``output``, ``metadata``, ``model`` and ``usage`` before :meth:`finish`, which captures
+    them. ``with step:`` only makes it the current step, and may be repeated but not nested.
+    """
+
+    __slots__ = (
+        "_clock",
+        "_input",
+        "_parent",
+        "_parent_id",
+        "_snapshot_id",
+        "_start_time",
+        "before_finish",
+        "metadata",
+        "model",
+        "name",
+        "output",
+        "output_json",
+        "phase",
+        "source",
+        "status",
+        "usage",
+    )
+
+    def __init__(
+        self,
+        parent: Scope,
+        phase: str,
+        name: str,
+        input: object = None,
+        *,
+        source: str = "acp",
+        capture_input: bool = True,
+    ) -> None:
+        recording = parent.recording
+        if recording.settings.strict:
+            recording.raise_if_broken()
+        Scope.__init__(self, recording, parent.watchers)
+        self.counted = parent.counted
+        self.phase = phase
+        self.name = name
+        self.source = source
+        self.status = "running"
+        self.output: Any = None
+        self.output_json: Raw | None = None  # Takes the place of `output` if set.
+        self.metadata: dict[str, Any] = {}
+        self.model: str | None = None
+        self.usage: Usage | None = None
+        self.before_finish: Callable[[Step], None] | None = None
+        self._parent_id = parent.step_id
+        self._parent = (parent, input) if self.watchers else None
+        self._snapshot_id = recording.snapshot_id
+        self._input = recording.freeze(input) if capture_input else NOT_RECORDED
+        self._start_time = time.time()
+        self._clock = time.perf_counter()
+
+    def start(self) -> "Step":
+        recording = self.recording
+        self.step_id = step_id = next(recording.step_ids)
+        open_steps[self] = True
+        event = StepStarted(
+            recording.id,
+            0,
+            self._start_time,
+            self.source,
+            step_id,
+            self._parent_id,
+            self.phase,
+            recording.text(self.name),
+            self._snapshot_id,
+            self._input,
+        )
+        recording.channel.publish(event)
+        if self._parent:
+            (parent, input), self._parent = self._parent, None
+            for watcher in self.watchers:
+                self._guarded(watcher.started, parent, input)
+        return self
+
+    def notice(self, name: str, data: object = None) -> None:
+        recording = self.recording
+        assert self.step_id is not None
+        frozen = recording.freeze(data)
+        event = Notice(recording.id, 0, time.time(), self.source, self.step_id, name, frozen)
+        recording.channel.publish(event)
+
+    def finish(
+        self,
+        status: str = "success",
+        error: BaseException | ErrorInfo | None = None,
+        *,
+        wait: bool = True,
+    ) -> None:
+        """Publish the step's end; later calls do nothing.
+
+        Where the run's durability asks for it, this blocks until the line is written. Async code
+        passes ``wait=False`` and awaits :meth:`written`.
+        """
+        if not open_steps.pop(self, False):
+            return
+        duration = time.perf_counter() - self._clock
+        recording = self.recording
+        assert self.step_id is not None
+        self.status = status
+        if self.before_finish:
+            self._guarded(self.before_finish)
+        event = StepFinished(
+            recording.id,
+            0,
+            self._start_time + duration,
+            self.source,
+            self.step_id,
+            self._parent_id,
+            self.phase,
+            recording.text(self.name),
+            self._snapshot_id,
+            self._input,
+            status,
+            self._start_time,
+            duration * 1000,
+            self.output_json or recording.freeze(self.output),
+            recording.freeze(self.metadata) if self.metadata else EMPTY,
+            None if error is None else self._describe(error),
+            self.model and recording.text(self.model),
+            self.usage,
+        )
+        recording.channel.publish(event)
+        for watcher in self.watchers:
+            self._guarded(watcher.finished)
+        # A task that was started inside this step keeps it alive, but must not keep its values.
+        self._input = self.output_json = NULL
+        self.output = self.before_finish = self.counted = None
+        self.metadata = {}
+        if wait and recording.waits_for_steps:
+            block(recording.lines_written())
+
+    def fail(self, error: BaseException, *, wait: bool = True) -> None:
+        """Finish as ``failure``, or as ``cancelled`` for what is no Exception, such as Ctrl-C."""
+        self.finish("failure" if isinstance(error, Exception) else "cancelled", error, wait=wait)
+
+    async def written(self) -> None:
+        if self.recording.waits_for_steps:
+            await suspend(self.recording.lines_written(), shield=True)
+
+    def _describe(self, error: BaseException | ErrorInfo) -> ErrorInfo:
+        if isinstance(error, ErrorInfo):
+            texts = (error.type, error.message, error.module, error.traceback)
+            return ErrorInfo(*map(self.recording.text, texts))
+        return describe_error(error, self.recording.masking)
+
+    def _guarded(self, hook: Callable[..., None], *args: object) -> None:
+        try:
+            hook(self, *args)
+        except Exception:
+            logger.exception("tracebus could record only part of the step %r.", self.name)

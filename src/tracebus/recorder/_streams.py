@@ -1,0 +1,261 @@
+"""Stand-ins for generators and stream objects, which record items as the caller takes them."""
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Awaitable, Callable
+from functools import cache
+from types import AsyncGeneratorType, GeneratorType
+from typing import TYPE_CHECKING, Any
+
+from tracebus.recorder._outputs import Output
+from tracebus.recorder._scope import Scope, current
+from tracebus.recorder._step import Step, open_steps
+
+if TYPE_CHECKING:
+    from tracebus.recorder._calls import Call
+
+# Python looks these up on the type, so __getattr__ would not pass them on.
+_PASSED_ON = ("__len__", "__getitem__", "__contains__", "__bool__", "__repr__", "__str__")
+
+
+def is_generator(value: object) -> bool:
+    kind = type(value)
+    return (
+        kind is GeneratorType
+        or kind is AsyncGeneratorType
+        or (
+            issubclass(kind, _Proxy) and is_generator(value._tracebus_target)  # type: ignore[attr-defined]
+        )
+    )
+
+
+def is_stream(value: object) -> bool:
+    """An iterator, or the context manager that a client's ``stream()`` helper returns."""
+    kind = type(value)
+    if kind.__module__ == "unittest.mock":
+        return False
+    iterates = hasattr(kind, "__next__") or hasattr(kind, "__anext__")
+    return iterates or kind.__name__.endswith("StreamManager")
+
+
+class StreamStep:
+    """One stream's step: runs the stream's code under it, and ends it with the stream."""
+
+    def __init__(self, step: Step, output: Output, call: "Call") -> None:
+        self.step = step
+        self.output = output
+        self._call = call
+        self._inner: Scope | None = step  # The stream may hold steps open between items.
+        step.before_finish = output.fill
+
+    def advance(self, method: Callable[..., Any], *args: Any) -> Any:
+        try:
+            item = self.inside(method, *args)
+        except StopIteration as stop:
+            self.output.returned = stop.value
+            self.step.finish()
+            raise
+        except BaseException as error:
+            self._failed(error, wait=True)
+            raise
+        return self._deliver(item)
+
+    async def async_advance(self, method: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        try:
+            item = await self.async_inside(method, *args)
+        except BaseException as error:
+            if isinstance(error, StopAsyncIteration):
+                self.step.finish(wait=False)
+            else:
+                self._failed(error, wait=False)
+            if not isinstance(error, GeneratorExit):
+                await self.step.written()
+            raise
+        return self._deliver(item)
+
+    def inside(self, method: Callable[..., Any], *args: Any) -> Any:
+        token = current.set(self._inner)
+        try:
+            return method(*args)
+        finally:
+            self._inner = current.get()
+            current.reset(token)
+
+    async def async_inside(self, method: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        token = current.set(self._inner)
+        try:
+            return await method(*args)
+        finally:
+            inner = current.get()
+            with contextlib.suppress(ValueError):  # Collected, in some other context.
+                current.reset(token)
+                self._inner = inner
+
+    def end(self, error: BaseException | None = None, *, early: bool = True) -> None:
+        """The caller has let go of the stream, because of *error* if there is one."""
+        if error is not None and not isinstance(error, GeneratorExit):
+            self.step.fail(error)
+            return
+        if early and self.step in open_steps:
+            self.step.metadata["closed_early"] = True
+        self.step.finish()
+
+    def _deliver(self, item: Any) -> Any:
+        if self.step in open_steps:
+            self.step._guarded(lambda _: self.output.add(item))
+        return item
+
+    def _failed(self, error: BaseException, *, wait: bool) -> None:
+        if isinstance(error, GeneratorExit):
+            self.end()
+        else:
+            self._call.failed(error, wait=wait)
+
+
+class _Proxy:
+    """Looks like its target, for ``isinstance`` too."""
+
+    __slots__ = ("__weakref__", "_tracebus_owner", "_tracebus_stream", "_tracebus_target")
+
+    _tracebus_target: Any
+    _tracebus_stream: StreamStep
+    _tracebus_owner: object
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._tracebus_target.__class__  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._tracebus_target, name)
+        stream = self._tracebus_stream
+        # Each function refers to self, which keeps the step open while the function is in use.
+        if name in ("send", "throw") and is_generator(self._tracebus_target):
+            return lambda *args: self._tracebus_stream.advance(attribute, *args)
+        if name in ("asend", "athrow"):
+            return lambda *args: self._tracebus_stream.async_advance(attribute, *args)
+        if name in ("close", "aclose") and callable(attribute):
+            return lambda *args, **kwargs: _close(self, stream, lambda: attribute(*args, **kwargs))
+        return attribute
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._tracebus_target, name, value)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._tracebus_target)
+
+    def __del__(self) -> None:
+        if self._tracebus_owner is None and not sys.is_finalizing():
+            self._tracebus_stream.end()
+
+
+def _close(proxy: _Proxy, stream: StreamStep, close: Callable[[], Any]) -> Any:
+    async def finish_closing(closing: Awaitable[Any], proxy: _Proxy) -> Any:
+        with _Ending(stream):
+            return await stream.async_inside(lambda: closing)
+
+    try:
+        result = stream.inside(close)
+    except BaseException as error:
+        stream.end(error)
+        raise
+    if inspect.isawaitable(result):
+        return finish_closing(result, proxy)
+    stream.end()
+    return result
+
+
+class _Ending:
+    """Ends the step after the stream's own clean-up, with the error of either."""
+
+    def __init__(self, stream: StreamStep, error: BaseException | None = None) -> None:
+        self._stream, self._error = stream, error
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        stream = self._stream
+        # A helper may have been read to its end past the proxy.
+        stream.end(self._error if error is None else error, early=stream.output.source is None)
+
+
+def _entered(proxy: _Proxy, value: object) -> object:
+    if value is proxy._tracebus_target:
+        return proxy
+    if not is_stream(value):
+        return value
+    proxy._tracebus_stream.output.source = value
+    return watch(value, proxy._tracebus_stream, owner=proxy)
+
+
+class _Protocols(_Proxy):
+    """Every special method that a proxy can have. Each gets those that its target has."""
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __aiter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        return self._tracebus_stream.advance(self._tracebus_target.__next__)
+
+    async def __anext__(self) -> Any:
+        return await self._tracebus_stream.async_advance(self._tracebus_target.__anext__)
+
+    def __enter__(self) -> Any:
+        stream = self._tracebus_stream
+        try:
+            return _entered(self, stream.inside(self._tracebus_target.__enter__))
+        except BaseException as error:
+            stream.end(error)
+            raise
+
+    async def __aenter__(self) -> Any:
+        stream = self._tracebus_stream
+        try:
+            return _entered(self, await stream.async_inside(self._tracebus_target.__aenter__))
+        except BaseException as error:
+            stream.end(error)
+            raise
+
+    def __exit__(self, *exc_info: Any) -> Any:
+        with _Ending(self._tracebus_stream, exc_info[1]):
+            return self._tracebus_stream.inside(self._tracebus_target.__exit__, *exc_info)
+
+    async def __aexit__(self, *exc_info: Any) -> Any:
+        with _Ending(self._tracebus_stream, exc_info[1]):
+            return await self._tracebus_stream.async_inside(
+                self._tracebus_target.__aexit__, *exc_info
+            )
+
+
+def _passing_on(name: str) -> Callable[..., Any]:
+    return lambda self, *args: getattr(self._tracebus_target, name)(*args)
+
+
+@cache
+def _proxy_type(names: frozenset[str]) -> type[_Proxy]:
+    methods = {name: vars(_Protocols).get(name) or _passing_on(name) for name in names}
+    return type("RecordedStream", (_Proxy,), {"__slots__": (), **methods})
+
+
+_SPECIAL_METHODS = (*_PASSED_ON, *(n for n, v in vars(_Protocols).items() if inspect.isfunction(v)))
+
+
+def watch(target: object, stream: StreamStep, *, owner: object = None) -> Any:
+    """A proxy for *target*. Unless it has an *owner*, dropping it ends the step."""
+    kind = _proxy_type(frozenset(name for name in _SPECIAL_METHODS if hasattr(type(target), name)))
+    proxy = object.__new__(kind)
+    for name, value in (("target", target), ("stream", stream), ("owner", owner)):
+        object.__setattr__(proxy, f"_tracebus_{name}", value)
+    return proxy
+
+
+def drive(stream: Any, advancing: Awaitable[Any]) -> Awaitable[Any]:
+    """Await the next item of an async generator's own making, through its proxy if it has one."""
+    if issubclass(type(stream), _Proxy):
+        watched: StreamStep = stream._tracebus_stream
+        return watched.async_advance(lambda: advancing)
+    return advancing

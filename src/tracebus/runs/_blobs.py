@@ -1,0 +1,79 @@
+"""Moving large values out of a line into side files, and bringing them back."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from tracebus.runs._format import BLOBS, MAX_LINE_BYTES, RunFolderError, ValuePath, file_inside
+
+# A container that would need more side files than this moves as a whole.
+_MOST_MOVED_MEMBERS = 64
+_DEEPEST_SPLIT = 8
+_PREVIEW_BYTES = 200
+_MARKER_BYTES = 1024
+# The rest of a line's room is for the list of paths.
+_VALUE_BYTES = MAX_LINE_BYTES - 2**17
+
+_members = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
+_encode = msgspec.json.encode
+
+
+def shrink(line: bytes, store: Callable[[str, bytes], object]) -> bytes:
+    """Fit *line* under the limit. *store* gets the name and content of each side file."""
+    for deepest in (_DEEPEST_SPLIT, 1):
+        moved: list[tuple[ValuePath, str, bytes]] = []
+        shrunk = _fit(Raw(line), _VALUE_BYTES, [], deepest, moved)
+        paths = _encode([path for path, _, _ in moved])
+        if len(shrunk) + len(paths) + 16 < MAX_LINE_BYTES:
+            break
+    for _, name, content in moved:
+        store(name, content)
+    return shrunk[:-1] + b',"blobs":' + paths + b"}"
+
+
+def _fit(
+    value: Raw, room: int, path: ValuePath, deepest: int, moved: list[tuple[ValuePath, str, bytes]]
+) -> bytes:
+    content = bytes(value)
+    if len(path) < deepest and content[:1] in b"[{":
+        members: Any = _members(content)
+        keys = members if isinstance(members, dict) else range(len(members))
+        largest = sorted(keys, key=lambda key: -len(members[key]))[:_MOST_MOVED_MEMBERS]
+        largest = [key for key in largest if len(members[key]) > _MARKER_BYTES]
+        excess = len(content) - room
+        if sum(len(members[key]) - _MARKER_BYTES for key in largest) >= excess:
+            for key in largest:
+                if excess > 0:
+                    size = len(members[key])
+                    # A member that cannot absorb all the excess keeps just its small parts.
+                    share = max(size - excess, min(size // 8, 16 * _MARKER_BYTES), _MARKER_BYTES)
+                    members[key] = Raw(_fit(members[key], share, [*path, key], deepest, moved))
+                    excess -= size - len(members[key])
+            if excess <= 0 or not path:
+                return _encode(members)
+            moved[:] = [entry for entry in moved if entry[0][: len(path)] != path]
+    name = f"{BLOBS}/{hashlib.sha256(content).hexdigest()}.json"
+    moved.append((path, name, content))
+    preview = content[:_PREVIEW_BYTES].decode(errors="ignore")
+    return _encode({"$blob": name, "bytes": len(content), "preview": preview})
+
+
+def restore(folder: Path, record: dict[str, Any], paths: Iterable[ValuePath]) -> None:
+    """Replace the marker at each of *paths* in *record* by the value that it stands for."""
+    for path in paths:
+        try:
+            holder: Any = record
+            for key in path[:-1]:
+                holder = holder[key]
+            content = file_inside(folder, holder[path[-1]]["$blob"]).read_bytes()
+            holder[path[-1]] = msgspec.json.decode(content)
+        except (LookupError, TypeError, OSError, msgspec.DecodeError, RecursionError) as error:
+            where = ".".join(map(str, path))
+            raise RunFolderError(
+                f"The large value at {where} cannot be read from {folder / BLOBS} ({error}). "
+                "Copy a run folder whole."
+            ) from error

@@ -1,0 +1,182 @@
+"""Reading a run folder, whether its writer has finished, is still at work or was killed."""
+
+import codecs
+import os
+import socket
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracebus.events import ErrorInfo, Usage
+from tracebus.runs import _format
+from tracebus.runs._format import RunFolderError, StepLine, add_usage, file_inside
+from tracebus.runs._lines import parse_json, parse_line, parse_time
+from tracebus.runs._step import Step, build_tree
+
+
+class Run:
+    """A run folder. ``meta`` is read once, on loading; steps are read on each call.
+
+    ``status`` is that of ``meta.json``, except that an ``active`` run whose process is known to
+    be gone is ``killed``.
+    """
+
+    def __init__(self, path: Path, meta: dict[str, Any]) -> None:
+        self.path: Path = path
+        self.meta: dict[str, Any] = meta
+        self.id: str = str(meta["run_id"])
+        self.status: str = str(meta.get("status") or "unknown")
+        if self.status == "active" and _process_is_gone(meta.get("host"), meta.get("pid")):
+            self.status = "killed"
+        self.start_time: datetime | None = parse_time(
+            meta.get("start_time", meta.get("created_at"))
+        )
+        self.end_time: datetime | None = parse_time(meta.get("end_time"))
+        self.error: ErrorInfo | None = msgspec.convert(meta.get("error"), ErrorInfo | None)
+        self.unreadable_lines: list[int] = []
+        """The numbers of the lines that the latest pass over the steps had to skip."""
+        self._upstream = "format_version" not in meta
+
+    @property
+    def duration_ms(self) -> float | None:
+        if self.start_time and self.end_time:
+            return (self.end_time - self.start_time).total_seconds() * 1000
+        return None
+
+    @property
+    def step_count(self) -> int:
+        """The number of steps that have ended."""
+        return self._totals[0]
+
+    @property
+    def usage_by_model(self) -> dict[str, Usage]:
+        return self._totals[1]
+
+    @property
+    def usage(self) -> Usage:
+        return sum(self.usage_by_model.values(), Usage())
+
+    def steps(self) -> Iterator[Step]:
+        """Stream the steps in the order in which they ended, and then those that have not."""
+        # Read first: a step that ends meanwhile then shows up among the finished ones.
+        still_open = {line.step_id: line for line in self._lines(_format.OPEN_STEPS, [])}
+        for line in self._finished_lines():
+            still_open.pop(line.step_id, None)
+            yield Step(line, self.path)
+        alive = not _process_is_gone(self.meta.get("host"), self.meta.get("pid"))
+        for line in still_open.values():
+            line.status = "running" if alive else "unfinished"
+            yield Step(line, self.path)
+
+    def tree(self) -> list[Step]:
+        """The top-level steps in starting order, each with its ``children``."""
+        return build_tree(self.steps())
+
+    def memory(self, snapshot_id: str | None) -> Any:
+        """The agent's memory at a step's ``snapshot_id``; None if there is no such snapshot."""
+        if snapshot_id is None:
+            return None
+        # The upstream SDK refers to a snapshot by its path.
+        name = snapshot_id if "/" in snapshot_id else f"{_format.SNAPSHOTS}/{snapshot_id}.json"
+        path = file_inside(self.path, name)
+        return _read_object(path).get("memory") if path.is_file() else None
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} {self.status}>"
+
+    @cached_property
+    def _totals(self) -> tuple[int, dict[str, Usage]]:
+        if self.end_time:
+            try:
+                usage = msgspec.convert(self.meta["usage_by_model"], dict[str, Usage])
+                return msgspec.convert(self.meta["step_count"], int), usage
+            except (KeyError, msgspec.ValidationError):
+                pass
+        count, usage = 0, {}
+        for line in self._finished_lines():
+            count += 1
+            if line.usage:
+                add_usage(usage, line.model, line.usage)
+        return count, usage
+
+    def _finished_lines(self) -> Iterator[StepLine]:
+        self.unreadable_lines = []
+        return self._lines(_format.STEPS, self.unreadable_lines)
+
+    def _lines(self, name: str, unreadable: list[int]) -> Iterator[StepLine]:
+        try:
+            with file_inside(self.path, name).open("rb") as file:
+                for number, text in enumerate(file, 1):
+                    text = text.removeprefix(codecs.BOM_UTF8)
+                    if text.isspace():
+                        continue
+                    if line := parse_line(text, self.path, upstream=self._upstream):
+                        yield line
+                    elif text.endswith(b"\n"):
+                        unreadable.append(number)
+                    else:
+                        return  # Half a line, from a writer that is at work or was killed.
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise RunFolderError(f"{self.path / name} cannot be read: {error.strerror}.") from error
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Open a run folder. Raises :class:`RunFolderError` if *path* is none."""
+    folder = Path(path).expanduser().resolve()
+    meta_path = file_inside(folder, _format.META)
+    if not os.path.isfile(meta_path):
+        raise RunFolderError(_why_no_run(folder))
+    meta = _read_object(meta_path)
+    version = meta.get("format_version", _format.FORMAT_VERSION)
+    if not isinstance(version, int) or version > _format.FORMAT_VERSION:
+        raise RunFolderError(
+            f"{folder} has format_version {version!r}, but this tracebus reads only up to "
+            f"{_format.FORMAT_VERSION}. Upgrade tracebus to open it."
+        )
+    if "run_id" not in meta:
+        raise RunFolderError(f"{folder} is not a run folder: its meta.json has no run_id.")
+    try:
+        return Run(folder, meta)
+    except msgspec.ValidationError as error:
+        raise RunFolderError(f"{meta_path} is damaged ({error}). Restore or mend it.") from error
+
+
+def _why_no_run(folder: Path) -> str:
+    if not os.path.exists(folder):
+        return f"{folder} does not exist. `tracebus ls` lists the runs."
+    if not folder.is_dir():
+        return f"{folder} is a file. Pass the run's folder, the one that holds meta.json."
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return f"{folder} cannot be read. A run folder is private to the user who recorded it."
+    if inner := next(folder.glob(f"*/{_format.META}"), None):
+        return f"{folder} is not a run but holds runs. Pass one of them, such as {inner.parent}."
+    return (
+        f"{folder} is not a run folder: it has no meta.json. Pass one such as traces/run_1a2b3c4d."
+    )
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    try:
+        content = parse_json(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise RunFolderError(f"{path} cannot be read ({error}). Restore or mend it.") from error
+    if not isinstance(content, dict):
+        raise RunFolderError(f"{path} does not hold a JSON object. Restore or mend it.")
+    return content
+
+
+def _process_is_gone(host: object, pid: object) -> bool:
+    # On Windows, os.kill would end the process.
+    if os.name != "posix" or not isinstance(pid, int) or pid < 1 or host != socket.gethostname():
+        return False
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError) as error:
+        return isinstance(error, ProcessLookupError)
+    return False

@@ -1,0 +1,5 @@
+"""Ready-made sinks."""
+
+from tracebus.sinks._console import ConsoleSink
+
+__all__ = ["ConsoleSink"]

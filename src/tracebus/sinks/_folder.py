@@ -1,0 +1,256 @@
+"""Turning one run's events into the files of its folder, with plain blocking calls."""
+
+import contextlib
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracebus.events import (
+    Event,
+    MemoryUpdated,
+    RunFinished,
+    RunStarted,
+    StepFinished,
+    StepStarted,
+)
+from tracebus.runs import _blobs, _format
+from tracebus.runs._format import Meta, Snapshot, StepLine, add_usage, utc
+
+# A step that has been open for this long is put on record, so a hung or killed run shows it.
+SLOW_STEP_SECONDS = 0.1
+
+_UNSAFE_IN_FILE_NAME = re.compile(r"[^\w.-]|^[.-]", re.ASCII)
+_CREATE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+
+_encode = msgspec.json.Encoder().encode
+logger = logging.getLogger("tracebus")
+
+
+class FolderWriter:
+    """Never raises: the first fault is logged and kept in ``error``, and later writes are tried.
+
+    Calls of ``write`` must not overlap, nor those of ``write_tool_logs``; the two may run at once.
+    """
+
+    def __init__(self, path: Path, *, fsync: bool = False) -> None:
+        self.path = path
+        self.error: Exception | None = None
+        self._fsync = fsync
+        self._meta: Meta | None = None
+        self._recently_opened: dict[int, StepStarted] = {}
+        self._slow: set[int] = set()
+        self._tool_calls = 0
+
+    def write(self, events: Iterable[Event]) -> None:
+        """Store *events*, which are in order, and record the steps that have become slow."""
+        finished: list[StepFinished] = []
+        had_slow_steps, meta_changed = bool(self._slow), False
+        for event in events:
+            if isinstance(event, StepStarted):
+                self._recently_opened[event.step_id] = event
+            elif isinstance(event, StepFinished):
+                finished.append(event)
+                if not self._recently_opened.pop(event.step_id, None):
+                    self._slow.discard(event.step_id)
+            elif isinstance(event, MemoryUpdated):
+                self._attempt(self._write_snapshot, event, essential=True)
+            elif isinstance(event, RunStarted):
+                self._meta, meta_changed = _new_meta(event), True
+                self._attempt(self._create_layout)
+            elif isinstance(event, RunFinished) and (meta := self._meta):
+                meta.status, meta.end_time = event.status, utc(event.time)
+                meta.termination_reason, meta.error = event.reason, event.error
+                meta_changed = True
+        if finished:
+            self._attempt(self._append_steps, finished, essential=True)
+        if had_slow_steps and not self._slow:
+            self._attempt((self.path / _format.OPEN_STEPS).unlink)
+        if self._recently_opened:
+            self._attempt(self._record_slow_steps)
+        if self._meta and (meta_changed or self._meta.end_time):
+            self._attempt(self._write_meta, self._meta)
+
+    def seconds_until_slow(self) -> float | None:
+        """When ``write`` next has a slow step to record, even with no new events."""
+        for event in self._recently_opened.values():
+            return min(SLOW_STEP_SECONDS, event.time + SLOW_STEP_SECONDS - time.time())
+        return None
+
+    def write_tool_logs(self, calls: Iterable[StepFinished]) -> None:
+        folder = os.path.join(self.path, _format.TOOLS, "")
+        for call in calls:
+            self._tool_calls += 1
+            name = _UNSAFE_IN_FILE_NAME.sub("_", call.name[:64])
+            self._attempt(_write_file, f"{folder}{name}_{self._tool_calls:03}.log", _log_text(call))
+
+    def report(self, error: Exception) -> None:
+        if self.error is None:
+            self.error = error.with_traceback(None)
+            logger.warning(
+                "tracebus cannot write to %s (%s). The agent carries on, but this recording will "
+                "be incomplete. Free some space, or choose another folder with trace_dir= or "
+                "TRACEBUS_DIR.",
+                self.path,
+                error,
+            )
+
+    def _attempt(self, action: Callable[..., object], *args: Any, essential: bool = False) -> None:
+        try:
+            action(*args)
+        except Exception as error:
+            self.report(error)
+            if essential and self._meta:
+                self._meta.truncated = True
+
+    def _create_layout(self) -> None:
+        for name in (_format.SNAPSHOTS, _format.TOOLS):
+            (self.path / name).mkdir(mode=0o700, exist_ok=True)
+        _write_file(self.path / _format.STEPS, b"", os.O_APPEND, self._fsync)
+        self._sync_folder(self.path.parent)
+
+    def _append_steps(self, steps: list[StepFinished]) -> None:
+        lines = b"\n".join([self._encode_line(_finished_line(step)) for step in steps])
+        _write_file(self.path / _format.STEPS, lines + b"\n", os.O_APPEND, self._fsync)
+        if meta := self._meta:
+            meta.step_count += len(steps)
+            for step in steps:
+                if step.usage:
+                    add_usage(meta.usage_by_model, step.model, step.usage)
+
+    def _record_slow_steps(self) -> None:
+        limit = time.time() - SLOW_STEP_SECONDS
+        slow = [event for event in self._recently_opened.values() if event.time <= limit]
+        for event in slow:
+            del self._recently_opened[event.step_id]
+            self._slow.add(event.step_id)
+        if slow:
+            lines = b"\n".join(self._encode_line(_open_line(event)) for event in slow)
+            _write_file(self.path / _format.OPEN_STEPS, lines + b"\n", os.O_APPEND)
+
+    def _encode_line(self, line: StepLine) -> bytes:
+        text = _encode(line)
+        if len(text) + 1 < _format.MAX_LINE_BYTES:
+            return text
+        (self.path / _format.BLOBS).mkdir(mode=0o700, exist_ok=True)
+        return _blobs.shrink(text, self._store_blob)
+
+    def _store_blob(self, name: str, content: bytes) -> None:
+        if not (self.path / name).exists():
+            self._replace(self.path / name, content)
+
+    def _write_snapshot(self, event: MemoryUpdated) -> None:
+        snapshot = Snapshot(event.snapshot_id, event.step_id, utc(event.time), event.memory_json)
+        self._replace(
+            self.path / _format.SNAPSHOTS / f"{event.snapshot_id}.json", _encode(snapshot)
+        )
+
+    def _write_meta(self, meta: Meta) -> None:
+        self._replace(self.path / _format.META, msgspec.json.format(_encode(meta)) + b"\n")
+
+    def _replace(self, path: Path, content: bytes) -> None:
+        """A reader, or a crash, finds the file whole or not at all."""
+        partial = self.path / ".partial"
+        try:
+            _write_file(partial, content, fsync=self._fsync)
+            os.replace(partial, path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+            raise
+        self._sync_folder(path.parent)
+
+    def _sync_folder(self, folder: Path) -> None:
+        if self._fsync and os.name == "posix":
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def _write_file(
+    path: str | Path, content: bytes, mode: int = os.O_TRUNC, fsync: bool = False
+) -> None:
+    """All or nothing, so that a full disk leaves no half line for the next one to join."""
+    # Not open(), which makes three more system calls. Each gives up the GIL, and a busy agent is
+    # slow to hand it back.
+    descriptor = os.open(path, _CREATE | mode, 0o600)
+    written = 0
+    try:
+        while written < len(content):
+            written += os.write(descriptor, content[written:])
+        if fsync:
+            os.fsync(descriptor)
+    except OSError:
+        if written:
+            os.ftruncate(descriptor, os.fstat(descriptor).st_size - written)
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def _new_meta(event: RunStarted) -> Meta:
+    return Meta(
+        run_id=event.run_id,
+        agent_version=event.agent_version,
+        llm=event.llm,
+        seed=event.seed,
+        tools=event.tools,
+        start_time=utc(event.time),
+        source=event.source,
+        tags=event.tags,
+        metadata=event.metadata_json,
+        host=event.host,
+        pid=event.pid,
+    )
+
+
+def _finished_line(step: StepFinished) -> StepLine:
+    return StepLine(
+        step.step_id,
+        step.phase,
+        step.status,
+        utc(step.start_time),
+        step.input_json,
+        step.output_json,
+        step.snapshot_id,
+        round(step.duration_ms),
+        round(step.duration_ms * 1000),
+        step.name,
+        step.parent_id,
+        step.source,
+        step.metadata_json,
+        step.error,
+        step.model,
+        step.usage,
+    )
+
+
+def _open_line(step: StepStarted) -> StepLine:
+    return StepLine(
+        step.step_id,
+        step.phase,
+        "running",
+        utc(step.time),
+        step.input_json,
+        snapshot_id=step.snapshot_id,
+        name=step.name,
+        parent_id=step.parent_id,
+        source=step.source,
+    )
+
+
+def _log_text(call: StepFinished) -> bytes:
+    output = bytes(call.output_json)
+    if output.startswith(b'"'):
+        output = call.output.encode()
+    if not call.error:
+        return output
+    error = f"{call.error.traceback or call.error}\n".encode()
+    return error if output == b"null" else output + b"\n" + error
