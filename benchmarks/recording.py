@@ -1,7 +1,8 @@
 """What a recorded tool call costs, beside the OpenTelemetry SDK writing the same data to a file.
 
 Both record the arguments and the result as JSON. OpenTelemetry writes a JSON line for each span
-through its batch processor, and the quicker of that and its simple processor is the peer.
+through its simple processor, which is the peer for the targets, and through its batch processor,
+which is quicker for the caller but drops spans when its queue is full (here it never is).
 """
 
 import json
@@ -83,8 +84,8 @@ def medians(query, calls):
     for _ in range(ROUNDS):
         with tempfile.TemporaryDirectory() as folder:
             ours = with_tracebus(folder, query, calls)
-            peers = [with_opentelemetry(folder, query, calls, batched=b) for b in (True, False)]
-        rounds.append((*ours, *map(min, zip(*peers, strict=True))))
+            peers = [with_opentelemetry(folder, query, calls, batched=b) for b in (False, True)]
+        rounds.append((*ours, *peers[0], *peers[1]))
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
@@ -107,12 +108,12 @@ def main():
     peaks = subprocess.check_output([sys.executable, __file__, "million"], text=True).split()
     report("a million tool calls: peak memory, to limit", float(peaks[-1]), 150, "MB", at_most=1)
     print("  peak after each quarter:", ", ".join(f"{float(peak):.0f}" for peak in peaks))
-    caller, on_disk, peer_caller, peer_on_disk = medians(*SMALL)
-    report("small call: cost to the caller", caller, peer_caller, "us", at_most=0.25)
-    report("small call: until on disk, with its log file", on_disk, peer_on_disk, "us", at_most=1)
-    caller, on_disk, peer_caller, peer_on_disk = medians(*LARGE)
-    report("20 KB call: cost to the caller", caller, peer_caller, "us", at_most=1)
-    report("20 KB call: until on disk, with its log file", on_disk, peer_on_disk, "us", at_most=1)
+    for size, workload, target in (("small", SMALL, 0.25), ("20 KB", LARGE, 1)):
+        caller, on_disk, *peers = medians(*workload)
+        report(f"{size} call: cost to the caller", caller, peers[0], "us", at_most=target)
+        report(f"{size} call: until on disk, with its log file", on_disk, peers[1], "us", at_most=1)
+        report("  beside the batch processor: the caller", caller, peers[2], "us")
+        report("  beside the batch processor: until on disk", on_disk, peers[3], "us")
 
 
 if __name__ == "__main__":

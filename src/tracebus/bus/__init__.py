@@ -1,6 +1,6 @@
 """The in-process event bus. Internal: users reach it through the names in ``tracebus``."""
 
-from tracebus.bus._channel import Channel, FollowUp, Outlet, exclusively, in_turn, inside_sink
+from tracebus.bus._channel import Channel, FollowUp, exclusively, in_turn, inside_sink
 from tracebus.bus._delivery import DRAIN_TIMEOUT, Delivery, aflush, flush, shut_down
 from tracebus.bus._listener import Listener, listen
 from tracebus.bus._loops import BackgroundLoop, current_loop, is_cancellation
@@ -17,7 +17,6 @@ __all__ = [
     "Delivery",
     "FollowUp",
     "Listener",
-    "Outlet",
     "Signal",
     "Sink",
     "Statistics",

@@ -4,14 +4,17 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import force_setattr
 
-from tracebus.events import Event
+from tracebus.events import EVENT_TYPES, Event
+
+if TYPE_CHECKING:
+    from tracebus.bus._queue import Queue
 
 # Guards every queue. Re-entrant, because a finalizer or a signal handler can publish on a thread
 # that already holds it.
@@ -34,35 +37,64 @@ def in_turn(first: FollowUp | None, second: FollowUp | None) -> FollowUp | None:
 
 
 class Outlet(Protocol):
-    """Takes the events of *types*.
-
-    One that is smaller than ``room`` is appended to ``items`` directly, since a call for each
-    outlet would double the cost of publishing.
-    """
-
-    types: frozenset[type[Event]]
-    room: int
-    items: list[Any]
-
     def offer(self, event: Event, size: int, /) -> FollowUp | None:
         """Enqueue *event*, under the lock. Whatever may block is returned, to run outside it."""
 
 
-_process_outlets: tuple[Outlet, ...] = ()
+class Fanout:
+    """Queues that get the same events.
+
+    While all of them have ``room`` and none needs waking, events gather in ``staged`` and reach
+    the queues in bulk, so publishing costs the same however many there are. Use under the lock.
+    """
+
+    __slots__ = ("_queues", "_room_at_start", "room", "staged")
+
+    def __init__(self) -> None:
+        self._queues: tuple[Queue[Event], ...] = ()
+        self.staged: list[Event] = []
+        self.room = self._room_at_start = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._queues)
+
+    def add(self, queue: "Queue[Event]") -> None:
+        with exclusively():
+            self.spill()
+            self._queues += (queue,)
+            queue.catch_up = self.spill
+
+    def remove(self, queue: "Queue[Event]") -> None:
+        with exclusively():
+            self.spill()
+            self._queues = tuple(other for other in self._queues if other is not queue)
+
+    def spill(self) -> None:
+        """Hand over what is staged, and make the next event go through :meth:`offer`."""
+        size = self._room_at_start - self.room
+        self.room = self._room_at_start = 0
+        if staged := self.staged:
+            self.staged = []
+            for queue in self._queues:
+                if len(queue.types) == len(EVENT_TYPES):
+                    queue.extend(staged, size)
+                elif wanted := [event for event in staged if type(event) in queue.types]:
+                    queue.extend(wanted, sum(event._queued_bytes() for event in wanted))
+
+    def offer(self, event: Event, size: int) -> FollowUp | None:
+        self.spill()
+        follow_up, room = None, sys.maxsize
+        for queue in self._queues:
+            if type(event) in queue.types:
+                follow_up = in_turn(follow_up, queue.offer(event, size))
+            room = min(room, queue.spare_bytes)
+        self.room = self._room_at_start = room
+        return follow_up
+
+
+process_wide = Fanout()
 _deferred: deque[tuple["Channel", Event]] = deque()
-_publishing = False
-
-
-def attach(outlet: Outlet) -> None:
-    global _process_outlets
-    with lock:
-        _process_outlets += (outlet,)
-
-
-def detach(outlet: Outlet) -> None:
-    global _process_outlets
-    with lock:
-        _process_outlets = tuple(other for other in _process_outlets if other is not outlet)
+_publishing = _draining = False
 
 
 @contextmanager
@@ -77,8 +109,7 @@ def exclusively() -> Iterator[None]:
         finally:
             _publishing = was_publishing
         if _deferred and not was_publishing:
-            channel, event = _deferred.popleft()
-            channel.publish(event)
+            _publish_deferred()
 
 
 def may_wait() -> bool:
@@ -88,43 +119,56 @@ def may_wait() -> bool:
 
 
 class Channel:
-    """One run's way onto the bus: to its own *outlets*, and to the process-wide ones."""
+    """One run's way onto the bus: to its *files*, its own *sinks* and the process-wide ones."""
 
-    __slots__ = ("_outlets", "_seq")
+    __slots__ = ("_fanouts", "_files", "_seq")
 
-    def __init__(self, outlets: Iterable[Outlet] = ()) -> None:
-        self._outlets = tuple(outlets)
+    def __init__(self, files: Outlet | None = None, sinks: Fanout | None = None) -> None:
+        self._files = files
+        self._fanouts = (sinks, process_wide) if sinks else (process_wide,)
         self._seq = 0
 
     @property
     def heard(self) -> bool:
-        return bool(self._outlets or _process_outlets)
+        return self._files is not None or any(self._fanouts)
 
     def publish(self, event: Event) -> None:
         """Set the ``seq`` of *event* and enqueue it. Safe from any thread or loop."""
         global _publishing
-        channel, follow_up = self, None
+        follow_up = None
         with lock:
             if _publishing:
-                _deferred.append((channel, event))  # The interrupted call takes it along.
+                _deferred.append((self, event))  # The interrupted call takes it along.
                 return
-            while True:
-                try:
-                    _publishing = True
-                    channel._seq = seq = channel._seq + 1
-                    force_setattr(event, "seq", seq)
-                    kind, size = type(event), event._queued_bytes()
-                    for outlet in channel._outlets + _process_outlets:
-                        if kind in outlet.types:
-                            if size < outlet.room:
-                                outlet.room -= size
-                                outlet.items.append(event)
-                            elif more := outlet.offer(event, size):
-                                follow_up = in_turn(follow_up, more)
-                finally:
-                    _publishing = False
-                if not _deferred:
-                    break
-                channel, event = _deferred.popleft()
+            try:
+                _publishing = True
+                self._seq = seq = self._seq + 1
+                force_setattr(event, "seq", seq)
+                size = event._queued_bytes()
+                if self._files:
+                    follow_up = self._files.offer(event, size)
+                for fanout in self._fanouts:
+                    if size < fanout.room:
+                        fanout.room -= size
+                        fanout.staged.append(event)
+                    elif fanout._queues:
+                        follow_up = in_turn(follow_up, fanout.offer(event, size))
+            finally:
+                _publishing = False
+            if _deferred:
+                _publish_deferred()
         if follow_up:
             follow_up()
+
+
+def _publish_deferred() -> None:
+    """In order, and under the lock, so these never wait for room."""
+    global _draining
+    if not _draining:
+        try:
+            _draining = True
+            while _deferred:
+                channel, event = _deferred.popleft()
+                channel.publish(event)
+        finally:
+            _draining = False

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
-from tracebus.bus._channel import inside_sink, lock
+from tracebus.bus._channel import exclusively, inside_sink, lock
 from tracebus.bus._loops import BackgroundLoop, Loop, is_cancellation, sink_loop, start_thread
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, logger
 from tracebus.bus._sink import SharedSink
@@ -66,9 +66,9 @@ class Delivery(Generic[T]):
 
     def _await_restart(self) -> None:
         """The next item, or a drain, starts the worker."""
-        with lock:
+        with exclusively():
             self._running = False
-            self.queue.recall_room()
+            self.queue.catch_up()
             self.queue.start_consumer = self.start
 
     @property
@@ -178,13 +178,14 @@ class Delivery(Generic[T]):
                 del batch
             begins, over = self._sink.queue_up()
             try:
-                await wait(begins)
+                if not begins.is_set:
+                    await wait(begins)
                 await self._deliver_taken()
             finally:
                 begins.then(over.set)
             if self._pause:
                 await self.queue.urgency().async_wait(self._pause)
-            elif self._sink.is_async:
+            elif self._sink.is_async and self.queue.has_items:  # Or else it is about to wait.
                 await anyio.lowlevel.checkpoint()
 
     async def _deliver_taken(self) -> None:
@@ -297,6 +298,7 @@ def shut_down() -> None:
 
 def _reset_after_fork() -> None:
     for delivery in _deliveries:
+        delivery.queue.catch_up()
         delivery._reset()
 
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import anyio
 
-from tracebus.bus import _channel
+from tracebus.bus._channel import process_wide
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, Statistics
 from tracebus.bus._waiting import Signal
 from tracebus.events import Event
@@ -26,11 +26,11 @@ class Listener:
         if self._entered:
             raise RuntimeError("A listener can be entered once. Call tracebus.listen() again.")
         self._entered = True
-        _channel.attach(self._queue)
+        process_wide.add(self._queue)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        _channel.detach(self._queue)
+        process_wide.remove(self._queue)
         self._queue.close()
 
     def __aiter__(self) -> Self:

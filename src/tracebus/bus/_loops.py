@@ -8,7 +8,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
 from functools import partial
@@ -25,13 +25,16 @@ TaskBody = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Loop(Protocol):
-    """Both methods are safe from any thread, and raise RuntimeError once the loop has closed."""
+    """Safe from any thread. Raises RuntimeError once the loop has closed."""
 
     thread_id: int | None
 
     def call_soon(self, callback: Callable[[], object]) -> None: ...
 
     def spawn(self, body: TaskBody) -> None: ...
+
+    def sleeper(self) -> tuple[Callable[[], None], Awaitable[object]]:
+        """For a task of this loop: a function that any thread may call, and what it wakes."""
 
 
 # asyncio refers to its tasks only weakly.
@@ -54,6 +57,23 @@ class _AsyncioLoop:
 
         self.call_soon(create_task)
 
+    def sleeper(self) -> tuple[Callable[[], None], Awaitable[object]]:
+        future = self._loop.create_future()
+
+        def resolve() -> None:
+            if not future.done():
+                future.set_result(None)
+
+        def wake() -> None:
+            # From a task of the same loop, there is no need to write to its wake-up socket.
+            own_thread = self.thread_id == threading.get_ident()
+            if own_thread and sys.modules["asyncio"].current_task(self._loop):
+                resolve()
+            else:
+                self.call_soon(resolve)
+
+        return wake, future
+
 
 class _TrioLoop:
     def __init__(self) -> None:
@@ -72,12 +92,18 @@ class _TrioLoop:
 
         self.call_soon(create_task)
 
+    def sleeper(self) -> tuple[Callable[[], None], Awaitable[object]]:
+        woken = sys.modules["trio"].Event()
+        return partial(self.call_soon, woken.set), woken.wait()
+
 
 def current_loop() -> Loop | None:
     """The loop of the calling task, or None outside asyncio and trio tasks."""
-    with contextlib.suppress(KeyError, AttributeError, RuntimeError):
+    try:
         if task := sys.modules["asyncio"].current_task():
             return _AsyncioLoop(task.get_loop(), threading.get_ident())
+    except (KeyError, AttributeError, RuntimeError):
+        pass
     with contextlib.suppress(KeyError, AttributeError, RuntimeError):
         sys.modules["trio"].lowlevel.current_task()
         return _TrioLoop()

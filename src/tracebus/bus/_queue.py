@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeAlias, TypeVar
 
@@ -41,11 +41,7 @@ def concrete_types(types: EventTypes) -> frozenset[type[Event]]:
 
 
 class Queue(Generic[T]):
-    """When full, a *lossless* queue makes its producers wait, and any other drops.
-
-    As an outlet it lends out ``room`` in its open batch, ``items``, and counts that room as used
-    until it takes it back.
-    """
+    """When full, a *lossless* queue makes its producers wait, and any other drops."""
 
     def __init__(
         self, name: str, max_bytes: int, *, types: EventTypes = Event, lossless: bool = False
@@ -57,14 +53,15 @@ class Queue(Generic[T]):
         self.closed = False
         # Set while the consumer is not running, and called for each item until it is.
         self.start_consumer: FollowUp | None = None
+        # Brings in what a fanout has staged, and makes it offer the next item.
+        self.catch_up: Callable[[], None] = lambda: None
         self._max_bytes = max_bytes
         self._lossless = lossless
         self.reset()
 
     def reset(self) -> None:
         """Forget everything, as a forked child must: its parent delivers what was queued."""
-        self.items: list[T] = []
-        self.room = 0
+        self._open: list[T] = []
         self._sealed: deque[tuple[list[T], int]] = deque()
         self._open_bytes = self._sealed_bytes = self._ever_sealed = 0
         self._delivered = self._failed = self._abandoned = self._refused = 0
@@ -75,33 +72,34 @@ class Queue(Generic[T]):
 
     def offer(self, item: T, size: int) -> FollowUp | None:
         """Call under the bus's lock, and call the result outside it."""
-        if size < self.room:
-            self.room -= size
-            self.items.append(item)
-            return None
-        self.recall_room()
-        full = (self.items or self._sealed) and self._bytes + size > self._max_bytes
+        full = self._sealed_bytes + self._open_bytes + size > self._max_bytes and self.has_items
         if self.closed or (full and not self._lossless):
             self._refused += 1
             return self._warn_of_drops if self._refused == 1 else None
         if self._open_bytes + size > _BATCH_BYTES:
             self._seal()
-        self.items.append(item)
+        self._open.append(item)
         self._open_bytes += size
-        self.room = max(0, min(_BATCH_BYTES - self._open_bytes, self._max_bytes - self._bytes))
-        self._open_bytes += self.room
-        self._wake()
-        return in_turn(self.start_consumer, self._wait_for_vacancy if full else None)
+        if self._arrival:
+            self._wake()
+        return in_turn(self.start_consumer, self._wait_for_vacancy) if full else self.start_consumer
 
-    def recall_room(self) -> None:
-        """Make the next item go through :meth:`offer`. Call under the lock."""
-        self._open_bytes -= self.room
-        self.room = 0
+    @property
+    def spare_bytes(self) -> int:
+        """How much :meth:`extend` may add, with nobody to wake and no bound to check."""
+        if self.closed or self._arrival or self.start_consumer:
+            return 0
+        return min(_BATCH_BYTES, self._max_bytes - self._sealed_bytes) - self._open_bytes
+
+    def extend(self, items: list[T], size: int) -> None:
+        self._open += items
+        self._open_bytes += size
 
     def take(self) -> list[T] | Signal | None:
         """The next batch, or else a signal to wait for. None once closed and empty."""
         with exclusively():
-            if not (self._sealed or self.items):
+            self.catch_up()
+            if not self.has_items:
                 if self.closed:
                     return None
                 self._arrival = self._arrival or Signal()
@@ -130,7 +128,8 @@ class Queue(Generic[T]):
     def drained(self) -> Signal:
         """A signal for when all that is queued now has been settled."""
         signal = Signal()
-        with lock:
+        with exclusively():
+            self.catch_up()
             self._waiters.append((self._accepted, signal))
             self._release_waiters()
             if self._urgency and not signal.is_set:
@@ -145,9 +144,9 @@ class Queue(Generic[T]):
 
     def close(self) -> None:
         """Refuse new items. Those already queued can still be taken."""
-        with lock:
+        with exclusively():
+            self.catch_up()
             self.closed = True
-            self.recall_room()
             self._wake()
 
     def abandon(self, why: str) -> None:
@@ -166,7 +165,8 @@ class Queue(Generic[T]):
             logger.warning("tracebus dropped %d events for %s: %s.", lost, self.name, why)
 
     def statistics(self) -> Statistics:
-        with lock:
+        with exclusively():
+            self.catch_up()
             dropped = self._refused + self._abandoned
             queued = self._accepted - self._settled
             return Statistics(self._delivered, dropped, self._failed, queued)
@@ -176,20 +176,23 @@ class Queue(Generic[T]):
         return self._delivered + self._failed + self._abandoned
 
     @property
+    def has_items(self) -> bool:
+        return bool(self._open or self._sealed)
+
+    @property
     def _accepted(self) -> int:
-        return self._ever_sealed + len(self.items)
+        return self._ever_sealed + len(self._open)
 
     @property
     def _bytes(self) -> int:
-        return self._sealed_bytes + self._open_bytes - self.room
+        return self._sealed_bytes + self._open_bytes
 
     def _seal(self) -> None:
-        self.recall_room()
-        if self.items:
-            self._sealed.append((self.items, self._open_bytes))
+        if self._open:
+            self._sealed.append((self._open, self._open_bytes))
             self._sealed_bytes += self._open_bytes
-            self._ever_sealed += len(self.items)
-            self.items, self._open_bytes = [], 0
+            self._ever_sealed += len(self._open)
+            self._open, self._open_bytes = [], 0
 
     def _wake(self) -> None:
         if arrival := self._arrival:

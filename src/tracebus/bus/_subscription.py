@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Self
 
-from tracebus.bus import _channel
+from tracebus.bus._channel import Fanout, process_wide
 from tracebus.bus._delivery import DRAIN_TIMEOUT, Delivery
 from tracebus.bus._loops import current_loop
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Statistics
@@ -56,17 +56,20 @@ class Subscription:
         await self.aclose()
 
 
-def start_for_run(subscription: Subscription, *, on_this_loop: bool) -> _channel.Outlet:
-    """Start a subscription that is not process-wide, and return its outlet for a run's channel."""
-    subscription._delivery.start(current_loop() if on_this_loop else None)
-    return subscription._delivery.queue
+def start_for_run(subscriptions: Iterable[Subscription], *, on_this_loop: bool) -> Fanout:
+    """Start subscriptions that are not process-wide, and group them for one run's channel."""
+    fanout = Fanout()
+    for subscription in subscriptions:
+        fanout.add(subscription._delivery.queue)
+        subscription._delivery.start(current_loop() if on_this_loop else None)
+    return fanout
 
 
 def closing(subscriptions: Iterable[Subscription], *, blocking: bool) -> Waits:
     """Close all of *subscriptions* now, so that their timeouts run side by side."""
     waits = []
     for subscription in subscriptions:
-        _channel.detach(subscription._delivery.queue)
+        process_wide.remove(subscription._delivery.queue)
         waits.append(subscription._delivery.close(blocking=blocking))
     return chain.from_iterable(waits)
 
@@ -93,5 +96,5 @@ def subscribe(
         loop.call_soon(subscription._delivery.start)
     else:
         subscription._delivery.start()
-    _channel.attach(subscription._delivery.queue)
+    process_wide.add(subscription._delivery.queue)
     return subscription

@@ -26,13 +26,10 @@ class Signal:
 
     def set(self) -> None:
         self.is_set = True
-        while True:
-            try:
-                callback = self._callbacks.pop()
-            except IndexError:
-                return
-            with contextlib.suppress(RuntimeError):  # The waiter's loop has closed.
-                callback()
+        while self._callbacks:
+            # Another thread may take the last one first, and a waiter's loop may have closed.
+            with contextlib.suppress(IndexError, RuntimeError):
+                self._callbacks.pop()()
 
     def then(self, callback: Callable[[], object]) -> None:
         self._callbacks.append(callback)
@@ -51,10 +48,13 @@ class Signal:
         loop = current_loop()
         if loop is None:  # A coroutine that something else drives.
             return self.wait(timeout)
-        woken = anyio.Event()
-        self.then(lambda: loop.call_soon(woken.set))
-        with anyio.move_on_after(timeout):
-            await woken.wait()
+        wake, woken = loop.sleeper()
+        self.then(wake)
+        if timeout is None:
+            await woken
+        else:
+            with anyio.move_on_after(timeout):
+                await woken
 
 
 # Each signal comes with a deadline on the monotonic clock, or None.

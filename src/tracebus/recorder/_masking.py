@@ -18,6 +18,8 @@ _SECRET_NAMES = (
 )
 
 _MOST_REMEMBERED_KEYS = 10_000
+# Up to this size, one search for all hints is quicker than a search for each.
+_SHORT_JSON = 120
 
 
 class Shape(NamedTuple):
@@ -48,7 +50,7 @@ _TOKEN = r"[\w.~+/-]"
 _TOKEN_SHAPES = (
     _shape(
         "-",
-        r"-(?:(?<=sk-)[\w-]{16}|(?<=xox.-)|(?<=xapp-)|(?<=PRIVATE KEY-))",
+        r"-(?<=[sxpE].-)(?:(?<=sk-)[\w-]{16}|(?<=xox.-)|(?<=xapp-)|(?<=PRIVATE KEY-))",
         rf"{_word_start('sk-')}(?!{_HYPHENATED_WORDS})[\w-]{{16,}}",
         rf"(?:{_word_start('xox[a-z]-')}|{_word_start('xapp-')})[A-Za-z0-9-]{{10,}}",
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[\w\s+/=\\:,]|-(?!-))*+"
@@ -56,7 +58,7 @@ _TOKEN_SHAPES = (
     ),
     _shape(
         "_",
-        r"_(?:(?<=gh[pousr]_)|(?<=github_pat_))",
+        r"_(?<=[ha]._)(?:(?<=gh[pousr]_)|(?<=github_pat_))",
         rf"(?:{_word_start('gh[pousr]_')}|{_word_start('github_pat_')})\w{{20,}}",
     ),
     _shape("J", r"J(?<=eyJ)", rf"{_word_start('eyJ')}[\w-]{{5,1000}}+\.[\w-]++\.[\w-]*"),
@@ -134,6 +136,7 @@ class Masking:
             *_named_shapes(built_in, hinted=True),
             *(_named_shapes(own, hinted=False) if own else ()),
         )
+        self._any_hint = re.compile(b"|".join(shape.hint.pattern for shape in self._shapes)).search
         self._safe_keys: set[str] = set()
 
     def _is_secret(self, key: str) -> bool:
@@ -150,6 +153,8 @@ class Masking:
     def _suspects(self, encoded: bytes) -> list[re.Pattern[str]]:
         """The patterns that may match some text in *encoded*, which is JSON."""
         suspects: list[re.Pattern[str]] = []
+        if len(encoded) < _SHORT_JSON and not self._any_hint(encoded):
+            return suspects
         for anchor, hint, patterns in self._shapes:
             if anchor in encoded and hint.search(encoded):
                 suspects += patterns

@@ -13,7 +13,6 @@ from msgspec import Raw
 
 from tracebus.bus import (
     Channel,
-    Outlet,
     Subscription,
     Waits,
     block,
@@ -68,12 +67,10 @@ class Recording:
         self._continuations: dict[int, tuple[threading.RLock, list[Recording]]] = {}
 
         muted = inside_sink.get()
-        outlets: list[Outlet] = []
         if settings.directory and not muted:
             self.path, error = claim_folder(settings.directory)
             fsync = settings.durability == "fsync"
             self._files = RunFiles(self.path, tool_logs=settings.tool_logs, fsync=fsync)
-            outlets.append(self._files)
             if error:
                 self._files.writer.report(error)
                 self.raise_if_broken()
@@ -85,9 +82,9 @@ class Recording:
                 Subscription(sink, drain_timeout=settings.drain_timeout)
                 for sink in settings.sinks or ()
             )
-        outlets += [start_for_run(s, on_this_loop=on_this_loop) for s in self.subscriptions]
+        sinks = start_for_run(self.subscriptions, on_this_loop=on_this_loop)
         self.is_continuation = parent is not None
-        self.channel = _Muted() if muted else Channel(outlets)
+        self.channel = _Muted() if muted else Channel(self._files, sinks)
         outer = innermost()
         self.root = Scope(self, outer.watchers if outer else ())
         open_recordings[self] = True

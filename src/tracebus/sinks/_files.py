@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tracebus.bus import BackgroundLoop, Delivery, FollowUp, Waits, exclusively, in_turn
-from tracebus.events import EVENT_TYPES, Event, StepFinished
+from tracebus.events import Event, StepFinished
 from tracebus.sinks._folder import FolderWriter
 
 # A write per event would cost more than the event.
@@ -24,9 +24,6 @@ class RunFiles:
     """The outlet that leads one run's events to its folder."""
 
     def __init__(self, path: Path, *, tool_logs: bool, fsync: bool) -> None:
-        self.types = EVENT_TYPES
-        self.room = 0  # Every event goes through offer, to be paired with this run.
-        self.items: list[Any] = []
         self.writer = FolderWriter(path, fsync=fsync)
         self._lines, logs = _deliveries()
         self._logs = logs if tool_logs else None

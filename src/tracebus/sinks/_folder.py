@@ -73,7 +73,7 @@ class FolderWriter:
             self._attempt((self.path / _format.OPEN_STEPS).unlink)
         if self._recently_opened:
             self._attempt(self._record_slow_steps)
-        if self._meta and (meta_changed or self._meta.end_time):
+        if self._meta and (meta_changed or (finished and self._meta.end_time)):
             self._attempt(self._write_meta, self._meta)
 
     def seconds_until_slow(self) -> float | None:
