@@ -1,0 +1,155 @@
+"""Loading a bundle, once for as long as its files stay the same."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+
+from .._values import MAX_DEPTH, NotJSON, admit
+from . import model
+from .checks import check_bundle
+from .expressions import ValuePath
+from .fields import Fields, Findings
+from .node_file import parse_node
+from .source import Source, as_text, is_stray
+
+_MAX_CACHED = 64
+_cache: dict[str, model.Bundle] = {}
+
+
+class InvalidBundle(RuntimeError):
+    """Its message lists every error, then every warning."""
+
+    def __init__(self, message: str, unreadable: bool = False) -> None:
+        super().__init__(message)
+        self.unreadable = unreadable
+
+
+def cached_bundle(path: str | os.PathLike[str]) -> model.Bundle | None:
+    """Return the bundle as last loaded, unless its files may have changed since."""
+    bundle = _cache.get(os.path.abspath(path))
+    return bundle if bundle and bundle.source.unchanged() else None
+
+
+def load_bundle(path: str | os.PathLike[str]) -> model.Bundle:
+    """Read and check the bundle in the folder *path*, or raise `InvalidBundle`."""
+    source, findings = Source(os.path.abspath(path)), Findings()
+    if not source.exists("manifest.json"):
+        raise InvalidBundle(
+            f"{os.fspath(path)!r} is not a bundle: a folder with manifest.json in it was not "
+            "found there. Give the path of the bundle's folder.",
+            unreadable=True,
+        )
+    bundle = _Loader(source, findings).load()
+    if findings.errors:
+        lines = [f"{len(findings.errors)} validation error(s):", *findings.errors]
+        warnings = "".join(f"\nwarning: {warning}" for warning in findings.warnings)
+        raise InvalidBundle("\n  - ".join(lines) + warnings, findings.unreadable)
+    bundle.warnings = findings.warnings
+    bundle.models = [(n, node.model) for n, node in bundle.nodes_from(bundle.entry) if node.model]
+    if len(_cache) >= _MAX_CACHED:
+        _cache.clear()
+    _cache[source.root] = bundle
+    return bundle
+
+
+class _Loader:
+    def __init__(self, source: Source, findings: Findings) -> None:
+        self._source = source
+        self._findings = findings
+        # What exists but could not be read, so that it is not also reported as missing.
+        self._unread: set[str] = set()
+
+    def load(self) -> model.Bundle:
+        bundle = model.Bundle(self._source, "", "", "", [], {}, {}, {})
+        for manifest, _ in self._open("manifest.json"):
+            bundle.name = manifest.text("name")
+            bundle.version = manifest.text("bundle_version")
+            bundle.entry = manifest.text("entry")
+            bundle.tools_required = manifest.texts("tools_required")
+            manifest.text("runtime_version")
+        for ref, fields, _ in self._versions("flows", "flow.json"):
+            bundle.flows[ref] = _parse_flow(fields, ref)
+        for ref, fields, digest in self._versions("nodes", "node.json"):
+            bundle.nodes[ref] = parse_node(fields, ref, digest, self._source)
+        for ref, fields, _ in self._versions("tools", "signature.json"):
+            fields.get("output_schema", dict)
+            bundle.signatures[ref] = model.Signature(
+                fields.text("description"),
+                admit(fields.get("input_schema", dict) or {}),
+                max(fields.get("timeout_seconds", int) or 0, 0),
+            )
+        for flow in bundle.flows.values():
+            flow.nodes = {n: bundle.nodes[r] for n, r in flow.refs.items() if r in bundle.nodes}
+            flow.successors = dict(flow.edges)
+        check_bundle(bundle, self._findings, self._unread)
+        return bundle
+
+    def _versions(self, top: str, file_name: str) -> Iterator[tuple[str, Fields, str]]:
+        for name in self._folders(top):
+            for version in self._folders(f"{top}/{name}"):
+                folder = f"{top}/{name}/{version}"
+                self._folders(folder)  # So that a file added to it later is noticed.
+                file = f"{folder}/{file_name}"
+                # A folder without the file is a mistake only if it was meant as a version.
+                meant = re.fullmatch(r"[vV]?[0-9.]+", version) and not is_stray(name)
+                if meant or self._source.exists(file):
+                    for fields, digest in self._open(file):
+                        yield f"{name}@{version}", fields, digest
+
+    def _folders(self, path: str) -> list[str]:
+        try:
+            return [name for name in self._source.folders(path) if not name.startswith(".")]
+        except ValueError as error:
+            self._findings.warnings.append(f"{path}: is skipped: {error}.")
+            return []
+
+    def _open(self, file: str) -> Iterator[tuple[Fields, str]]:
+        """Yield the object in *file* and the file's digest, or note why there is none."""
+        try:
+            raw = self._source.read(file)
+            data = json.loads(as_text(raw))
+            admit(data)
+            problem = "" if isinstance(data, dict | None) else "it must hold a JSON object"
+        except UnicodeDecodeError:
+            problem = "it is not UTF-8 text. Save it as UTF-8"
+        except RecursionError:
+            problem = f"nesting is deeper than {MAX_DEPTH} levels"
+        except (ValueError, NotJSON) as error:
+            problem = str(error)
+        if problem:
+            self._findings.errors.append(f"{file}: cannot be read: {problem}.")
+            self._findings.unreadable = True
+            self._unread.add(file)
+            return
+        fields = Fields(data or {}, file, self._findings)
+        yield fields, hashlib.sha256(raw).hexdigest()
+        fields.text("description")
+        fields.allow("name", "version")
+        fields.warn_of_unread_keys()
+
+
+def _parse_flow(fields: Fields, ref: str) -> model.Flow:
+    return model.Flow(
+        ref=ref,
+        file=fields.file,
+        entry=fields.text("entry"),
+        refs=fields.texts_by_name("nodes"),
+        edges=[(edge.text("from"), edge.text("to")) for edge in fields.children("edges")],
+        input_types={name: _input_type(item) for name, item in fields.children_by_name("inputs")},
+        outputs={name: _output_paths(item) for name, item in fields.children_by_name("outputs")},
+    )
+
+
+def _input_type(fields: Fields) -> str:
+    fields.allow("items", "properties")
+    return fields.text("type")
+
+
+def _output_paths(fields: Fields) -> list[ValuePath]:
+    single, several = fields.text("from"), fields.texts("from_any")
+    fields.allow("type")
+    if bool(single) == bool(several):
+        fields.error("", 'needs exactly one of "from" and a "from_any" that is not empty.')
+    return [ValuePath(text) for text in several or ([single] if single else [])]

@@ -1,0 +1,213 @@
+"""What a loaded bundle consists of."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._values import Object
+from .expressions import Template, ValuePath
+from .source import Source
+
+
+@dataclass(slots=True)
+class Broken:
+    """Settings that cannot be used. The bundle still loads, and the node fails if it runs."""
+
+    reason: str
+
+
+@dataclass(slots=True)
+class ToolCall:
+    tool: str
+    args: dict[str, Template | Any]
+
+
+@dataclass(slots=True)
+class ModelSettings:
+    name: str  # As configured.
+    provider: str
+    model: str
+    max_tokens: int
+    temperature: float | None
+    thinking_budget: int | None
+    reasoning_effort: str | None
+
+
+@dataclass(slots=True)
+class Attachment:
+    """The file, or with `sequence` the files, of one binding."""
+
+    binding: str
+    sequence: bool = False
+    label: Template | None = None
+    image_key: str = ""
+
+
+@dataclass(slots=True)
+class Turn:
+    role: str
+    content: Template | list[Template | Attachment]
+
+
+@dataclass(slots=True)
+class Prompt:
+    model: ModelSettings
+    system: Template
+    user: Template
+    turns: list[Turn] | None
+    tools: dict[str, str]  # The name that the model sees, to the reference.
+    hosted_tools: list[str]
+    max_tool_iterations: int
+    schema: Object
+    validator: Any  # A jsonschema validator, or None if answers cannot be checked.
+
+
+@dataclass(slots=True)
+class Condition:
+    field: str
+    op: str
+    value: Any
+    has_value: bool
+
+
+@dataclass(slots=True)
+class Branch:
+    goto: str
+    when: Condition | None
+
+
+@dataclass(slots=True)
+class Decision:
+    model: ModelSettings
+    prompt: Template
+    choices: list[str]
+    prompt_file: str  # Within the bundle; empty if the prompt is inline.
+
+
+@dataclass(slots=True)
+class Router:
+    branches: list[Branch]
+    decide_with: Decision | None
+
+
+@dataclass(slots=True)
+class Map:
+    over: ValuePath
+    variable: str
+    do: str
+    concurrency: float  # Infinite for "unlimited".
+
+
+@dataclass(slots=True)
+class Loop:
+    over: ValuePath
+    variable: str
+    do: str
+    append_from: str
+    accumulate: str
+    max_iterations: int
+
+
+@dataclass(slots=True)
+class Parallel:
+    branches: dict[str, str]
+
+
+@dataclass(slots=True)
+class Subflow:
+    flow: str
+
+
+Config = ToolCall | Prompt | Router | Map | Loop | Parallel | Subflow | Broken
+
+
+@dataclass(slots=True)
+class Binding:
+    path: ValuePath
+    type: str
+    optional: bool
+
+
+@dataclass(slots=True)
+class Node:
+    ref: str
+    folder: str  # Within the bundle.
+    digest: str  # Of the bytes of node.json.
+    type: str
+    bindings: dict[str, Binding]
+    config: Config
+    raw_config: Object
+    skip: bool
+    retries: int
+    policy_error: str  # Why `on_error` cannot be used.
+    assets: dict[str, str] | None = None  # Digests of its other files, once reuse needs them.
+
+    @property
+    def file(self) -> str:
+        return f"{self.folder}/node.json"
+
+    @property
+    def model(self) -> ModelSettings | None:
+        if isinstance(self.config, Router) and self.config.decide_with:
+            return self.config.decide_with.model
+        return self.config.model if isinstance(self.config, Prompt) else None
+
+    @property
+    def children(self) -> list[str]:
+        """The local names that this node runs."""
+        if isinstance(self.config, Map | Loop):
+            return [self.config.do]
+        return list(self.config.branches.values()) if isinstance(self.config, Parallel) else []
+
+
+@dataclass(slots=True)
+class Flow:
+    ref: str
+    file: str
+    entry: str
+    refs: dict[str, str]  # Local name to node reference, as written.
+    edges: list[tuple[str, str]]
+    input_types: dict[str, str]
+    outputs: dict[str, list[ValuePath]]  # The first that is not null wins.
+    nodes: dict[str, Node] = field(default_factory=dict)
+    successors: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Signature:
+    description: str = ""
+    input_schema: Object = field(default_factory=dict)
+    timeout_seconds: int = 0
+
+
+@dataclass(slots=True)
+class Bundle:
+    source: Source
+    name: str
+    version: str
+    entry: str
+    tools_required: list[str]
+    flows: dict[str, Flow]
+    nodes: dict[str, Node]
+    signatures: dict[str, Signature]
+    warnings: list[str] = field(default_factory=list)
+    #: The local name and settings of each node that asks a model, in any flow a run can enter.
+    models: list[tuple[str, ModelSettings]] = field(default_factory=list)
+
+    def nodes_from(self, flow_ref: str) -> Iterator[tuple[str, Node]]:
+        """Yield the nodes that a flow lists, and those of the flows that it can enter."""
+        flows = [flow_ref]
+        for ref in flows:
+            for name, node in self.flows[ref].nodes.items():
+                yield name, node
+                if isinstance(node.config, Subflow) and node.config.flow not in flows:
+                    flows.append(node.config.flow)
+
+
+def is_reference(text: str) -> bool:
+    name, _, version = text.partition("@")
+    return bool(name and version)
+
+
+def is_hosted(tool: str) -> bool:
+    return ":" in tool

@@ -1,0 +1,114 @@
+"""A bundle's folder: reads stay inside it, and are remembered so that changes show."""
+
+import hashlib
+import io
+import os
+import time
+from pathlib import Path
+
+from .._files import check_size, reason
+
+# A prompt of this size is already several times the largest context window.
+MAX_FILE_BYTES = 16 << 20
+# A file's times move in ticks, so a second write within one can leave them as they were.
+_TICK_NS = 20_000_000
+_WHOLE_SECONDS_TICK_NS = 2_000_000_000
+
+_Stamp = tuple[int, int, int, int] | None
+
+
+def is_stray(name: str) -> bool:
+    """Tell whether a folder is one that tools leave: `.ipynb_checkpoints`, `__MACOSX`."""
+    return name.startswith((".", "__"))
+
+
+def as_text(data: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+
+
+class Source:
+    """Paths are relative to the bundle, with `/`. What cannot be read raises `ValueError`."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self._real_root = Path(root).resolve()
+        self._stamps: dict[str, _Stamp] = {}
+        self._settled = True
+        self._remember(root)
+
+    def unchanged(self) -> bool:
+        """Tell whether all that was read is certainly as it was."""
+        return self._settled and all(_stamp(p) == was for p, was in list(self._stamps.items()))
+
+    def exists(self, path: str) -> bool:
+        return self._remember(os.path.join(self.root, path), only_present=True) is not None
+
+    def read(self, path: str) -> bytes:
+        file = self._locate(path)
+        try:
+            check_size(file, MAX_FILE_BYTES)
+            return file.read_bytes()
+        except OSError as error:
+            raise ValueError(reason(error)) from None
+
+    def folders(self, path: str) -> list[str]:
+        """Name the folders in *path*, sorted. Something that is no folder has none."""
+        return [entry.name for entry in self._entries(path) if entry.is_dir()]
+
+    def digests(self, folder: str, above: tuple[Path, ...] = ()) -> dict[str, str]:
+        """Return the SHA-256 of each file in or under *folder*, by its path from there."""
+        real = self._locate(folder)
+        found: dict[str, str] = {}
+        for entry in [] if real in above else self._entries(folder):
+            path = f"{folder}/{entry.name}"
+            if not Path(entry).resolve().is_relative_to(self._real_root):
+                continue  # No node can read it, so it changes no answer.
+            if entry.is_file():
+                found[entry.name] = self.digest(path)
+            elif entry.is_dir() and not is_stray(entry.name):
+                inner = self.digests(path, (*above, real))
+                found |= {f"{entry.name}/{name}": digest for name, digest in inner.items()}
+        return found
+
+    def digest(self, path: str) -> str:
+        try:
+            with self._locate(path).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise ValueError(reason(error)) from None
+
+    def _entries(self, path: str) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(self._locate(path)) as entries:
+                return sorted(entries, key=lambda entry: entry.name)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            raise ValueError(reason(error)) from None
+
+    def _locate(self, path: str) -> Path:
+        given = os.path.join(self.root, path)
+        self._remember(given)
+        real = Path(os.path.realpath(given))
+        if not real.is_relative_to(self._real_root):
+            raise ValueError("it is outside the bundle's folder; copy it in")
+        return real
+
+    def _remember(self, path: str, *, only_present: bool = False) -> _Stamp:
+        stamp = _stamp(path)
+        if stamp is None and only_present:
+            return None  # Its arrival changes the stamp of its folder.
+        self._stamps.setdefault(path, stamp)
+        if stamp:
+            changed = max(stamp[:2])
+            tick = _TICK_NS if changed % 1_000_000_000 else _WHOLE_SECONDS_TICK_NS
+            self._settled &= abs(time.time_ns() - changed) > tick
+        return stamp
+
+
+def _stamp(path: str) -> _Stamp:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino

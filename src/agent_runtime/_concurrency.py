@@ -1,0 +1,37 @@
+"""Small aids that behave alike on asyncio and trio."""
+
+import functools
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import anyio
+import anyio.abc
+import anyio.lowlevel
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[anyio.abc.TaskGroup]:
+    """A task group that raises its first error as itself, not in an exception group."""
+    try:
+        async with anyio.create_task_group() as group:
+            yield group
+        return
+    except BaseExceptionGroup as errors:
+        first = errors.exceptions[0]
+    raise first
+
+
+def threadsafe_caller() -> Callable[..., object]:
+    """Return a function by which any thread can have the current loop call a function soon."""
+    loop: Any = anyio.lowlevel.current_token().native_token
+    call: Callable[..., object] = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
+    return call
+
+
+def is_async(function: Any) -> bool:
+    """Tell whether calling *function*, which may be a callable object, gives a coroutine."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

@@ -1,0 +1,140 @@
+"""The entry flow: the checks before it, partial runs and checkpoints."""
+
+import contextlib
+
+import anyio
+import anyio.to_thread
+
+from .._bundle.model import Bundle, is_hosted
+from .._failure import Failure, nearest
+from .._files import read_file_value, reason
+from .._job import Job
+from .._providers import require_access
+from .._types import RunError
+from .._values import Object, export, parse_json
+from .checkpoint import Snapshot, ToolLoopState, read_snapshot, write_snapshot
+from .flow import flow_outputs, following
+from .nodes import HANDLERS
+from .run import Observer, Run, Span, Tools
+from .scope import Scope
+from .step import Step
+
+_PARSED_TYPES = ("object", "array", "number", "integer", "boolean")
+# A deep recursion repeats its chain of nodes; the ends say where it began and what stopped it.
+_MAX_CHAIN_LINKS = 24
+
+
+async def prepare(bundle: Bundle, job: Job, tools: Tools) -> Run:
+    """Check that the run can start, or raise `RuntimeError`. Nothing has any effect yet."""
+    flow = bundle.flows[bundle.entry]
+    inputs = job.inputs.copy()
+    for name, value in job.inputs.items():
+        if isinstance(value, str) and flow.input_types.get(name) in _PARSED_TYPES:
+            with contextlib.suppress(ValueError):
+                inputs[name] = parse_json(value)
+    for name, path in job.files.items():
+        try:
+            inputs[name] = await anyio.to_thread.run_sync(read_file_value, path)
+        except ValueError as error:
+            raise RuntimeError(f"input {name!r}: {error}") from None
+
+    _require_tools(bundle, tools)
+    for role, node in (("start", job.start_at), ("stop", job.stop_after)):
+        if node and node not in flow.nodes:
+            hint = nearest(node, flow.nodes)
+            raise RuntimeError(f"{role} node {node!r} not found in flow {flow.ref!r}.{hint}")
+    require_access(bundle.models, job.env)
+
+    if job.resume:
+        start = await anyio.to_thread.run_sync(read_snapshot, job.resume)
+    else:
+        outputs = dict(job.seed_outputs or {})
+        first = job.start_at or flow.entry
+        start = Snapshot(job.run_id, bundle.version, flow.ref, inputs, outputs, set(), first)
+    return Run(bundle, job, tools, start, HANDLERS)
+
+
+def _require_tools(bundle: Bundle, tools: Tools) -> None:
+    missing = [r for r in bundle.tools_required if not is_hosted(r) and r not in tools.refs]
+    if missing:
+        raise RuntimeError(
+            f"{len(missing)} required tool(s) not registered:"
+            + "".join(f"\n  - {ref}" for ref in missing)
+            + "\nhint: register each with @rt.tool(name, version), or on the command line with "
+            f"--tool. Registered now: {', '.join(sorted(tools.refs)) or 'none'}."
+        )
+
+
+async def execute(run: Run, observer: Observer) -> Object:
+    """Run the flow and return its result, or raise `RunError`."""
+    run.observer = observer
+    span = Span(run)
+    about = {"bundle": run.bundle.name, "flow": run.bundle.entry}
+    span.emit("flow_start", **about, inputs=run.start.inputs)
+    try:
+        result: Object = export(await _Walk(run, span).finish())
+    except Failure as failure:
+        error = RunError(_abridge(str(failure)), run.id)
+        span.fail("flow_error", error, **about)
+        raise error from failure.__cause__
+    except BaseException as interruption:
+        span.fail("flow_error", interruption, **about)
+        raise
+    finally:
+        await run.models.aclose()
+    span.finish("flow_done", **about)
+    return result
+
+
+def _abridge(message: str) -> str:
+    links = message.split(": node '")
+    if len(links) > _MAX_CHAIN_LINKS:
+        links[4:-4] = []
+        links[3] += ": ..."
+    return ": node '".join(links)
+
+
+class _Walk:
+    """Takes the steps of the entry flow, keeping a snapshot of where it stands."""
+
+    def __init__(self, run: Run, span: Span) -> None:
+        self._run = run
+        self._span = span
+        self._state = run.start
+
+    async def finish(self) -> Object:
+        state, bundle = self._state, self._run.bundle
+        if (state.bundle_version, state.flow_ref) != (bundle.version, bundle.entry):
+            raise Failure(
+                f"cannot resume: the checkpoint is of bundle_version {state.bundle_version!r} and "
+                f"flow_ref {state.flow_ref!r}, but the bundle has {bundle.version!r} and "
+                f"{bundle.entry!r}. Restore that bundle, or start a new run."
+            )
+        scope = Scope(bundle.flows[bundle.entry], state.inputs, state.outputs, {})
+        await self._save()  # A checkpoint that cannot be written shows before any step has run.
+        while state.next_step is not None:
+            step = Step(self._span, scope, state.next_step)
+            step.resumed, step.save_progress = state.tool_loop, self._save_tool_loop
+            await step.execute(self._commit)
+            if step.name == self._run.job.stop_after:
+                return state.outputs
+        return flow_outputs(scope)
+
+    async def _commit(self, step: Step) -> None:
+        self._state.visited.add(step.name)
+        self._state.next_step = following(step, self._state.visited)
+        self._state.tool_loop = None
+        await self._save()
+
+    async def _save_tool_loop(self, tool_loop: ToolLoopState) -> None:
+        self._state.tool_loop = tool_loop
+        await self._save()
+
+    async def _save(self) -> None:
+        if path := self._run.job.checkpoint:
+            try:
+                with anyio.CancelScope(shield=True):  # A finished step must not be forgotten.
+                    await anyio.to_thread.run_sync(write_snapshot, path, self._state)
+            except OSError as error:
+                message = f"cannot write the checkpoint {str(path)!r}: {reason(error)}"
+                raise Failure(message, fatal=True) from error

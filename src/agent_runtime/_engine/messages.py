@@ -1,0 +1,67 @@
+"""Building the turns that a node sends to its model."""
+
+from typing import Any
+
+from .._bundle.expressions import Template
+from .._bundle.model import Attachment, Turn
+from .._failure import Failure
+from .._providers.exchange import Block, Message
+from .._values import FileValue, Object, kind_of
+from .scope import load_file
+
+
+def user_turn(text: str, values: Object) -> Message:
+    """Return *text* followed by every bound file, in the order of the bindings' names."""
+    files = [
+        _file_block(item)
+        for value in values.values()
+        for item in (value if isinstance(value, list) else [value])
+        if isinstance(item, FileValue)
+    ]
+    return Message("user", [Block("text", text), *files] if files else text)
+
+
+async def render_turn(turn: Turn, values: Object) -> Message:
+    if isinstance(turn.content, Template):
+        return Message(turn.role, turn.content.render(values))
+    blocks = []
+    for item in turn.content:
+        if isinstance(item, Template):
+            blocks.append(Block("text", item.render(values)))
+            continue
+        try:
+            blocks += await _attach(item, values)
+        except Failure as failure:
+            failure.within(f"input {item.binding!r}")
+            raise
+    return Message(turn.role, blocks)
+
+
+async def _attach(item: Attachment, values: Object) -> list[Block]:
+    value = values[item.binding]
+    if not item.sequence:
+        if not isinstance(value, FileValue):
+            raise Failure(f'an image must be a file, not {kind_of(value)}. Bind it as "file_path"')
+        return [_file_block(value)]
+    if not isinstance(value, list):
+        raise Failure(f"an image_sequence must be an array, not {kind_of(value)}")
+    blocks = []
+    for element in value:
+        file, names = await _sequence_element(item, element)
+        if item.label:
+            blocks.append(Block("text", item.label.render({**values, **names})))
+        blocks.append(_file_block(file))
+    return blocks
+
+
+async def _sequence_element(item: Attachment, element: Any) -> tuple[FileValue, Object]:
+    if isinstance(element, FileValue):
+        return element, {"name": element.name}
+    if not (isinstance(element, dict) and item.image_key):
+        raise Failure("an image_sequence needs files, or objects and an image_key")
+    return await load_file(element.get(item.image_key), f"image_key {item.image_key!r}"), element
+
+
+def _file_block(file: FileValue) -> Block:
+    kind = "image" if file.media_type.startswith("image/") else "document"
+    return Block(kind, data=file.data, media_type=file.media_type)

@@ -1,0 +1,24 @@
+"""What each type of node does in one attempt."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from ..._bundle import model
+from ..._values import Object
+from .loop import run_loop
+from .map import run_map
+from .parallel import run_parallel
+from .prompt import run_prompt
+from .router import run_router
+from .subflow import run_subflow
+from .tool_call import run_tool_call
+
+HANDLERS: dict[type, Callable[[Any, Any], Awaitable[Object]]] = {
+    model.ToolCall: run_tool_call,
+    model.Prompt: run_prompt,
+    model.Router: run_router,
+    model.Map: run_map,
+    model.Loop: run_loop,
+    model.Parallel: run_parallel,
+    model.Subflow: run_subflow,
+}

@@ -1,0 +1,113 @@
+import dataclasses
+
+from ..._bundle.model import Prompt, Signature
+from ..._failure import Failure, nearest
+from ..._providers.exchange import Block, Message, ModelRequest, ToolOffer
+from ..._values import Object, compact_json, parse_object
+from ..answers import find_object, schema_problems, unwrap
+from ..calls import call_model, call_tool, request_for
+from ..checkpoint import ToolLoopState
+from ..messages import render_turn, user_turn
+from ..step import Step
+
+_SCHEMA_INSTRUCTION = (
+    "Answer with one JSON object and nothing else. The object must be an instance of the JSON "
+    "Schema below, not the schema itself."
+)
+
+
+async def run_prompt(step: Step, config: Prompt) -> Object:
+    values = await step.bind()
+    system = config.system.render(values)
+    if config.schema:
+        system += f"\n\n---\n{_SCHEMA_INSTRUCTION}\n{compact_json(config.schema)}"
+    if config.turns:
+        messages = [await render_turn(turn, values) for turn in config.turns]
+    else:
+        messages = [user_turn(config.user.render(values), values)]
+    request = request_for(config.model, system, messages)
+    request.hosted_tools = config.hosted_tools
+
+    answer = await (_tool_loop if config.tools else _ask_once)(step, config, request)
+    if config.schema:
+        return await _conforming_output(step, config, request, answer)
+    output = parse_object(answer)
+    return {"text": answer} if output is None else output
+
+
+async def _ask_once(step: Step, config: Prompt, request: ModelRequest) -> str:
+    reply = await call_model(step, config.model.name, request)
+    if reply.tool_calls:
+        raise Failure(
+            f"the model called {reply.tool_calls[0].tool!r}, which nothing here runs. Register it "
+            "as a tool, or for a shell and files on Anthropic use anthropic:code_execution"
+        )
+    return reply.text
+
+
+async def _tool_loop(step: Step, config: Prompt, request: ModelRequest) -> str:
+    offers = [_offer(step, name, ref) for name, ref in config.tools.items()]
+    state = step.resumed or ToolLoopState(0, request.messages)
+    step.resumed = None  # A retry starts afresh.
+    for iteration in range(state.rounds_done + 1, config.max_tool_iterations + 1):
+        step.emit("agent_iteration", attempt=iteration)
+        request = dataclasses.replace(request, messages=state.messages, tools=offers)
+        reply = await call_model(step, config.model.name, request, attempt=iteration)
+        if not reply.tool_calls:
+            return reply.text
+        said = [Block("text", reply.text)] if reply.text else []
+        asked = Message("assistant", said + reply.tool_calls, reply.native)
+        results = [await _answer_call(step, config, call, iteration) for call in reply.tool_calls]
+        state = ToolLoopState(iteration, [*state.messages, asked, Message("user", results)])
+        if step.save_progress:
+            await step.save_progress(state)
+    raise Failure(
+        f"the model still asked for tools after max_tool_iterations ({config.max_tool_iterations})"
+    )
+
+
+def _offer(step: Step, name: str, ref: str) -> ToolOffer:
+    signature = step.run.bundle.signatures.get(ref, Signature())
+    description, schema = signature.description, signature.input_schema
+    if not (description and schema):
+        own = step.run.tools.signature(ref)
+        description, schema = description or own.description, schema or own.input_schema
+    return ToolOffer(name, description, {"type": "object", "properties": {}, **schema})
+
+
+async def _answer_call(step: Step, config: Prompt, call: Block, iteration: int) -> Block:
+    result = Block("tool_result", call_id=call.call_id, tool=call.tool)
+    try:
+        if call.tool not in config.tools:
+            raise Failure(f"unknown tool {call.tool!r}.{nearest(call.tool, config.tools)}")
+        if not isinstance(call.args, dict):
+            raise Failure("the arguments must be a JSON object")
+        output = await call_tool(step, config.tools[call.tool], call.args, attempt=iteration)
+        result.text = compact_json(output)
+    except Failure as failure:
+        result.text, result.is_error = str(failure), True
+    return result
+
+
+async def _conforming_output(
+    step: Step, config: Prompt, request: ModelRequest, answer: str
+) -> Object:
+    output, problems = _read_answer(config, answer)
+    if problems:
+        # The same model gets one chance to mend its answer, with the question still in view.
+        complaint = f"That answer cannot be used: {problems}. Send the corrected JSON object alone."
+        turns = [Message("assistant", answer.strip() or "(no answer)"), Message("user", complaint)]
+        repair = request_for(config.model, request.system, [*request.messages, *turns])
+        reply = await call_model(step, config.model.name, repair, repair=True)
+        output, problems = _read_answer(config, reply.text)
+    if problems:
+        raise Failure(f"the answer does not match output_schema, even after a repair: {problems}")
+    return output
+
+
+def _read_answer(config: Prompt, answer: str) -> tuple[Object, str]:
+    found = find_object(answer)
+    if found is None:
+        return {}, "it holds no JSON object"
+    output = unwrap(found, config.schema)
+    return output, schema_problems(output, config.validator) if config.validator else ""

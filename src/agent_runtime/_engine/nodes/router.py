@@ -1,0 +1,106 @@
+import operator
+from typing import Any
+
+from ..._bundle.model import Condition, Decision, Router
+from ..._failure import Failure, nearest
+from ..._values import Object, compact_json, equal, is_number, kind_of
+from ..answers import find_object
+from ..calls import call_model, request_for
+from ..messages import user_turn
+from ..step import Step
+
+_COMPARISONS = {
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+}
+
+
+async def run_router(step: Step, config: Router) -> Object:
+    values = await step.bind()
+    if config.decide_with:
+        values["decision"] = await _decide(step, config.decide_with, values)
+    for branch in config.branches:
+        if branch.when is None:
+            step.emit("router_branch", chosen_target=branch.goto)
+        elif _matches(branch.when, values):
+            step.emit("router_branch", chosen_target=branch.goto, condition=_show(branch.when))
+        else:
+            continue
+        step.goto = branch.goto
+        return {"decision": values["decision"]} if "decision" in values else {}
+    raise Failure('no branch matched. Add a last one with "default": true')
+
+
+async def _decide(step: Step, config: Decision, values: Object) -> str:
+    system = (
+        'Answer with nothing but a JSON object of the form {"decision": CHOICE}, '
+        f"where CHOICE is one of {compact_json(config.choices)}."
+    )
+    request = request_for(config.model, system, [user_turn(config.prompt.render(values), values)])
+    request.response_schema = {
+        "type": "object",
+        "properties": {"decision": {"type": "string", "enum": config.choices}},
+        "required": ["decision"],
+    }
+    reply = await call_model(step, config.model.name, request)
+    decision = (find_object(reply.text) or {}).get("decision")
+    if not isinstance(decision, str):
+        raise Failure(f"the model's answer holds no decision: {reply.text[:200]!r}")
+    if decision not in config.choices:
+        raise Failure(f"the decision {decision!r} is not among the choices {config.choices}")
+    step.emit("router_llm_decision", model=config.model.name, chosen_target=decision)
+    return decision
+
+
+def _show(when: Condition) -> str:
+    value = "" if when.op == "exists" else f" {compact_json(when.value)}"
+    return f"{when.field} {when.op}{value}"
+
+
+def _matches(when: Condition, values: Object) -> bool:
+    try:
+        return _evaluate(when, values)
+    except Failure as failure:
+        failure.within(f"condition {_show(when)!r}")
+        raise
+
+
+def _evaluate(when: Condition, values: Object) -> bool:
+    op, wanted = when.op, when.value
+    actual: Any = values.get(when.field)
+    if op == "exists":
+        if wanted is not None:
+            raise Failure("exists takes no value")
+        return actual is not None
+    if not when.has_value:
+        raise Failure("it needs a value")
+    if when.field not in values and not (op in ("eq", "ne") and wanted is None):
+        raise Failure(f"the field is not one of the node's inputs.{nearest(when.field, values)}")
+
+    if op in ("eq", "ne"):
+        return equal(actual, wanted) == (op == "eq")
+    if op == "in":
+        if not isinstance(wanted, list | None):
+            raise Failure(f"the value must be an array, not {kind_of(wanted)}")
+        return any(equal(actual, item) for item in wanted or [])
+    if op == "contains":
+        if isinstance(actual, list):
+            return any(equal(item, wanted) for item in actual)
+        if not (isinstance(actual, str) and isinstance(wanted, str)):
+            raise Failure(f"{kind_of(actual)} cannot contain {kind_of(wanted)}")
+        return wanted in actual
+
+    wanted = 0 if wanted is None else wanted
+    if not is_number(wanted):
+        raise Failure(f"the value must be a number, not {kind_of(wanted)}")
+    if op.startswith("length_"):
+        if not isinstance(actual, str | list):
+            raise Failure(f"the field must be an array or a string, not {kind_of(actual)}")
+        actual, wanted = len(actual), int(wanted)
+    elif not is_number(actual):
+        raise Failure(f"the field must be a number, not {kind_of(actual)}")
+    return bool(_COMPARISONS[op.removeprefix("length_")](actual, wanted))

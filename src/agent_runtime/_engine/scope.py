@@ -1,0 +1,93 @@
+"""What a node's paths can see."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import anyio.to_thread
+
+from .._bundle.expressions import ValuePath
+from .._bundle.model import Binding, Flow
+from .._failure import Failure, nearest
+from .._files import read_file_value
+from .._values import FileValue, Object, kind_of
+
+
+@dataclass(slots=True)
+class Scope:
+    flow: Flow
+    inputs: Object
+    outputs: Object  # By local name.
+    variables: Object  # The current items of the maps and loops around.
+    subflow_depth: int = 0
+
+    def with_item(self, variable: str, item: Any) -> "Scope":
+        variables = {**self.variables, variable: item}
+        return Scope(self.flow, self.inputs, self.outputs, variables, self.subflow_depth)
+
+    def private(self) -> "Scope":
+        """Return a scope whose outputs this one does not see."""
+        outputs = self.outputs.copy()
+        return Scope(self.flow, self.inputs, outputs, self.variables, self.subflow_depth)
+
+    def resolve(self, path: ValuePath) -> Any:
+        root, keys = path.root, path.keys
+        value: Any
+        if root == "inputs" and keys:
+            value = self.inputs
+        elif root in self.variables:
+            value = self.variables[root]
+        elif root is not None and keys[:1] == ("output",):
+            if root not in self.outputs:
+                return None
+            value, keys = self.outputs[root], keys[1:]
+        else:
+            raise Failure(
+                f"path {path.text!r} is none of $.inputs.NAME, $.NODE.output and $.ITEM, "
+                "where ITEM is the 'as' of a map or loop that is running"
+            )
+        for key in keys:
+            if type(value) is not dict:
+                raise Failure(f"path {path.text!r}: {kind_of(value)} has no key {key!r}")
+            if key not in value:
+                hint = nearest(key, value) if len(value) < 100 else ""
+                raise Failure(f"path {path.text!r}: key {key!r} not found.{hint}")
+            value = value[key]
+        return value
+
+    def preview(self, bindings: dict[str, Binding]) -> Object:
+        """Return the bindings that resolve, for an event. No file is read."""
+        shown = {}
+        for name, binding in bindings.items():
+            try:
+                value = self.resolve(binding.path)
+            except Failure:
+                continue
+            if binding.type == "file_path" and not isinstance(value, FileValue):
+                value = {"type": "file", "path": value}
+            elif binding.type == "file_path_array":
+                value = {"type": "file_array", "paths": value}
+            shown[name] = value
+        return shown
+
+
+async def load_files(binding: Binding, value: Any) -> Any:
+    """Turn the value of a `file_path` or `file_path_array` binding into file values."""
+    if value is None and binding.optional:
+        return None
+    if binding.type == "file_path":
+        return await load_file(value, "a file_path")
+    if not isinstance(value, list):
+        raise Failure(f"a file_path_array must be an array, not {kind_of(value)}")
+    return [await load_file(item, "an item of a file_path_array") for item in value]
+
+
+async def load_file(path: Any, what: str) -> FileValue:
+    if isinstance(path, FileValue):
+        return path
+    if not (isinstance(path, str) and path):
+        found = "an empty string" if path == "" else kind_of(path)
+        raise Failure(f"{what} must be the path of a file, not {found}")
+    try:
+        return await anyio.to_thread.run_sync(read_file_value, path)
+    except ValueError as error:
+        raise Failure(str(error)) from None

@@ -1,0 +1,137 @@
+"""One execution of a node: its bindings, reuse, `on_error` and events."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio.lowlevel
+
+from .._bundle import model
+from .._failure import Failure, nearest
+from .._values import Object
+from .checkpoint import ToolLoopState
+from .run import Span
+from .scope import Scope, load_files
+
+# Nodes within nodes: room for 32 subflows with containers between them.
+MAX_NESTING = 128
+# Concurrent recursion spreads before it deepens, so depth alone would stop it too late.
+MAX_OPEN_RECURSIONS = 10_000
+# Nodes that never wait would otherwise hold the loop, and be deaf to cancellation.
+_SPANS_PER_TURN = 64
+_CONTAINERS = ("map", "loop", "parallel", "subflow")
+
+
+class Step(Span):
+    __slots__ = ("goto", "lineage", "name", "node", "resumed", "save_progress", "scope")
+
+    def __init__(self, parent: Span, scope: Scope, name: str) -> None:
+        if name not in scope.flow.nodes:
+            hint = nearest(name, scope.flow.nodes)
+            raise Failure(f"node {name!r} not found in flow {scope.flow.ref!r}.{hint}")
+        super().__init__(parent.run, parent, name)
+        self.scope = scope
+        self.name = name
+        self.node = scope.flow.nodes[name]
+        #: The references of the nodes that this one runs inside.
+        self.lineage: tuple[str, ...] = (
+            (*parent.lineage, parent.node.ref) if isinstance(parent, Step) else ()
+        )
+        #: A router's target.
+        self.goto = ""
+        #: For a tool loop that is a step of the entry flow.
+        self.resumed: ToolLoopState | None = None
+        self.save_progress: Callable[[ToolLoopState], Awaitable[None]] | None = None
+
+    async def execute(
+        self, commit: Callable[["Step"], Awaitable[None]] | None = None, **labels: Any
+    ) -> Object:
+        """Run the node and store its output. *commit* is awaited before it is reported done."""
+        node, pool = self.node, self.run.pool
+        if not self.number % _SPANS_PER_TURN:
+            await anyio.lowlevel.checkpoint()
+        fingerprint = await self._fingerprint()
+        marks: Object = {"fp": fingerprint} if fingerprint else {}
+        inputs = self.scope.preview(node.bindings)
+        self.emit("node_start", type=node.type, inputs=inputs, **labels, **marks)
+        recursive = node.type in _CONTAINERS and node.ref in self.lineage
+        self.run.open_recursions += recursive
+        try:
+            if pool and fingerprint and (found := pool.find(fingerprint, node)):
+                output, self.goto = found
+                marks["reused"] = True
+            else:
+                output = await self._apply_policy(marks)
+                if pool and fingerprint and "error" not in marks:
+                    pool.bank(fingerprint, output, self.goto)
+            self.scope.outputs[self.name] = output
+            if commit:
+                await commit(self)
+        except BaseException as error:
+            self.fail("node_error", error, type=node.type, **marks)
+            if isinstance(error, Failure):
+                error.within(f"node {self.name!r}")
+            raise
+        finally:
+            self.run.open_recursions -= recursive
+        self.finish("node_done", type=node.type, output=output, **marks)
+        return output
+
+    async def bind(self) -> Object:
+        """Return the value of each of the node's bindings."""
+        values: Object = {}
+        for name, binding in self.node.bindings.items():
+            try:
+                try:
+                    value = self.scope.resolve(binding.path)
+                except Failure:
+                    if not binding.optional:
+                        raise
+                    value = None
+                if binding.type in ("file_path", "file_path_array"):
+                    self.run.has_files = True
+                    value = await load_files(binding, value)
+            except Failure as failure:
+                failure.within(f"input {name!r}")
+                raise
+            values[name] = value
+        return values
+
+    async def _apply_policy(self, marks: Object) -> Object:
+        node, attempt = self.node, 1
+        if node.policy_error:
+            raise Failure(node.policy_error)
+        while True:
+            try:
+                self._check_limits()
+                if isinstance(node.config, model.Broken):
+                    raise Failure(node.config.reason)
+                return await self.run.handlers[type(node.config)](self, node.config)
+            except Failure as failure:
+                if failure.fatal or not (node.skip or attempt <= node.retries):
+                    raise
+                state = {"error": str(failure), "attempt": attempt, "max_retries": node.retries}
+            if node.skip:
+                self.emit("node_skip", error=state["error"])
+                marks.update(state)
+                return {}
+            self.emit("node_retry", **state)
+            attempt += 1
+            await anyio.lowlevel.checkpoint()
+
+    def _check_limits(self) -> None:
+        if len(self.lineage) >= MAX_NESTING:
+            raise self.run.over_limit(f"nodes are nested beyond the depth limit of {MAX_NESTING}")
+        if self.run.open_recursions > MAX_OPEN_RECURSIONS:
+            raise Failure(
+                f"more than {MAX_OPEN_RECURSIONS} nodes are running inside themselves. End the "
+                "recursion, or lower its concurrency or depth",
+                fatal=True,
+            )
+
+    async def _fingerprint(self) -> str:
+        if self.run.pool is None or self.node.type not in ("prompt", "router"):
+            return ""
+        try:
+            return await self.run.pool.fingerprint(self.run.bundle, self.node, await self.bind())
+        except Failure:
+            return ""  # The node runs, and meets the same failure under its `on_error`.

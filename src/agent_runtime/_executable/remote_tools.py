@@ -1,0 +1,89 @@
+"""The tools of the command line: HTTP endpoints and fixed stubs."""
+
+import json
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+import anyio.lowlevel
+
+from .._bundle.model import Signature
+from .._failure import Failure, describe
+from .._files import read_object
+from .._job import SIGNATURES_VARIABLE, SPAN_HEADER
+from .._values import Object, parse_object
+
+if TYPE_CHECKING:
+    import ssl
+
+    import httpx2
+
+_CONNECT_SECONDS = 30
+# Of a failure's body that is not our own `{"error": ...}`, such as a proxy's page.
+_QUOTED_CHARACTERS = 2000
+
+
+class RemoteTools:
+    def __init__(self, targets: dict[str, str | Object]) -> None:
+        self._targets = targets
+        # One client for each call in flight: a shared pool slows down as it grows.
+        self._idle: dict[str, list[httpx2.AsyncClient]] = {ref: [] for ref in targets}
+        self._clients: list[httpx2.AsyncClient] = []
+        self._tls: ssl.SSLContext | None = None
+        file = os.environ.get(SIGNATURES_VARIABLE)
+        self._signatures = read_object(Path(file), "the tools' signatures") if file else {}
+
+    @property
+    def refs(self) -> Collection[str]:
+        return self._targets.keys()
+
+    def signature(self, ref: str) -> Signature:
+        return Signature(**self._signatures.get(ref, {}))
+
+    async def call(self, ref: str, args: Object, span_id: str) -> Object:
+        target = self._targets[ref]
+        if not isinstance(target, str):
+            await anyio.lowlevel.checkpoint()
+            return target
+
+        import httpx2
+
+        url = httpx2.URL(target)
+        client = self._idle[ref].pop() if self._idle[ref] else self._connect(url)
+        headers = {"Content-Type": "application/json", SPAN_HEADER: span_id}
+        try:
+            response = await client.post(url, content=json.dumps(args), headers=headers)
+        except httpx2.HTTPError as error:
+            # The message may go to a model, so it leaves out the URL and any secret in it.
+            raise Failure(f"no reply from {url.netloc.decode()}: {describe(error)}") from error
+        finally:
+            self._idle[ref].append(client)
+        body = parse_object(response.content)
+        if response.is_success and body is not None:
+            return body
+        if not response.is_success and body and isinstance(body.get("error"), str):
+            status = "" if response.status_code == 500 else f"status {response.status_code}: "
+            raise Failure(f"{status}{body['error']}")
+        problem = "the reply is not a JSON object (a dict)" if response.is_success else "it failed"
+        quoted = response.text[:_QUOTED_CHARACTERS]
+        raise Failure(f"{problem}: status {response.status_code}: {quoted}")
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            for client in self._clients:
+                await client.aclose()
+
+    def _connect(self, url: "httpx2.URL") -> "httpx2.AsyncClient":
+        import httpx2
+
+        self._tls = self._tls or httpx2.create_ssl_context()  # Slow to make, so shared.
+        client = httpx2.AsyncClient(
+            verify=self._tls,
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            trust_env=url.host not in ("127.0.0.1", "::1", "localhost"),  # No proxy reaches these.
+            follow_redirects=True,
+        )
+        self._clients.append(client)
+        return client

@@ -1,0 +1,34 @@
+"""Why a node failed, and help with wording it."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Self
+
+
+class Failure(Exception):
+    """An error that `on_error` applies to. Any other exception ends the run as itself."""
+
+    def __init__(self, message: str, *, fatal: bool = False) -> None:
+        super().__init__(message)
+        #: Neither `skip` nor `retry` applies.
+        self.fatal = fatal
+
+    def within(self, place: str) -> Self:
+        """Put *place* in front of the message, which so reads from the outside in."""
+        self.args = (f"{place}: {self}",)
+        return self
+
+
+def describe(error: BaseException) -> str:
+    """Return the text of a tool's or a client's exception, or its type if it has none."""
+    return str(error) or type(error).__name__
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """Return a sentence, to be appended, that offers the valid name nearest to *name*."""
+    by_lower = {candidate.lower(): candidate for candidate in sorted(valid)}
+    if close := difflib.get_close_matches(name.lower(), by_lower, n=1):
+        return f" Did you mean {by_lower[close[0]]!r}?"
+    if 0 < len(by_lower) <= 16:
+        return f" Choose from: {', '.join(by_lower.values())}."
+    return ""

@@ -1,0 +1,4 @@
+"""Models, through their providers' official clients, each imported when first needed."""
+
+from .models import Models as Models
+from .models import require_access as require_access

@@ -1,0 +1,89 @@
+"""A request to a model and its reply, as plain data that is the same for every provider."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from .._values import Object
+
+
+@dataclass(slots=True)
+class Block:
+    type: str  # text, image, document, tool_use or tool_result
+    text: str = ""
+    data: bytes = b""
+    media_type: str = ""
+    call_id: str = ""
+    tool: str = ""
+    args: Any = None
+    is_error: bool = False
+
+
+@dataclass(slots=True)
+class Message:
+    role: str
+    content: str | list[Block]
+    #: An assistant turn as its provider sent it, with the signed reasoning that must go back.
+    native: list[Object] = field(default_factory=list)
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [Block("text", self.content)] if isinstance(self.content, str) else self.content
+
+
+@dataclass(slots=True)
+class ToolOffer:
+    name: str
+    description: str
+    parameters: Object
+
+
+@dataclass(slots=True)
+class ModelRequest:
+    provider: str
+    model: str
+    system: str
+    messages: list[Message]
+    max_tokens: int
+    temperature: float | None = None
+    thinking_budget: int | None = None
+    reasoning_effort: str | None = None
+    tools: list[ToolOffer] = field(default_factory=list)
+    hosted_tools: list[str] = field(default_factory=list)
+    response_schema: Object | None = None
+
+
+@dataclass(slots=True)
+class ModelReply:
+    text: str
+    tool_calls: list[Block]
+    truncated: bool
+    #: `input_tokens` (cached ones included), `output_tokens`, and any finer counts.
+    usage: dict[str, int]
+    hosted_tools_used: list[str] = field(default_factory=list)
+    native: list[Object] = field(default_factory=list)
+
+
+def token_counts(
+    input_tokens: int | None, output_tokens: int | None, **finer: int | None
+) -> Object:
+    totals = {"input_tokens": input_tokens or 0, "output_tokens": output_tokens or 0}
+    return totals | {name: count for name, count in finer.items() if count}
+
+
+class Refusal(Exception):
+    """An HTTP error from a provider; with no status, a connection that failed or was cut."""
+
+    def __init__(
+        self, message: str, status: int | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = headers or {}
+
+
+class Client(Protocol):
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        """Make one attempt. Raises `Refusal`, or `Failure` for what no retry can mend."""
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,155 @@
+"""Google's Gemini API."""
+
+import json
+from collections.abc import Mapping
+
+import httpx2
+from google import genai
+from google.genai import errors, types
+
+from .._failure import Failure, describe
+from .._values import admit, parse_object
+from .exchange import Block, Message, ModelReply, ModelRequest, Refusal, token_counts
+
+_HOSTED_TOOLS = {
+    "gemini:code_execution": types.Tool(code_execution=types.ToolCodeExecution()),
+    "gemini:google_search": types.Tool(google_search=types.GoogleSearch()),
+    "gemini:url_context": types.Tool(url_context=types.UrlContext()),
+}
+_MADE_UP_ID = "gemini-"
+_TIMEOUT_MS = 600_000  # As the other two clients have by default.
+
+
+class Connection:
+    def __init__(self, key: str, env: Mapping[str, str]) -> None:
+        # The client's own choice of transport works on asyncio only.
+        self._http = httpx2.AsyncClient(limits=httpx2.Limits(max_connections=1000))
+        options = types.HttpOptions(
+            base_url=env.get("GOOGLE_GEMINI_BASE_URL")
+            or "https://generativelanguage.googleapis.com",
+            httpx_async_client=self._http,
+            timeout=_TIMEOUT_MS,
+        )
+        self._client = genai.Client(vertexai=False, api_key=key, http_options=options)
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+        self._client.close()
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        contents: list[types.ContentUnion] = [_content(message) for message in request.messages]
+        try:
+            stream = await self._client.aio.models.generate_content_stream(
+                model=request.model, contents=contents, config=_config(request)
+            )
+            return _reply([chunk async for chunk in stream])
+        except errors.APIError as error:
+            raise Refusal(str(error), error.code, getattr(error.response, "headers", {})) from error
+        except httpx2.TransportError as error:
+            raise Refusal(f"connection error: {describe(error)}") from error
+
+
+def _config(request: ModelRequest) -> types.GenerateContentConfig:
+    tools: types.ToolListUnion = [_HOSTED_TOOLS[name] for name in request.hosted_tools]
+    if request.tools:
+        functions = [
+            types.FunctionDeclaration(
+                name=tool.name, description=tool.description, parameters_json_schema=tool.parameters
+            )
+            for tool in request.tools
+        ]
+        tools.append(types.Tool(function_declarations=functions))
+    config = types.GenerateContentConfig(
+        system_instruction=request.system or None,
+        max_output_tokens=request.max_tokens,
+        temperature=request.temperature,
+        tools=tools or None,
+        automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
+    )
+    if request.thinking_budget is not None or request.reasoning_effort:
+        effort = request.reasoning_effort
+        config.thinking_config = types.ThinkingConfig(
+            thinking_budget=request.thinking_budget,
+            thinking_level=types.ThinkingLevel(effort.upper()) if effort else None,
+        )
+    if request.response_schema:
+        config.response_mime_type = "application/json"
+        config.response_schema = types.Schema.model_validate(request.response_schema)
+    return config
+
+
+def _content(message: Message) -> types.Content:
+    # By way of JSON, in which a thought signature is base64.
+    native = [types.Part.model_validate_json(json.dumps(part)) for part in message.native]
+    parts = native or [_part(block) for block in message.blocks]
+    return types.Content(role="model" if message.role == "assistant" else "user", parts=parts)
+
+
+def _part(block: Block) -> types.Part:
+    call_id = None if block.call_id.startswith(_MADE_UP_ID) else block.call_id
+    if block.type == "text":
+        return types.Part(text=block.text)
+    if block.type == "tool_use":
+        call = types.FunctionCall(id=call_id, name=block.tool, args=block.args)
+        return types.Part(function_call=call)
+    if block.type == "tool_result":
+        response = {"error": block.text} if block.is_error else parse_object(block.text)
+        result = types.FunctionResponse(id=call_id, name=block.tool, response=response)
+        return types.Part(function_response=result)
+    return types.Part.from_bytes(data=block.data, mime_type=block.media_type)
+
+
+def _reply(chunks: list[types.GenerateContentResponse]) -> ModelReply:
+    candidates = [chunk.candidates[0] for chunk in chunks if chunk.candidates]
+    parts = [part for one in candidates if one.content for part in one.content.parts or []]
+    finish = next((one.finish_reason for one in reversed(candidates) if one.finish_reason), None)
+    for chunk in chunks:
+        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
+            raise Failure(f"it refused the prompt: {chunk.prompt_feedback.block_reason.value}")
+    if finish is None:
+        raise Refusal("the stream ended before the answer did")
+    truncated = finish == types.FinishReason.MAX_TOKENS
+    if not truncated and (finish != types.FinishReason.STOP or not parts):
+        raise Failure(f"it gave no complete answer (finish reason: {finish.value})")
+
+    calls = [
+        Block(
+            "tool_use",
+            call_id=call.id or f"{_MADE_UP_ID}{call.name}-{index}",
+            tool=call.name or "",
+            args=admit(call.args or {}),
+        )
+        for index, part in enumerate(parts)
+        if (call := part.function_call)
+    ]
+    used = {
+        "gemini:code_execution": any(part.code_execution_result for part in parts),
+        "gemini:google_search": any(one.grounding_metadata for one in candidates),
+    }
+    usages = [chunk.usage_metadata for chunk in chunks if chunk.usage_metadata]
+    usage = usages[-1] if usages else types.GenerateContentResponseUsageMetadata()
+    return ModelReply(
+        text="".join(part.text or "" for part in parts if not part.thought),
+        tool_calls=calls,
+        truncated=truncated,
+        usage=token_counts(
+            usage.prompt_token_count,
+            (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0),
+            cached_tokens=usage.cached_content_token_count,
+            reasoning_tokens=usage.thoughts_token_count,
+        ),
+        hosted_tools_used=[name for name, ran in used.items() if ran],
+        native=_native(parts),
+    )
+
+
+def _native(parts: list[types.Part]) -> list[dict[str, object]]:
+    """Return the parts to send back, with the pieces of streamed text joined again."""
+    native: list[dict[str, object]] = []
+    for part in parts:
+        fields = part.model_dump(mode="json", exclude_none=True)
+        if native and fields.keys() == native[-1].keys() == {"text"}:
+            native[-1]["text"] = f"{native[-1]['text']}{part.text}"
+        elif fields != {"text": ""}:
+            native.append(fields)
+    return native

@@ -1,0 +1,130 @@
+"""The one way to a model: the check for keys, the clients of a run, and retries."""
+
+import datetime
+import importlib
+import importlib.util
+import itertools
+import logging
+import math
+import random
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import anyio
+import anyio.to_thread
+
+from .._failure import Failure, describe
+from .._types import MissingAPIKeyError
+from .catalog import PROVIDERS
+from .exchange import Client, ModelReply, ModelRequest, Refusal
+
+if TYPE_CHECKING:
+    from .._bundle.model import ModelSettings
+
+RETRY_SECONDS = (0.5, 2.0, 8.0, 20.0)
+# A provider that asks for a longer pause has a quota in mind, and the caller should know.
+MAX_RETRY_AFTER_SECONDS = 120.0
+_TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 529})
+
+_log = logging.getLogger("agent_runtime")
+
+
+def require_access(models: Sequence[tuple[str, "ModelSettings"]], env: Mapping[str, str]) -> None:
+    """Refuse a run unless each of its models, given by node name, has a key and a client."""
+    providers = sorted({settings.provider for _, settings in models})
+    lacking = [name for name in providers if not env.get(PROVIDERS[name].key_variable)]
+    if lacking:
+        lines = []
+        for provider in lacking:
+            users = sorted({f"{node} ({s.name})" for node, s in models if s.provider == provider})
+            lines.append(f"{PROVIDERS[provider].key_variable} is needed by {', '.join(users)}.")
+        detail = "\n".join([*lines, "Set each in the environment, or in Runtime(env=...)."])
+        raise MissingAPIKeyError([PROVIDERS[name].key_variable for name in lacking], detail)
+    if absent := [name for name in providers if not _installed(PROVIDERS[name].client_module)]:
+        raise RuntimeError(
+            f"This bundle uses models of {' and '.join(absent)}, whose client is not installed. "
+            f"Run: pip install 'tracebus[{','.join(absent)}]'"
+        )
+
+
+def _installed(module: str) -> bool:
+    try:
+        return bool(sys.modules.get(module) or importlib.util.find_spec(module))
+    except ModuleNotFoundError:
+        return False
+
+
+class Models:
+    """The clients of one run. They belong to its loop, so they end with it."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self._clients: dict[str, Client] = {}
+        self._connecting = anyio.Lock(fast_acquire=True)
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        """Return the model's reply, or raise `Failure` with the client's error as its cause."""
+        for attempt in itertools.count():
+            try:
+                return await (await self._client(request.provider)).complete(request)
+            except Refusal as refusal:
+                pause = _pause_after(refusal, attempt)
+                if pause is None:
+                    raise Failure(str(refusal)) from refusal.__cause__
+                problem = f"status {refusal.status}" if refusal.status else "connection"
+            except Failure:
+                raise
+            except Exception as error:  # A reply that the client cannot read, say.
+                raise Failure(describe(error)) from error
+            note = "provider %s: transient error (%s); retrying in %.1f s"
+            _log.warning(note, request.provider, problem, pause)
+            await anyio.sleep(pause)
+        raise AssertionError("unreachable")
+
+    async def aclose(self) -> None:
+        for client in self._clients.values():
+            with anyio.CancelScope(shield=True):
+                await client.aclose()
+
+    async def _client(self, provider: str) -> Client:
+        async with self._connecting:
+            if provider not in self._clients:
+                # Importing a client takes up to two seconds.
+                self._clients[provider] = await anyio.to_thread.run_sync(self._connect, provider)
+        return self._clients[provider]
+
+    def _connect(self, provider: str) -> Client:
+        module = importlib.import_module(f".{provider}", __package__)
+        client: Client = module.Connection(self._env[PROVIDERS[provider].key_variable], self._env)
+        return client
+
+
+def _pause_after(refusal: Refusal, attempt: int) -> float | None:
+    """Return the seconds to wait before another attempt, or None if there is to be none."""
+    transient = refusal.status is None or refusal.status in _TRANSIENT_STATUSES
+    if not transient or attempt >= len(RETRY_SECONDS):
+        return None
+    asked = _retry_after(refusal.headers.get("retry-after", ""))
+    if asked is None or math.isnan(asked):
+        return RETRY_SECONDS[attempt] * _jitter.uniform(0.75, 1)
+    return max(asked, 0) if asked <= MAX_RETRY_AFTER_SECONDS else None
+
+
+# Apart from the module's generator, which the user's program may have seeded.
+_jitter = random.Random()
+
+
+def _retry_after(header: str) -> float | None:
+    import email.utils
+
+    try:
+        return float(header)
+    except ValueError:
+        pass
+    try:
+        moment = email.utils.parsedate_to_datetime(header)
+    except ValueError:
+        return None
+    moment = moment.replace(tzinfo=moment.tzinfo or datetime.UTC)
+    return (moment - datetime.datetime.now(datetime.UTC)).total_seconds()

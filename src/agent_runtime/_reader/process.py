@@ -1,0 +1,127 @@
+"""Starting the executable, reading its events, and leaving nothing behind."""
+
+import contextlib
+import dataclasses
+import json
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import anyio
+import anyio.abc
+
+from .._bundle.model import Bundle, Prompt
+from .._command import cannot_start
+from .._concurrency import task_group
+from .._feed import Feed
+from .._job import SIGNATURES_VARIABLE, Job
+from .._tools import Toolbox
+from .._types import RunError
+from .._values import Object
+from .callbacks import Callbacks
+from .spans import Spans
+from .tool_server import ToolServer
+from .workspace import Workspace
+
+# Between asking the child to stop, which lets ours save what it has banked, and killing it.
+_SECONDS_TO_STOP = 1.0
+
+
+async def run_in_subprocess(
+    command: list[str], job: Job, bundle: Bundle | None, tools: Toolbox, feed: Feed
+) -> Object:
+    """Run *job* on an executable. *bundle* is our own reading of it, if it has one."""
+    spans = Spans(bundle, feed.recording.add)
+    callbacks = Callbacks(tools, feed, spans)
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agent-runtime-"))
+        workspace = Workspace(Path(folder), job)
+        stack.callback(workspace.collect_banked)
+        stack.callback(spans.close)
+        command = [*command, *workspace.arguments()]
+        env = dict(job.env)
+        if signatures := _offered_signatures(bundle, tools):
+            env[SIGNATURES_VARIABLE] = workspace.write("signatures.json", signatures)
+
+        async with task_group() as group:
+            server = None
+            if tools.refs:
+                server = stack.enter_context(ToolServer(list(tools.refs), callbacks.answer))
+                command += server.arguments()
+                group.start_soon(server.serve)
+            async with _child(command, env, workspace.stderr) as process:
+                await _read_events(process, callbacks, server)
+                code = await process.wait()
+            group.cancel_scope.cancel()
+
+        try:
+            return workspace.outcome(code)
+        except RunError as error:
+            message = callbacks.restore(server.hide_secret(str(error)) if server else str(error))
+            raise RunError(message, error.run_id) from callbacks.cause_of(message)
+
+
+def _offered_signatures(bundle: Bundle | None, tools: Toolbox) -> Object:
+    configs = [node.config for node in bundle.nodes.values()] if bundle else []
+    offered = {ref for c in configs if isinstance(c, Prompt) for ref in c.tools.values()}
+    return {ref: dataclasses.asdict(tools.signature(ref)) for ref in offered if ref in tools.refs}
+
+
+@contextlib.asynccontextmanager
+async def _child(
+    command: list[str], env: dict[str, str], stderr: Path
+) -> AsyncIterator[anyio.abc.Process]:
+    try:
+        # A file never fills up, as a pipe would with a line for every event.
+        with stderr.open("wb") as log, anyio.CancelScope(shield=True):
+            process = await anyio.open_process(
+                command, stdin=subprocess.DEVNULL, stderr=log, env=env
+            )
+    except OSError as error:
+        raise cannot_start(command, error) from None
+    try:
+        yield process
+    finally:
+        with anyio.CancelScope(shield=True):
+            try:
+                if process.returncode is None:
+                    with contextlib.suppress(ProcessLookupError):
+                        process.terminate()
+                    with anyio.move_on_after(_SECONDS_TO_STOP):
+                        await _drain(process)
+            finally:
+                if process.returncode is None:
+                    with contextlib.suppress(ProcessLookupError):
+                        process.kill()
+                await process.aclose()
+
+
+async def _drain(process: anyio.abc.Process) -> None:
+    assert process.stdout
+    async for _ in process.stdout:
+        pass
+    await process.wait()
+
+
+async def _read_events(
+    process: anyio.abc.Process, callbacks: Callbacks, server: ToolServer | None
+) -> None:
+    def take(line: bytes) -> None:
+        text = line.decode(errors="replace")
+        try:
+            event = json.loads(server.hide_secret(text) if server else text)
+        except ValueError:
+            return
+        if isinstance(event, dict):
+            callbacks.observe({"event": "", **event})
+
+    assert process.stdout
+    unfinished: list[bytes] = []  # One line can be many megabytes.
+    async for chunk in process.stdout:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            take(b"".join([*unfinished, end]))
+            unfinished.clear()
+        unfinished.append(rest)
+    take(b"".join(unfinished))

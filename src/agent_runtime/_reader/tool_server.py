@@ -1,0 +1,120 @@
+"""The HTTP end of tool callbacks: requests arrive on the server's loop, and run on the run's."""
+
+import asyncio
+import contextlib
+import json
+import math
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Self
+
+import anyio
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from tracebus.web import BackgroundServer, RequestBodyLimitMiddleware, RequireToken
+
+from .._concurrency import task_group, threadsafe_caller
+from .._job import SPAN_HEADER
+from .._values import Object, parse_object
+
+MAX_ARGUMENT_BYTES = 256 << 20
+
+Reply = tuple[int, Object]
+Answer = Callable[[str, Object, str], Awaitable[Reply]]
+
+
+@dataclass(slots=True)
+class _Call:
+    ref: str
+    args: Object
+    span_id: str
+    reply: "asyncio.Future[Reply | None]"
+    abandoned: bool = False
+    scope: anyio.CancelScope | None = None
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        if self.scope:
+            self.scope.cancel()
+
+    def resolve(self, reply: Reply | None) -> None:
+        if not self.reply.done():
+            self.reply.set_result(reply)
+
+
+class ToolServer:
+    """Serves the tools of one run, on loopback, to whoever has that run's secret."""
+
+    def __init__(self, refs: list[str], answer: Answer) -> None:
+        # By number, so that no tool's name has to survive a URL.
+        self._refs = {f"/tools/{number}": ref for number, ref in enumerate(refs)}
+        self._answer = answer
+        self._secret = secrets.token_hex(16)
+        self._on_run_loop = threadsafe_caller()
+        self._arrive, self._arrivals = anyio.create_memory_object_stream[_Call](math.inf)
+        limited = RequestBodyLimitMiddleware(self._handle, max_body_size=MAX_ARGUMENT_BYTES)
+        self._server = BackgroundServer(RequireToken(limited, self._secret))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._server.stop()
+        self._arrive.close()
+        self._arrivals.close()
+
+    def arguments(self) -> list[str]:
+        """Return the flags that register the tools. A URL is all that the Go binary takes."""
+        base = f"http://run:{self._secret}@127.0.0.1:{self._server.port}"
+        return [
+            part for path, ref in self._refs.items() for part in ("--tool", f"{ref}={base}{path}")
+        ]
+
+    def hide_secret(self, text: str) -> str:
+        return text.replace(f"run:{self._secret}@", "")
+
+    async def serve(self) -> None:
+        """Run each call in a task, in the caller's context, until cancelled."""
+        async with task_group() as group:
+            async for call in self._arrivals:
+                group.start_soon(self._run, call)
+
+    async def _run(self, call: _Call) -> None:
+        if not call.abandoned:
+            with anyio.CancelScope() as call.scope:
+                reply = await self._answer(call.ref, call.args, call.span_id)
+                self._server.loop.call_soon_threadsafe(call.resolve, reply)
+
+    def _enqueue(self, call: _Call) -> None:
+        with contextlib.suppress(anyio.ClosedResourceError):  # The run ended meanwhile.
+            self._arrive.send_nowait(call)
+
+    async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with contextlib.suppress(ClientDisconnect):
+            if reply := await self._reply_to(Request(scope, receive)):
+                status, body = reply
+                response = Response(json.dumps(body), status, media_type="application/json")
+                await response(scope, receive, send)
+
+    async def _reply_to(self, request: Request) -> Reply | None:
+        ref = self._refs.get(request.scope["path"])
+        if ref is None or request.method != "POST":
+            return 404, {"error": "unknown tool"}
+        body = await request.body()
+        args = {} if body.strip() == b"null" else parse_object(body)
+        if args is None:
+            return 400, {"error": "the arguments must be a JSON object"}
+        loop = self._server.loop
+        call = _Call(ref, args, request.headers.get(SPAN_HEADER, ""), loop.create_future())
+        self._on_run_loop(self._enqueue, call)
+        # An engine cancels a call by dropping its connection.
+        dropped = asyncio.ensure_future(request.receive())
+        dropped.add_done_callback(lambda _: call.resolve(None))
+        reply = await call.reply
+        dropped.cancel()
+        if reply is None:
+            self._on_run_loop(call.abandon)
+        return reply

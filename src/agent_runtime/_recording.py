@@ -1,0 +1,188 @@
+"""Translating either engine's events into steps on the bus.
+
+Every event that comes here has a `span_id`; the reader works them out for the Go binary.
+"""
+
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+
+from tracebus.events import ErrorInfo, Usage
+from tracebus.recorder import JoinedRun, PathLike, Scope, Step
+
+from ._failure import Failure
+from ._job import Job
+from ._values import Object
+
+_ENVELOPE = frozenset({"event", "ts", "run_id", "span_id", "parent_id", "node"})
+_CALL_DETAILS = ("node", "attempt", "repair")
+# What a step keeps of its events: notices are not stored, and a reader needs these.
+_KEPT = {
+    "node_start": ("type", "item_index", "branch_name", "fp"),
+    "node_done": ("reused", "engine_duration_ms"),
+    "tool_start": _CALL_DETAILS,
+    "llm_request": _CALL_DETAILS,
+    "llm_response": ("tool_calls", "engine_duration_ms"),
+    "router_branch": ("chosen_target", "condition"),
+    "map_start": ("item_count",),
+    "loop_start": ("item_count",),
+    "loop_queue_extended": ("item_count",),
+    "subflow_start": ("flow",),
+    "unpaired_events": ("unpaired_events",),
+}
+# The phase of the step that an event starts, and the keys of its name and its input.
+_STARTS = {
+    "node_start": ("act", "node", "inputs"),
+    "tool_start": ("tool", "tool", "args"),
+    "llm_request": ("reason", "model", "inputs"),
+}
+
+_Error = BaseException | ErrorInfo
+
+
+@dataclass(slots=True, eq=False)
+class _Open:
+    id: str
+    step: Step
+    parent: "_Open | None"
+    children: "dict[_Open, None]" = field(default_factory=dict)
+    #: Why a call failed. Its step stays open until the node says whether it will retry.
+    error: _Error | None = None
+
+
+@asynccontextmanager
+async def record_flow(job: Job, trace_dir: PathLike | None) -> AsyncIterator["Recording"]:
+    async with JoinedRun("flow", trace_dir) as scope:
+        recording = Recording(scope, job)
+        try:
+            yield recording
+        except BaseException as error:
+            await recording.close(error)
+            raise
+        await recording.close(None)
+
+
+class Recording:
+    """The steps of one run of a flow. Set `result` before it closes."""
+
+    def __init__(self, scope: Scope, job: Job) -> None:
+        self.result: Object = {}
+        self._scope = scope
+        self._job = job
+        self._flow: _Open | None = None
+        self._open: dict[str, _Open] = {}
+        #: Whether the run's durability makes the flow wait until finished steps are written.
+        self.waits = scope.recording.waits_for_steps
+
+    def add(self, event: Object) -> None:
+        kind = event["event"]
+        span = self._start(event) if kind in _STARTS else self._open.get(event["span_id"])
+        if span is None:
+            if kind == "flow_start":
+                self._open[event["span_id"]] = self._root(event)
+            return
+        step = span.step
+        for key in _KEPT.get(kind, ()):
+            if key in event:
+                step.metadata[key] = event[key]
+
+        if kind in _STARTS or kind in ("flow_done", "flow_error", "unpaired_events"):
+            return
+        if kind == "node_done" and event.get("error"):
+            step.output, step.metadata["skipped"] = {}, True
+            self._finish(span, "failure", _info(event))
+        elif kind in ("node_done", "tool_done", "llm_response"):
+            step.output = event.get("output") or {}
+            if kind == "llm_response":
+                step.usage = Usage(*(event.get(name, 0) for name in Usage.__struct_fields__))
+            self._finish(span, "success", None)
+        elif kind in ("node_error", "tool_error", "llm_error"):
+            self._failed(span, event)
+        elif kind == "node_retry":
+            self._retried(span, event)
+        else:
+            if kind == "builtin_tool_used":
+                step.metadata.setdefault("hosted_tools", []).append(event.get("tool"))
+            step.notice(kind, {key: event[key] for key in event if key not in _ENVELOPE})
+
+    @contextmanager
+    def inside(self, span_id: str) -> Iterator[None]:
+        """Make a call's step the current one, and keep the exception that the call raises."""
+        span = self._open[span_id]
+        with span.step:
+            try:
+                yield
+            except Exception as error:
+                span.error = error.__cause__ or error if isinstance(error, Failure) else error
+                raise
+
+    async def written(self) -> None:
+        await self._root().step.written()
+
+    async def close(self, error: BaseException | None) -> None:
+        root = self._root()
+        if error is None:
+            root.step.output = self.result
+            self._finish(root, "success", None)
+        else:
+            self._finish(root, "failure" if isinstance(error, Exception) else "cancelled", error)
+        await self.written()
+
+    def _root(self, start: Object | None = None) -> _Open:
+        """Return the flow's own step. A run that is refused gets one too, to show why."""
+        if self._flow is None:
+            job = self._job
+            start = start or {"inputs": job.inputs}
+            name = start.get("bundle") or os.path.basename(job.bundle)
+            step = Step(self._scope, "act", name, start.get("inputs") or {}, source="flow")
+            step.metadata = {"bundle": job.bundle, "flow": start.get("flow"), "run_id": job.run_id}
+            self._flow = _Open(start.get("span_id", ""), step.start(), None)
+        return self._flow
+
+    def _start(self, event: Object) -> _Open:
+        phase, name, given = _STARTS[event["event"]]
+        parent = self._open.get(event.get("parent_id", "")) or self._root()
+        step = Step(parent.step, phase, event.get(name, ""), event.get(given, {}), source="flow")
+        step.model = event.get("model")
+        span = self._open[event["span_id"]] = _Open(event["span_id"], step.start(), parent)
+        parent.children[span] = None
+        return span
+
+    def _failed(self, span: _Open, event: Object) -> None:
+        error = span.error or _info(event)
+        node_type = span.parent and span.parent.step.metadata.get("type")
+        if event.get("cancelled"):
+            self._finish(span, "cancelled", None)
+        elif event["event"] == "llm_error" or (span.step.phase, node_type) == ("tool", "tool_call"):
+            span.error = error
+        else:
+            self._finish(span, "failure", error)
+
+    def _retried(self, node: _Open, event: Object) -> None:
+        """Turn the call that failed into the retry step, or add one if no call did."""
+        own = node.step.metadata.get("type") in ("tool_call", "prompt", "router")
+        attempts = list(node.children) if own else []
+        if not attempts:
+            step = Step(node.step, "retry", event.get("node", ""), {}, source="flow")
+            attempts = [_Open("", step.start(), None)]
+        for attempt in attempts:
+            attempt.step.phase = "retry"
+            attempt.step.metadata["attempt"] = event.get("attempt", 0)
+            attempt.step.metadata["max_attempts"] = event.get("max_retries", 0) + 1
+            self._finish(attempt, "retry", attempt.error or _info(event))
+
+    def _finish(self, span: _Open, status: str, error: _Error | None) -> None:
+        for child in list(span.children):
+            # The Go binary never reports the end of a request that failed.
+            unreported = child.step.phase == "reason" and status == "failure"
+            cause = child.error or (error if unreported else None)
+            self._finish(child, "failure" if cause else "cancelled", cause)
+        self._open.pop(span.id, None)
+        if span.parent:
+            del span.parent.children[span]
+        span.step.finish(status, error, wait=False)
+
+
+def _info(event: Object) -> ErrorInfo:
+    return ErrorInfo("RunError", event.get("error", ""), "agent_runtime")

@@ -1,0 +1,238 @@
+"""`Runtime`: chooses an engine, and runs bundles on it."""
+
+import collections
+import functools
+import inspect
+import logging
+import os
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+import anyio.to_thread
+
+from . import _engine
+from ._blocking import HandBack, run_blocking
+from ._bundle import InvalidBundle, cached_bundle, load_bundle
+from ._bundle.model import Bundle
+from ._command import choose_command, validate_with
+from ._concurrency import is_async
+from ._feed import Deliver, Feed
+from ._job import Job
+from ._recording import record_flow
+from ._tools import Tool, Toolbox
+from ._types import FileInput, PriorOutputs, TraceEvent
+from ._values import Object, admit
+
+F = TypeVar("F", bound=Callable[..., Any])
+StrPath = str | os.PathLike[str]
+OnEvent = Callable[[TraceEvent], object]
+
+_log = logging.getLogger("agent_runtime")
+
+
+class Runtime:
+    """Runs `.agent` bundles. One instance can serve many runs at once.
+
+    Bundles run in this process, unless *binary* or `AGENT_RUNTIME_BIN` names an executable, or
+    *isolated* asks for the bundled one. *env* is laid over `os.environ` for the engine and its
+    model clients. A run joins the current recording; with none open it makes its own, which is
+    written under *trace_dir* or `TRACEBUS_DIR` if either is set.
+    """
+
+    def __init__(
+        self,
+        binary: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        *,
+        isolated: bool = False,
+        trace_dir: StrPath | None = None,
+    ) -> None:
+        self._command = choose_command(binary, isolated)
+        self._env = collections.ChainMap(dict(env or {}), os.environ)
+        self._trace_dir = trace_dir
+        self._tools: dict[str, Tool] = {}
+
+    def tool(self, name: str, version: str = "v1") -> Callable[[F], F]:
+        """Return a decorator that registers a plain or async function as `name@version`.
+
+        The function gets its arguments as keywords, converted to their annotations where they
+        can be, and returns a dict.
+        """
+        if not isinstance(name, str):
+            raise TypeError('A tool needs a name: write @rt.tool("name").')
+
+        def register(function: F) -> F:
+            if not callable(function):
+                raise TypeError(f"The tool {name!r} must be a function, not {function!r}.")
+            self._tools[f"{name}@{version}"] = Tool(function)
+            return function
+
+        return register
+
+    def validate(self, bundle: StrPath) -> None:
+        """Raise `RuntimeError` listing a bundle's errors. Warnings are logged."""
+        if self._command:
+            validate_with(self._command, os.path.abspath(bundle), self._env)
+        else:
+            _load_and_warn(bundle)
+
+    def run(
+        self,
+        bundle: StrPath,
+        inputs: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+        start_at: str | None = None,
+        stop_after: str | None = None,
+        seed_outputs: Mapping[str, Any] | None = None,
+        prior_outputs: PriorOutputs | None = None,
+        advisory_inputs: Sequence[str] | None = None,
+        *,
+        timeout: float | None = None,
+        checkpoint: StrPath | None = None,
+        resume: StrPath | None = None,
+    ) -> dict[str, Any]:
+        """Run a bundle and return its outputs, whether or not this thread has a running loop.
+
+        *on_event* is called on this thread. If it raises, the run is stopped and the exception
+        comes out here.
+
+        Raises `RunError` if the flow fails, `TimeoutError` after *timeout* seconds,
+        `MissingAPIKeyError` or another `RuntimeError` if the flow cannot start or its engine
+        dies, and `TypeError` if an input is not JSON.
+        """
+        job = self._job(
+            bundle, inputs, start_at, stop_after, seed_outputs, prior_outputs, advisory_inputs,
+            checkpoint, resume,
+        )  # fmt: skip
+
+        async def main(hand_back: HandBack) -> Object:
+            if on_event is None or is_async(on_event):
+                return await self._perform(job, _deliver_on_loop(on_event), timeout)
+            return await self._perform(job, _deliver_on_thread(on_event, hand_back), timeout)
+
+        return run_blocking(main)
+
+    async def arun(
+        self,
+        bundle: StrPath,
+        inputs: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+        start_at: str | None = None,
+        stop_after: str | None = None,
+        seed_outputs: Mapping[str, Any] | None = None,
+        prior_outputs: PriorOutputs | None = None,
+        advisory_inputs: Sequence[str] | None = None,
+        *,
+        timeout: float | None = None,
+        checkpoint: StrPath | None = None,
+        resume: StrPath | None = None,
+    ) -> dict[str, Any]:
+        """Like `run`, on asyncio or trio. Cancelling it stops the flow and any child process.
+
+        Async tools and *on_event*, which may be async, run on the caller's loop.
+        """
+        job = self._job(
+            bundle, inputs, start_at, stop_after, seed_outputs, prior_outputs, advisory_inputs,
+            checkpoint, resume,
+        )  # fmt: skip
+        return await self._perform(job, _deliver_on_loop(on_event), timeout)
+
+    def _job(
+        self,
+        bundle: StrPath,
+        inputs: Mapping[str, Any] | None,
+        start_at: str | None,
+        stop_after: str | None,
+        seed_outputs: Mapping[str, Any] | None,
+        prior_outputs: PriorOutputs | None,
+        advisory_inputs: Sequence[str] | None,
+        checkpoint: StrPath | None,
+        resume: StrPath | None,
+    ) -> Job:
+        if resume and (inputs or start_at or seed_outputs):
+            raise ValueError(
+                "resume= takes the inputs and the starting point from the checkpoint. "
+                "Leave out inputs, start_at and seed_outputs."
+            )
+        if not isinstance(inputs, Mapping | None):
+            raise TypeError(f"inputs must be a dict by name, not {type(inputs).__name__}.")
+        if isinstance(advisory_inputs, str):
+            advisory_inputs = [advisory_inputs]
+        given = inputs or {}
+        files = {name: value.path for name, value in given.items() if isinstance(value, FileInput)}
+        return Job(
+            bundle=os.path.abspath(bundle),
+            run_id=str(uuid.uuid4()),
+            env=self._env,
+            inputs=admit({name: value for name, value in given.items() if name not in files}),
+            files=files,
+            start_at=start_at,
+            stop_after=stop_after,
+            seed_outputs=admit(dict(seed_outputs)) if seed_outputs else None,
+            prior_outputs=prior_outputs,
+            advisory_inputs=tuple(advisory_inputs or ()),
+            checkpoint=Path(checkpoint).absolute() if checkpoint else None,
+            resume=Path(resume).absolute() if resume else None,
+        )
+
+    async def _perform(self, job: Job, deliver: Deliver | None, timeout: float | None) -> Object:
+        async with record_flow(job, self._trace_dir) as recording:
+            feed = Feed(recording, deliver)
+            with anyio.move_on_after(timeout):
+                recording.result = await feed.accompany(functools.partial(self._drive, job, feed))
+                return recording.result
+            raise TimeoutError(f"The flow {job.bundle!r} did not finish within {timeout} s.")
+
+    async def _drive(self, job: Job, feed: Feed) -> Object:
+        tools = Toolbox(self._tools)
+        if not self._command:
+            run = await _engine.prepare(await _obtain_bundle(job.bundle), job, tools)
+            return await _engine.execute(run, feed)
+
+        from ._reader import run_in_subprocess
+
+        try:
+            bundle = await _obtain_bundle(job.bundle)
+        except InvalidBundle:
+            bundle = None  # The executable is the judge of that.
+        return await run_in_subprocess(self._command, job, bundle, tools, feed)
+
+
+def _load_and_warn(path: StrPath) -> Bundle:
+    bundle = load_bundle(path)
+    for warning in bundle.warnings:
+        _log.warning("%s: %s", os.path.basename(bundle.source.root), warning)
+    return bundle
+
+
+async def _obtain_bundle(path: str) -> Bundle:
+    return cached_bundle(path) or await anyio.to_thread.run_sync(_load_and_warn, path)
+
+
+def _deliver_on_loop(on_event: OnEvent | None) -> Deliver | None:
+    if on_event is None:
+        return None
+
+    async def deliver(events: list[TraceEvent]) -> None:
+        for event in events:
+            if inspect.isawaitable(outcome := on_event(event)):
+                await outcome
+
+    return deliver
+
+
+def _deliver_on_thread(on_event: OnEvent, hand_back: HandBack) -> Deliver:
+    async def deliver(events: list[TraceEvent]) -> None:
+        def call_for_each() -> None:
+            for event in events:
+                on_event(event)
+
+        try:
+            await hand_back(call_for_each)
+        finally:
+            events.clear()  # On a timeout, this ends the loop above.
+
+    return deliver

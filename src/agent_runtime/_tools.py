@@ -1,0 +1,93 @@
+"""Python functions as tools. Both engines call them through `Toolbox.call`."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import anyio.lowlevel
+import anyio.to_thread
+
+from ._bundle.model import Signature
+from ._concurrency import is_async
+from ._failure import Failure
+from ._values import NotJSON, Object, admit, export
+
+if TYPE_CHECKING:
+    from ._annotations import Parameters
+
+# How many plain tools of one run may be running at once; further calls wait their turn.
+MAX_THREADS = 512
+
+
+class Tool:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.is_async = is_async(function)
+
+    # Read at the first call, by when the types that the annotations name are defined.
+    @functools.cached_property
+    def parameters(self) -> "Parameters":
+        from ._annotations import Parameters
+
+        return Parameters(self.function)
+
+    @functools.cached_property
+    def signature(self) -> Signature:
+        documented = getattr(self.function, "func", self.function)  # Not functools.partial.
+        return Signature(inspect.getdoc(documented) or "", self.parameters.schema())
+
+
+class Toolbox:
+    """The tools of one run, by `name@version`."""
+
+    def __init__(self, tools: dict[str, Tool]) -> None:
+        self._tools = tools.copy()
+        self._threads = anyio.CapacityLimiter(MAX_THREADS)
+
+    @property
+    def refs(self) -> Collection[str]:
+        return self._tools.keys()
+
+    def signature(self, ref: str) -> Signature:
+        return self._tools[ref].signature
+
+    async def call(self, ref: str, args: Object, span_id: str = "") -> Object:
+        """Call a tool and return a copy of its result. Its exception is raised as itself.
+
+        When cancelled, a plain tool is left to finish on its thread, since none can be stopped.
+        """
+        tool = self._tools[ref]
+        arguments = export(args)
+        tool.parameters.convert(arguments)
+        call = functools.partial(tool.function, **arguments)
+        try:
+            if tool.is_async:
+                await anyio.lowlevel.checkpoint()
+                result = call()
+            else:
+                result = await anyio.to_thread.run_sync(
+                    _call_on_thread, call, abandon_on_cancel=True, limiter=self._threads
+                )
+                (result,) = result
+            if type(result) is not dict and inspect.isawaitable(result):
+                result = await result
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if task and task.cancelling():
+                raise
+            # A task group would take this for its own cancellation, and lose the item.
+            raise Failure("something that it awaited was cancelled") from error
+        if not isinstance(result, dict):
+            raise Failure(f"it must return a dict, not {type(result).__name__}")
+        try:
+            output: Object = admit(result)
+        except NotJSON as error:
+            raise Failure(f"its result is not JSON: {error}") from None
+        return output
+
+
+def _call_on_thread(call: Callable[[], Any]) -> tuple[Any]:
+    return (call(),)  # Wrapped, since trio refuses a coroutine as a thread's result.
