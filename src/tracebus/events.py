@@ -126,6 +126,8 @@ class StepFinished(_StepEvent, frozen=True):
     error: ErrorInfo | None = None
     model: str | None = None
     usage: Usage | None = None
+    # What replay needs beyond the values, such as their Python types. Empty if nothing.
+    replay_json: Raw = field(default=EMPTY, name="replay")
 
     @property
     def output(self) -> Any:
@@ -138,7 +140,7 @@ class StepFinished(_StepEvent, frozen=True):
     def _queued_bytes(self) -> int:
         values = len(self.input_json) + len(self.output_json) + len(self.metadata_json)
         error = len(self.error.message) + len(self.error.traceback) if self.error else 0
-        return _OVERHEAD_BYTES + values + error
+        return _OVERHEAD_BYTES + values + len(self.replay_json) + error
 
 
 class MemoryUpdated(Event, frozen=True):

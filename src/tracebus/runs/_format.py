@@ -44,6 +44,7 @@ class StepLine(msgspec.Struct, gc=False):
     error: ErrorInfo | None = None
     model: str | None = None
     usage: Usage | None = None
+    replay: Raw | UnsetType = UNSET
     blobs: list[ValuePath] | UnsetType = UNSET
 
 

@@ -10,7 +10,7 @@ import msgspec
 from tracebus.runs._blobs import restore
 from tracebus.runs._format import RunFolderError, StepLine, utc
 
-_VALUE_FIELDS = ("input", "output", "metadata")
+_VALUE_FIELDS = ("input", "output", "metadata", "replay")
 _UPSTREAM_STATUSES = {"ok": "success", "error": "failure"}
 
 _decode_line = msgspec.json.Decoder(StepLine).decode

@@ -69,6 +69,10 @@ class Step:
     def metadata(self) -> Any:
         return self._value("metadata")
 
+    @property
+    def _replay(self) -> Any:
+        return {} if self._line.replay is msgspec.UNSET else self._value("replay")
+
     def _value(self, field: str) -> Any:
         record = {field: msgspec.json.decode(getattr(self._line, field))}
         if self._line.blobs:

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from tracebus.events import (
+    EMPTY,
     Event,
     MemoryUpdated,
     RunFinished,
@@ -229,6 +230,7 @@ def _finished_line(step: StepFinished) -> StepLine:
         step.error,
         step.model,
         step.usage,
+        step.replay_json if len(step.replay_json) > len(EMPTY) else msgspec.UNSET,
     )
 
 
