@@ -1,0 +1,47 @@
+"""The steps that the run had to wait for."""
+
+from dataclasses import dataclass
+
+from tracebus.runs._step import Step
+from tracebus.runs.analysis.loaded import LoadedRun
+
+# A start is read from the wall clock and a duration from another, a moment apart.
+_SLACK_SECONDS = 0.00005
+_PARENT_SLACK_SECONDS = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class PathStep:
+    """``own_ms`` is the step's time, less that of its children on the path."""
+
+    step: Step
+    depth: int
+    own_ms: float
+
+
+def critical_path(loaded: LoadedRun) -> list[PathStep]:
+    """Parents first. Of parallel steps, the path takes the one that ended last."""
+    spans = loaded.spans
+    path = []
+    pending = [(step, 0) for step in _awaited(loaded, loaded.roots, float("inf"))]
+    while pending:
+        step, depth = pending.pop()
+        start, end = spans[step]
+        children = _awaited(loaded, step.children, end) if step.children else []
+        waited = sum(spans[child][1] - spans[child][0] for child in children)
+        path.append(PathStep(step, depth, round(max(end - start - waited, 0) * 1000, 3)))
+        pending += [(child, depth + 1) for child in children]
+    return path
+
+
+def _awaited(loaded: LoadedRun, siblings: list[Step], end: float) -> list[Step]:
+    """Last first: each is the one that ended last before its successor began."""
+    spans = loaded.spans
+    chain: list[Step] = []
+    # A task that outlived its parent did not hold it up.
+    limit = end + _PARENT_SLACK_SECONDS
+    for step in sorted(siblings, key=lambda step: (spans[step][1], step.step_id), reverse=True):
+        if spans[step][1] <= limit and not (chain and step.step_id > chain[-1].step_id):
+            chain.append(step)
+            limit = spans[step][0] + _SLACK_SECONDS
+    return chain

@@ -1,0 +1,101 @@
+"""The differences between two JSON values."""
+
+import json
+import re
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any, Literal
+
+from tracebus.runs.analysis.loaded import canonical_json
+from tracebus.runs.diff._sequences import common_subsequence, gaps
+from tracebus.runs.diff._words import describe_words
+from tracebus.runs.text import printable
+
+_ABSENT: Any = object()
+_PLAIN_KEY = re.compile(r"[\w$@-]+")
+_SHORT_TEXT = 30
+_LONGEST_PATH = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One changed place, such as ``input.messages[0].content``. ``str()`` gives a short line."""
+
+    path: str
+    kind: Literal["changed", "added", "removed"]
+    left: Any = None
+    right: Any = None
+
+    def __str__(self) -> str:
+        left, right = self.left, self.right
+        if self.kind != "changed":
+            what = f"{self.kind} {show_value(right if self.kind == 'added' else left)}"
+        elif type(left) is type(right) is str and max(len(left), len(right)) > _SHORT_TEXT:
+            what = describe_words(left, right)
+        else:
+            what = f"{show_value(left)} -> {show_value(right)}"
+        path = self.path if len(self.path) <= _LONGEST_PATH else "..." + self.path[-_LONGEST_PATH:]
+        return f"{printable(path)}: {what}" if path else what
+
+    def record(self, *, values: bool = True) -> dict[str, Any]:
+        record = {"path": self.path, "kind": self.kind, "text": str(self)}
+        return record | {"left": self.left, "right": self.right} if values else record
+
+
+def show_value(value: object, limit: int = 80) -> str:
+    if isinstance(value, str):
+        value = value[:limit]
+    return printable(json.dumps(value, ensure_ascii=False), limit)
+
+
+def describe_difference(recorded: object, live: object) -> list[str]:
+    """A short printable line for each changed path of two JSON values; none if they are equal."""
+    return [str(change) for change in find_changes(recorded, live)]
+
+
+def find_changes(left: object, right: object, path: str = "") -> list[Change]:
+    """The order of keys does not count, and 1 equals 1.0 but not true."""
+    changes = []
+    pending: list[tuple[str, Any, Any]] = [(path, left, right)]
+    while pending:
+        path, old, new = pending.pop()
+        if old is _ABSENT:
+            changes.append(Change(path, "added", right=new))
+        elif new is _ABSENT:
+            changes.append(Change(path, "removed", left=old))
+        elif isinstance(old, dict) and isinstance(new, dict):
+            pending += [
+                (_member_path(path, key), old.get(key, _ABSENT), new.get(key, _ABSENT))
+                for key in reversed(old | new)
+            ]
+        elif isinstance(old, list) and isinstance(new, list):
+            pending += reversed(_unequal_items(path, old, new))
+        elif old != new or isinstance(old, bool) != isinstance(new, bool):
+            changes.append(Change(path, "changed", old, new))
+    return changes
+
+
+def _member_path(path: str, key: str) -> str:
+    if not _PLAIN_KEY.fullmatch(key):
+        return f"{path}[{json.dumps(key, ensure_ascii=False)}]"
+    return f"{path}.{key}" if path else key
+
+
+def _unequal_items(path: str, old: list[Any], new: list[Any]) -> list[tuple[str, Any, Any]]:
+    """Aligned, so that one inserted message is one change."""
+    ours, theirs = [*map(canonical_json, old)], [*map(canonical_json, new)]
+    equal = common_subsequence(ours, theirs)
+    if len(old) == len(new):
+        in_place = [(i, i) for i, item in enumerate(ours) if item == theirs[i]]
+        # The second test is for lists that differ only as 1 and 1.0 do.
+        if len(in_place) >= len(equal) or old == new:
+            equal = in_place
+    return [
+        (
+            f"{path}[{j if i is None else i}]",
+            _ABSENT if i is None else old[i],
+            _ABSENT if j is None else new[j],
+        )
+        for lefts, rights in gaps(equal, len(old), len(new))
+        for i, j in zip_longest(lefts, rights)
+    ]
