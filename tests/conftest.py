@@ -4,7 +4,11 @@ import go_binary as go
 import pytest
 from hypothesis import settings
 from model_server import ModelServer
+from recorded import only_folder
 from requirements import require
+
+import acp
+from tracebus.recorder import _process, _scope
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -27,6 +31,28 @@ def anyio_backend(request):
 def scratch_directory(tmp_path, monkeypatch):
     """Every test starts in an empty folder of its own."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def process_without_a_run():
+    """`acp.init` and strict mode are process-wide, and must not reach the next test."""
+    yield
+    if _process._default:
+        _process._stop(_process._default, "stopped")
+    _process._strict = _process._warned_of_stray_step = False
+    _scope.current.set(None)
+
+
+@pytest.fixture
+def finish(scratch_directory):
+    """Starts a run. Calling the result stops it and gives its folder."""
+
+    def stop_and_read():
+        acp.stop()
+        return only_folder()
+
+    acp.init()
+    return stop_and_read
 
 
 @pytest.fixture

@@ -232,12 +232,14 @@ def _interrupts_task(error: BaseException) -> bool:
     """Tell a task's real end from a sink's own fault, which may be a stray CancelledError."""
     if not is_cancellation(error):
         return isinstance(error, KeyboardInterrupt | GeneratorExit)
-    with contextlib.suppress(RuntimeError):
-        import asyncio
+    import asyncio
 
+    if not isinstance(error, asyncio.CancelledError):
+        return True  # Only trio itself can make its Cancelled.
+    with contextlib.suppress(RuntimeError):
         if task := asyncio.current_task():
             return task.cancelling() > 0
-    return True
+    return False
 
 
 def _finish_in_background(coroutine: Awaitable[object]) -> None:

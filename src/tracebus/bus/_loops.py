@@ -50,10 +50,22 @@ class _AsyncioLoop:
         self._loop.call_soon_threadsafe(callback, context=Context())
 
     def spawn(self, body: TaskBody) -> None:
+        started = False
+
+        async def run() -> None:
+            nonlocal started
+            started = True
+            await body()
+
         def create_task() -> None:
-            task = self._loop.create_task(body(), name="tracebus sink")
+            task = self._loop.create_task(run(), name="tracebus sink")
             _tasks.add(task)
-            task.add_done_callback(_tasks.discard)
+            task.add_done_callback(ended)
+
+        def ended(task: "asyncio.Task[None]") -> None:
+            _tasks.discard(task)
+            if not started:  # Cancelled before its first turn, so the body could not react.
+                create_task()
 
         self.call_soon(create_task)
 

@@ -10,13 +10,15 @@ from msgspec import Raw
 
 from tracebus.runs._format import BLOBS, MAX_LINE_BYTES, RunFolderError, ValuePath, file_inside
 
-# A container that would need more side files than this moves as a whole.
-_MOST_MOVED_MEMBERS = 64
+# A container with more large members than this moves as a whole.
+_MOST_LARGE_MEMBERS = 256
 _DEEPEST_SPLIT = 8
 _PREVIEW_BYTES = 200
 _MARKER_BYTES = 1024
 # The rest of a line's room is for the list of paths.
 _VALUE_BYTES = MAX_LINE_BYTES - 2**17
+
+_Moved = tuple[ValuePath, str, bytes]
 
 _members = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 _encode = msgspec.json.encode
@@ -25,7 +27,7 @@ _encode = msgspec.json.encode
 def shrink(line: bytes, store: Callable[[str, bytes], object]) -> bytes:
     """Fit *line* under the limit. *store* gets the name and content of each side file."""
     for deepest in (_DEEPEST_SPLIT, 1):
-        moved: list[tuple[ValuePath, str, bytes]] = []
+        moved: list[_Moved] = []
         shrunk = _fit(Raw(line), _VALUE_BYTES, [], deepest, moved)
         paths = _encode([path for path, _, _ in moved])
         if len(shrunk) + len(paths) + 16 < MAX_LINE_BYTES:
@@ -35,27 +37,22 @@ def shrink(line: bytes, store: Callable[[str, bytes], object]) -> bytes:
     return shrunk[:-1] + b',"blobs":' + paths + b"}"
 
 
-def _fit(
-    value: Raw, room: int, path: ValuePath, deepest: int, moved: list[tuple[ValuePath, str, bytes]]
-) -> bytes:
+def _fit(value: Raw, room: int, path: ValuePath, deepest: int, moved: list[_Moved]) -> bytes:
     content = bytes(value)
     if len(path) < deepest and content[:1] in b"[{":
         members: Any = _members(content)
         keys = members if isinstance(members, dict) else range(len(members))
-        largest = sorted(keys, key=lambda key: -len(members[key]))[:_MOST_MOVED_MEMBERS]
-        largest = [key for key in largest if len(members[key]) > _MARKER_BYTES]
-        excess = len(content) - room
-        if sum(len(members[key]) - _MARKER_BYTES for key in largest) >= excess:
-            for key in largest:
-                if excess > 0:
-                    size = len(members[key])
-                    # A member that cannot absorb all the excess keeps just its small parts.
-                    share = max(size - excess, min(size // 8, 16 * _MARKER_BYTES), _MARKER_BYTES)
+        large = [key for key in keys if len(members[key]) > _MARKER_BYTES]
+        left = room - len(content) + sum(len(members[key]) for key in large)
+        if 0 < len(large) <= min(_MOST_LARGE_MEMBERS, left // _MARKER_BYTES):
+            # Smallest first, each with an even share of what is left, so the small ones stay.
+            large.sort(key=lambda key: len(members[key]))
+            for done, key in enumerate(large):
+                share = left // (len(large) - done)
+                if len(members[key]) > share:
                     members[key] = Raw(_fit(members[key], share, [*path, key], deepest, moved))
-                    excess -= size - len(members[key])
-            if excess <= 0 or not path:
-                return _encode(members)
-            moved[:] = [entry for entry in moved if entry[0][: len(path)] != path]
+                left -= len(members[key])
+            return _encode(members)
     name = f"{BLOBS}/{hashlib.sha256(content).hexdigest()}.json"
     moved.append((path, name, content))
     preview = content[:_PREVIEW_BYTES].decode(errors="ignore")

@@ -85,6 +85,8 @@ class FolderWriter:
 
     def write_tool_logs(self, calls: Iterable[StepFinished]) -> None:
         folder = os.path.join(self.path, _format.TOOLS, "")
+        if not self._tool_calls:  # The first log may come before the run's start is written.
+            self._attempt(self._create_folder, _format.TOOLS)
         for call in calls:
             self._tool_calls += 1
             name = _UNSAFE_IN_FILE_NAME.sub("_", call.name[:64])
@@ -111,9 +113,12 @@ class FolderWriter:
 
     def _create_layout(self) -> None:
         for name in (_format.SNAPSHOTS, _format.TOOLS):
-            (self.path / name).mkdir(mode=0o700, exist_ok=True)
+            self._create_folder(name)
         _write_file(self.path / _format.STEPS, b"", os.O_APPEND, self._fsync)
         self._sync_folder(self.path.parent)
+
+    def _create_folder(self, name: str) -> None:
+        (self.path / name).mkdir(mode=0o700, exist_ok=True)
 
     def _append_steps(self, steps: list[StepFinished]) -> None:
         lines = b"\n".join([self._encode_line(_finished_line(step)) for step in steps])
@@ -138,7 +143,7 @@ class FolderWriter:
         text = _encode(line)
         if len(text) + 1 < _format.MAX_LINE_BYTES:
             return text
-        (self.path / _format.BLOBS).mkdir(mode=0o700, exist_ok=True)
+        self._create_folder(_format.BLOBS)
         return _blobs.shrink(text, self._store_blob)
 
     def _store_blob(self, name: str, content: bytes) -> None:

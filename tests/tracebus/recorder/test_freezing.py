@@ -1,0 +1,59 @@
+"""Properties of value capture and masking."""
+
+import msgspec
+from hypothesis import given
+from hypothesis import strategies as st
+from recorded import strict_json
+
+from tracebus.recorder import Masking, freeze, resolve_masking
+from tracebus.recorder._masking import mask_across, mask_text
+from tracebus.recorder._plain import PlainCopy
+
+MASKING = Masking()
+ALL_PATTERNS = [pattern for shape in MASKING._shapes for pattern in shape.patterns]
+
+any_text = st.text(st.characters(categories=["L", "C", "P", "Z"]))
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | any_text
+hashable = scalars | st.binary() | st.dates() | st.uuids() | st.decimals(allow_nan=False)
+anything = st.recursive(
+    hashable | st.sets(hashable) | st.builds(object),
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(hashable, inner),
+    max_leaves=12,
+)
+plain = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(-1e308, 1e308) | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=12,
+)
+fragments = ["sk-", "ghp_", "xoxb-", "eyJ", "Bearer ", "Authorization: ", "Basic ", "://", "AIza"]
+fragments += ["password", "api-key", "COOKIE", "Ab1Cd2Ef3Gh4Ij5Kl6Mn", *"\"'\\\n:@=?&. é", '": "']
+secretish = st.lists(st.sampled_from(fragments), max_size=14).map("".join)
+
+
+@given(anything)
+def test_any_value_gives_strict_json_of_the_careful_paths_shape(value):
+    unmasked = resolve_masking(False)
+    assert strict_json(bytes(freeze(value, unmasked))) == PlainCopy(unmasked).convert(value)
+    strict_json(bytes(freeze(value, MASKING)))
+
+
+@given(plain)
+def test_plain_data_round_trips_exactly(value):
+    assert strict_json(bytes(freeze(value, resolve_masking(False)))) == value
+
+
+@given(st.lists(secretish, min_size=20, max_size=20))
+def test_the_quick_scan_misses_nothing_that_the_patterns_find(texts):
+    for text in texts:
+        if mask_text(text, ALL_PATTERNS) != text:
+            assert msgspec.json.decode(freeze(text, MASKING)) != text
+
+
+@given(st.lists(st.integers(0, 45), max_size=8))
+def test_a_secret_is_masked_wherever_a_stream_cuts_it(cuts):
+    text = "before sk-proj-Zq7Xw2Lp9Rt4Vb6Nm1Kc8 and after"
+    edges = [0, *sorted(cuts), len(text)]
+    pieces = [text[edges[n] : edges[n + 1]] for n in range(len(edges) - 1)]
+    masked = mask_across(pieces, ALL_PATTERNS)
+    assert len(masked) == len(pieces)
+    assert "".join(masked).replace("[masked]", "") == "before  and after"
