@@ -10,10 +10,11 @@ import contextlib
 import contextvars
 import os
 import queue
-import sys
 import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
+
+from ._threads import forget_async_library
 
 T = TypeVar("T")
 HandBack = Callable[[Callable[[], None]], Awaitable[None]]
@@ -89,8 +90,7 @@ class _Call(Generic[T]):
 
 
 def _choose_loop() -> asyncio.AbstractEventLoop:
-    if sniffio := sys.modules.get("sniffio"):
-        sniffio.current_async_library_cvar.set(None)  # It may say that the caller runs trio.
+    forget_async_library()
     with _lock:
         here = [n for n, (thread, _) in _loops.items() if thread is threading.current_thread()]
         level = here[0] + 1 if here else _level.get()

@@ -1,6 +1,7 @@
 """Finding the executable of a subprocess engine."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -33,7 +34,8 @@ def cannot_start(command: Sequence[str], error: OSError) -> OSError:
     )
 
 
-def validate_with(command: Sequence[str], bundle: str, env: Mapping[str, str]) -> None:
+def validate_with(command: Sequence[str], bundle: str, env: Mapping[str, str]) -> list[str]:
+    """Return the executable's warnings about *bundle*, or raise its errors."""
     try:
         done = subprocess.run(
             [*command, "validate", bundle],
@@ -47,3 +49,4 @@ def validate_with(command: Sequence[str], bundle: str, env: Mapping[str, str]) -
         raise cannot_start(command, error) from None
     if done.returncode:
         raise RuntimeError(done.stderr.strip() or f"{command[0]} exited with {done.returncode}")
+    return re.findall(r"^warning: (.*)", done.stderr, re.MULTILINE)

@@ -1,8 +1,11 @@
 """Why a node failed, and help with wording it."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Self
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 class Failure(Exception):
@@ -22,6 +25,11 @@ class Failure(Exception):
 def describe(error: BaseException) -> str:
     """Return the text of a tool's or a client's exception, or its type if it has none."""
     return str(error) or type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would obey, line ends aside."""
+    return _CONTROL.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """Reading and replacing files, within limits."""
 
 import json
-import os
 import re
 import stat
 import uuid
@@ -56,8 +55,9 @@ _TYPE_OF_OPENING = {
 
 
 def media_type(name: str, data: bytes) -> str:
-    if known := _TYPE_OF_EXTENSION.get(os.path.splitext(name)[1].lower()):
-        return known
+    for extension, known in _TYPE_OF_EXTENSION.items():
+        if name.lower().endswith(extension):
+            return known
     for opening, sniffed in _TYPE_OF_OPENING.items():
         if re.match(opening, data[:512], re.DOTALL):
             return sniffed

@@ -4,8 +4,8 @@ Every event that comes here has a `span_id`; the reader works them out for the G
 """
 
 import os
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from tracebus.events import ErrorInfo, Usage
@@ -50,6 +50,14 @@ class _Open:
     #: Why a call failed. Its step stays open until the node says whether it will retry.
     error: _Error | None = None
 
+    def __enter__(self) -> None:
+        self.step.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.step.__exit__()
+        if isinstance(error, Exception):
+            self.error = (isinstance(error, Failure) and error.__cause__) or error
+
 
 @asynccontextmanager
 async def record_flow(job: Job, trace_dir: PathLike | None) -> AsyncIterator["Recording"]:
@@ -77,7 +85,11 @@ class Recording:
 
     def add(self, event: Object) -> None:
         kind = event["event"]
-        span = self._start(event) if kind in _STARTS else self._open.get(event["span_id"])
+        if kind in _STARTS:
+            heard = self._scope.watchers or self._scope.recording.channel.heard
+            span = self._start(event) if heard else None
+        else:
+            span = self._open.get(event["span_id"])
         if span is None:
             if kind == "flow_start":
                 self._open[event["span_id"]] = self._root(event)
@@ -106,16 +118,9 @@ class Recording:
                 step.metadata.setdefault("hosted_tools", []).append(event.get("tool"))
             step.notice(kind, {key: event[key] for key in event if key not in _ENVELOPE})
 
-    @contextmanager
-    def inside(self, span_id: str) -> Iterator[None]:
+    def inside(self, span_id: str) -> AbstractContextManager[None]:
         """Make a call's step the current one, and keep the exception that the call raises."""
-        span = self._open[span_id]
-        with span.step:
-            try:
-                yield
-            except Exception as error:
-                span.error = error.__cause__ or error if isinstance(error, Failure) else error
-                raise
+        return self._open.get(span_id) or nullcontext()
 
     async def written(self) -> None:
         await self._root().step.written()
@@ -136,7 +141,8 @@ class Recording:
             start = start or {"inputs": job.inputs}
             name = start.get("bundle") or os.path.basename(job.bundle)
             step = Step(self._scope, "act", name, start.get("inputs") or {}, source="flow")
-            step.metadata = {"bundle": job.bundle, "flow": start.get("flow"), "run_id": job.run_id}
+            run_id = start.get("run_id") if job.resume else job.run_id
+            step.metadata = {"bundle": job.bundle, "flow": start.get("flow"), "run_id": run_id}
             self._flow = _Open(start.get("span_id", ""), step.start(), None)
         return self._flow
 

@@ -19,6 +19,7 @@ from ._bundle import InvalidBundle, cached_bundle, load_bundle
 from ._bundle.model import Bundle
 from ._command import choose_command, validate_with
 from ._concurrency import is_async
+from ._failure import printable
 from ._feed import Deliver, Feed
 from ._job import Job
 from ._recording import record_flow
@@ -75,7 +76,7 @@ class Runtime:
     def validate(self, bundle: StrPath) -> None:
         """Raise `RuntimeError` listing a bundle's errors. Warnings are logged."""
         if self._command:
-            validate_with(self._command, os.path.abspath(bundle), self._env)
+            _warn(bundle, validate_with(self._command, os.path.abspath(bundle), self._env))
         else:
             _load_and_warn(bundle)
 
@@ -203,9 +204,13 @@ class Runtime:
 
 def _load_and_warn(path: StrPath) -> Bundle:
     bundle = load_bundle(path)
-    for warning in bundle.warnings:
-        _log.warning("%s: %s", os.path.basename(bundle.source.root), warning)
+    _warn(path, bundle.warnings)
     return bundle
+
+
+def _warn(bundle: StrPath, warnings: list[str]) -> None:
+    for warning in warnings:
+        _log.warning("%s: %s", os.path.basename(os.path.abspath(bundle)), printable(warning))
 
 
 async def _obtain_bundle(path: str) -> Bundle:

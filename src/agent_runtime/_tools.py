@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 import anyio.lowlevel
-import anyio.to_thread
 
 from ._bundle.model import Signature
 from ._concurrency import is_async
 from ._failure import Failure
+from ._threads import Threads
 from ._values import NotJSON, Object, admit, export
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Toolbox:
 
     def __init__(self, tools: dict[str, Tool]) -> None:
         self._tools = tools.copy()
-        self._threads = anyio.CapacityLimiter(MAX_THREADS)
+        self._threads = Threads(MAX_THREADS)
 
     @property
     def refs(self) -> Collection[str]:
@@ -64,14 +64,8 @@ class Toolbox:
         tool.parameters.convert(arguments)
         call = functools.partial(tool.function, **arguments)
         try:
-            if tool.is_async:
-                await anyio.lowlevel.checkpoint()
-                result = call()
-            else:
-                result = await anyio.to_thread.run_sync(
-                    _call_on_thread, call, abandon_on_cancel=True, limiter=self._threads
-                )
-                (result,) = result
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            result = call() if tool.is_async else await self._threads.run(call)
             if type(result) is not dict and inspect.isawaitable(result):
                 result = await result
         except asyncio.CancelledError as error:
@@ -87,7 +81,3 @@ class Toolbox:
         except NotJSON as error:
             raise Failure(f"its result is not JSON: {error}") from None
         return output
-
-
-def _call_on_thread(call: Callable[[], Any]) -> tuple[Any]:
-    return (call(),)  # Wrapped, since trio refuses a coroutine as a thread's result.

@@ -60,6 +60,7 @@ class Run:
         self.pool = Pool(job.prior_outputs, job.advisory_inputs) if job.prior_outputs else None
         self.span_numbers = itertools.count(1)
         self.open_recursions = 0
+        self.last_yield = time.monotonic()
         #: Until a file is read, events need not be searched for one.
         self.has_files = bool(job.files or job.resume)
         self._limit_hits = 0
@@ -72,12 +73,11 @@ class Run:
 class Span:
     """Something with a start and an end: the flow, a node, or a call to a tool or a model."""
 
-    __slots__ = ("_common", "_started", "id", "number", "run")
+    __slots__ = ("_common", "_started", "id", "run")
 
     def __init__(self, run: Run, parent: "Span | None" = None, node: str = "") -> None:
         self.run = run
-        self.number = next(run.span_numbers)
-        self.id = str(self.number)
+        self.id = str(next(run.span_numbers))
         self._started = time.monotonic()
         self._common = {"run_id": run.id, "span_id": self.id}
         if parent:

@@ -1,5 +1,6 @@
 """One execution of a node: its bindings, reuse, `on_error` and events."""
 
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -15,9 +16,9 @@ from .scope import Scope, load_files
 # Nodes within nodes: room for 32 subflows with containers between them.
 MAX_NESTING = 128
 # Concurrent recursion spreads before it deepens, so depth alone would stop it too late.
-MAX_OPEN_RECURSIONS = 10_000
+MAX_OPEN_RECURSIONS = 2000
 # Nodes that never wait would otherwise hold the loop, and be deaf to cancellation.
-_SPANS_PER_TURN = 64
+_SECONDS_PER_TURN = 0.002
 _CONTAINERS = ("map", "loop", "parallel", "subflow")
 
 
@@ -47,8 +48,6 @@ class Step(Span):
     ) -> Object:
         """Run the node and store its output. *commit* is awaited before it is reported done."""
         node, pool = self.node, self.run.pool
-        if not self.number % _SPANS_PER_TURN:
-            await anyio.lowlevel.checkpoint()
         fingerprint = await self._fingerprint()
         marks: Object = {"fp": fingerprint} if fingerprint else {}
         inputs = self.scope.preview(node.bindings)
@@ -74,6 +73,9 @@ class Step(Span):
         finally:
             self.run.open_recursions -= recursive
         self.finish("node_done", type=node.type, output=output, **marks)
+        if time.monotonic() > self.run.last_yield + _SECONDS_PER_TURN:
+            await anyio.lowlevel.checkpoint()
+            self.run.last_yield = time.monotonic()
         return output
 
     async def bind(self) -> Object:

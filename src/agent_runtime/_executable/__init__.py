@@ -1,13 +1,16 @@
 """The `agent-runtime` command: the bundled engine behind the Go binary's command line."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Sequence
 
 from .._bundle import InvalidBundle, load_bundle
 from .._bundle.model import Bundle
+from .._failure import printable
 from .._types import MissingAPIKeyError, RunError
-from .console import complain, printable
+from .console import complain
 from .flags import UsageError, parse_arguments, read_job
 from .running import Terminated, run_command
 
@@ -15,6 +18,8 @@ from .running import Terminated, run_command
 def main(argv: Sequence[str] | None = None) -> int:
     """Return the exit code: 0, or 1 for any failure."""
     logging.basicConfig(format="%(message)s")
+    # Collecting a model client's objects at exit would add a quarter of a second to each run.
+    atexit.register(gc.freeze)
     try:
         options = parse_arguments(sys.argv[1:] if argv is None else argv)
         if options.command == "version":

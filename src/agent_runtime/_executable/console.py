@@ -1,11 +1,10 @@
 """What the command writes for people, on stderr."""
 
-import re
 import sys
 
+from .._failure import printable
 from .._values import Object
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _TAG_AND_WORD = {
     "flow_start": "[FLOW]  start",
     "flow_done": "[FLOW]  done",
@@ -39,11 +38,6 @@ _DETAILS = (
     "flow", "type", "tool", "model", "attempt", "item_index", "item_count", "branch_name",
     "condition", "chosen_target", "input_tokens", "output_tokens", "reused", "duration_ms", "error",
 )  # fmt: skip
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would obey, line ends aside."""
-    return _CONTROL.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
 
 
 def complain(text: str) -> None:

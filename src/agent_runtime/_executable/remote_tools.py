@@ -2,12 +2,12 @@
 
 import json
 import os
+import ssl
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
-import anyio.lowlevel
 
 from .._bundle.model import Signature
 from .._failure import Failure, describe
@@ -16,8 +16,6 @@ from .._job import SIGNATURES_VARIABLE, SPAN_HEADER
 from .._values import Object, parse_object
 
 if TYPE_CHECKING:
-    import ssl
-
     import httpx2
 
 _CONNECT_SECONDS = 30
@@ -45,7 +43,6 @@ class RemoteTools:
     async def call(self, ref: str, args: Object, span_id: str) -> Object:
         target = self._targets[ref]
         if not isinstance(target, str):
-            await anyio.lowlevel.checkpoint()
             return target
 
         import httpx2
@@ -78,11 +75,15 @@ class RemoteTools:
     def _connect(self, url: "httpx2.URL") -> "httpx2.AsyncClient":
         import httpx2
 
-        self._tls = self._tls or httpx2.create_ssl_context()  # Slow to make, so shared.
+        local = url.host in ("127.0.0.1", "::1", "localhost")
+        if local and url.scheme == "http":
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Trusts nobody, and loads nothing.
+        else:
+            tls = self._tls = self._tls or httpx2.create_ssl_context()
         client = httpx2.AsyncClient(
-            verify=self._tls,
+            verify=tls,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            trust_env=url.host not in ("127.0.0.1", "::1", "localhost"),  # No proxy reaches these.
+            trust_env=not local,  # No proxy can reach this machine's own ports.
             follow_redirects=True,
         )
         self._clients.append(client)

@@ -62,7 +62,7 @@ async def _run(bundle: Bundle, job: Job, options: argparse.Namespace) -> None:
                 folder.finish(status="error", error=str(error))
             raise
         finally:
-            pool.save()
+            pool.close()
     if folder:
         replace_json(folder.path / "output.json", result, indent=2, sort_keys=True)
         folder.finish(status="done")
@@ -146,6 +146,11 @@ class _PoolFile:
                 saved, started = len(self._banked), time.monotonic()
                 self.save()
                 cost = time.monotonic() - started
+
+    def close(self) -> None:
+        if self._path:
+            self.save()
+            complain(f"prior-outputs: banked {len(self._banked)} node output(s)")
 
     def save(self) -> None:
         try:

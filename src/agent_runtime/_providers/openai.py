@@ -35,6 +35,8 @@ class Connection:
     async def complete(self, request: ModelRequest) -> ModelReply:
         try:
             async with await self._completions.create(**_parameters(request)) as stream:
+                # The client stops reading at [DONE], losing the connection; trio also warns.
+                await stream.response.aread()
                 return await _assemble(stream)
         except openai.APIStatusError as error:
             raise Refusal(str(error), error.status_code, error.response.headers) from error

@@ -85,9 +85,10 @@ class Spans:
     async def claim_tool_start(self, ref: str, args: Object, span_id: str) -> Object:
         """Return the parent and the details of the `tool_start` that announced a call."""
         key = span_id or _call_key(ref, args)
-        with anyio.move_on_after(_SECONDS_FOR_TOOL_START):
-            while not self._waiting(key):
-                await self._expected.setdefault(key, anyio.Event()).wait()
+        if not self._waiting(key):
+            with anyio.move_on_after(_SECONDS_FOR_TOOL_START):
+                while not self._waiting(key):
+                    await self._expected.setdefault(key, anyio.Event()).wait()
         candidates = self._waiting(key)
         if not candidates:
             return {}

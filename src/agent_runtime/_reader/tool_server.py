@@ -77,10 +77,22 @@ class ToolServer:
         return text.replace(f"run:{self._secret}@", "")
 
     async def serve(self) -> None:
-        """Run each call in a task, in the caller's context, until cancelled."""
-        async with task_group() as group:
+        """Run calls as they arrive, in the caller's context, until cancelled."""
+        idle = 1
+
+        # Tasks are kept for later calls, since starting one costs more than a quick tool.
+        async def work() -> None:
+            nonlocal idle
             async for call in self._arrivals:
-                group.start_soon(self._run, call)
+                if idle == 1:
+                    group.start_soon(work)
+                else:
+                    idle -= 1
+                await self._run(call)
+                idle += 1
+
+        async with task_group() as group:
+            await work()
 
     async def _run(self, call: _Call) -> None:
         if not call.abandoned:
