@@ -19,11 +19,13 @@ side's ``gaps``: an incomplete run is never the ``same``.
 ``describe_difference(recorded, live)`` gives a short line for each changed path of two values.
 """
 
+from tracebus.runs.diff._behaviour import Ignored
 from tracebus.runs.diff._runs import Row, RunDiff, Side, diff_runs
 from tracebus.runs.diff._values import Change, describe_difference, find_changes, show_value
 
 __all__ = [
     "Change",
+    "Ignored",
     "Row",
     "RunDiff",
     "Side",

@@ -1,0 +1,117 @@
+import heapq
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
+from tracebus.cli._terminal import json_text, paint, paint_status
+from tracebus.runs import find_run, trace_directory
+from tracebus.runs.text import format_duration, format_usage, printable
+
+if TYPE_CHECKING:
+    from tracebus.runs.analysis import Analysis
+
+_COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
+_MOST_IDS = 8
+
+
+def command(
+    run: RunArgument = None,
+    top: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many entries each list shows.")
+    ] = 5,
+    directory: DirectoryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find where a failure began, wasted work, and where time and money went.
+
+    \b
+    Examples:
+      tracebus analyze
+      tracebus analyze a1b2 --top 20
+      tracebus analyze traces/run_a1b2c3d4 --json
+    """
+    from tracebus.runs.analysis import analyze_run
+
+    found = find_run(run, trace_directory(directory))
+    with working("Analysing"):
+        analysis = analyze_run(found, top=top)
+    if as_json:
+        print(json_text(analysis.record()))
+        return
+    for section in (_heading, _findings, _critical_path, _costs):
+        sys.stdout.writelines(f"{line}\n" for line in section(analysis, top))
+
+
+def working(activity: str) -> AbstractContextManager[object]:
+    """A spinner on a terminal's stderr, for as long as the block lasts."""
+    if not sys.stderr.isatty():
+        return nullcontext()
+    from rich.console import Console
+
+    return Console(stderr=True).status(f"{activity}...")
+
+
+def _heading(analysis: "Analysis", top: int) -> Iterator[str]:
+    from tracebus.runs.analysis.loaded import counted
+
+    run, totals = analysis.run, analysis.totals
+    yield f"{paint(printable(run.id), bold=True)}  {paint_status(run.status)}"
+    parts = (
+        counted(totals.steps, "step"),
+        format_duration(totals.duration_ms),
+        format_usage(totals.usage),
+        f"cost {totals.cost}" if totals.usage.total_tokens or totals.unmetered_calls else "",
+    )
+    yield "  ".join(filter(None, parts))
+
+
+def _findings(analysis: "Analysis", top: int) -> Iterator[str]:
+    yield "\n" + paint("Findings", bold=True)
+    if not analysis.findings:
+        yield "  none"
+    for kind in dict.fromkeys(finding.kind for finding in analysis.findings):
+        findings = [finding for finding in analysis.findings if finding.kind == kind]
+        for finding in findings[:top]:
+            severity = paint(finding.severity.ljust(8), _COLOURS[finding.severity])
+            yield f"  {severity}  {finding.message}"
+            if len(ids := finding.step_ids) > 1:
+                shown = ", ".join(f"#{step_id}" for step_id in ids[:_MOST_IDS])
+                yield paint(f"{'':12}steps {shown}{', ...' * (len(ids) > _MOST_IDS)}", dim=True)
+        if len(findings) > top:
+            yield f"{'':12}and {len(findings) - top:,} more like this; --top shows more"
+
+
+def _critical_path(analysis: "Analysis", top: int) -> Iterator[str]:
+    from tracebus.runs.analysis.loaded import label
+
+    path = analysis.critical_path
+    timed = [position for position, part in enumerate(path) if part.own_ms]
+    longest = heapq.nlargest(top, timed, key=lambda position: path[position].own_ms)
+    whole = max(analysis.totals.duration_ms or 0, sum(part.own_ms for part in path))
+    if not timed:
+        return
+    extent = f" (the {top} longest of {len(path):,} steps)" if len(timed) > top else ""
+    yield "\n" + paint("Critical path", bold=True) + extent
+    for part in (path[position] for position in sorted(longest)):
+        own = " (its own time)" if part.step.children else ""
+        share = part.own_ms / whole
+        yield f"  {format_duration(part.own_ms):>10} {share:4.0%}  {label(part.step)}{own}"
+
+
+def _costs(analysis: "Analysis", top: int) -> Iterator[str]:
+    from tracebus.runs.analysis.loaded import counted, label
+    from tracebus.runs.prices import INSTALL_HINT, have_prices
+
+    if analysis.costliest or analysis.totals.unmetered_calls:
+        yield "\n" + paint("Costliest steps", bold=True)
+    for call in analysis.costliest:
+        model = printable(call.step.model or "unknown model")
+        yield f"  {call.cost!s:>10} {call.tokens:>9,} tokens  {label(call.step)}  {model}"
+    if unmetered := analysis.totals.unmetered_calls:
+        yield f"  {counted(unmetered, 'model call')} reported no tokens, so the cost is unknown."
+    if analysis.costliest and not have_prices():
+        yield f"  {INSTALL_HINT}"

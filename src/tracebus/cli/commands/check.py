@@ -1,0 +1,102 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tracebus.cli._options import DirectoryOption, JsonOption
+from tracebus.cli._terminal import UserError, complain, paint, print_json
+from tracebus.cli.commands.analyze import working
+from tracebus.runs import find_run, trace_directory
+from tracebus.runs.text import printable
+
+if TYPE_CHECKING:
+    from tracebus.runs.checks import Report
+
+
+def command(
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[RUN] FILE...",
+            help="A run's folder or the start of its id (default: the latest), then YAML files.",
+        ),
+    ],
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")
+    ] = None,
+    allow_incomplete: Annotated[
+        bool,
+        typer.Option("--allow-incomplete", help="Do not fail a run that is damaged or unfinished."),
+    ] = False,
+    directory: DirectoryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run YAML tests against a run. Exit 0 if all pass, 1 if not, 2 on error.
+
+    \b
+    Examples:
+      tracebus check tests.yaml
+      tracebus check a1b2 tests.yaml --junit results.xml
+
+    \b
+    A file of tests:
+      tests:
+        - name: Books one table
+          assertions:
+            - type: tool_called_with
+              params: {tool: book, args: {guests: 2}}
+            - type: no_failures
+    """
+    from tracebus.runs.checks import CheckFileError, Subject, read_cases, run_cases
+
+    reference, files = _run_and_files(arguments)
+    try:
+        cases = [case for file in files for case in read_cases(Path(file).expanduser())]
+    except CheckFileError as error:
+        raise UserError(str(error)) from error
+    run = find_run(reference, trace_directory(directory))
+    with working("Checking"):
+        report = run_cases(Subject(run), cases, allow_incomplete=allow_incomplete)
+    if junit:
+        _write(junit, report.junit_xml(), files)
+    if as_json:
+        print_json(report.record())
+    else:
+        print(*_lines(report), sep="\n")
+    if allow_incomplete and report.gaps:
+        complain(f"warning: {run.id} is incomplete: {'; '.join(report.gaps)}.")
+    raise typer.Exit(1 if report.failed else 0)
+
+
+def _run_and_files(arguments: list[str]) -> tuple[str | None, list[str]]:
+    first, *rest = arguments
+    if not first:  # As from a shell variable that is not set.
+        raise UserError("The run's name is empty. Give a folder, or the start of an id.")
+    if first.lower().endswith((".yaml", ".yml")):
+        return None, arguments
+    if not rest:
+        raise UserError(f"Name a YAML file of tests too, as in: tracebus check {first} tests.yaml")
+    return first, rest
+
+
+def _write(path: Path, content: bytes, test_files: list[str]) -> None:
+    if any(path.resolve() == Path(file).resolve() for file in test_files):
+        raise UserError(f"--junit would overwrite the tests in {path}. Name another file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}. Name another.") from error
+
+
+def _lines(report: "Report") -> Iterator[str]:
+    for result in report.results:
+        verdict = paint("FAIL", "red", bold=True) if result.failures else paint("PASS", "green")
+        yield f"{verdict}  {printable(result.name)}"
+        for failure in result.failures:
+            yield from (f"      {line}" for line in failure.split("\n"))
+        if result.file is None:
+            yield "      --allow-incomplete judges the run by what was recorded."
+    failed = len(report.failed)
+    yield f"\n{printable(report.run_id)}: {len(report.results) - failed} passed, {failed} failed"
