@@ -3,7 +3,6 @@
 import json
 import re
 import stat
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +101,7 @@ def read_object(path: Path, what: str) -> Object:
 
 def replace_json(path: Path, value: Any, **options: Any) -> None:
     """Write *value* so that a reader, or a kill, finds the old file or the new one whole."""
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    partial = path.with_name(f"{path.name}.tmp")
     try:
         partial.write_text(json.dumps(value, **options) + "\n", encoding="utf-8")
         partial.replace(path)

@@ -114,6 +114,8 @@ class _Loader:
             problem = "" if isinstance(data, dict | None) else "it must hold a JSON object"
         except UnicodeDecodeError:
             problem = "it is not UTF-8 text. Save it as UTF-8"
+        except json.JSONDecodeError as error:
+            problem = f"it is not JSON, which has no comments or trailing commas: {error}"
         except RecursionError:
             problem = f"nesting is deeper than {MAX_DEPTH} levels"
         except (ValueError, NotJSON) as error:
