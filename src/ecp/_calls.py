@@ -1,0 +1,128 @@
+"""The tool calls and tokens of one request, gathered from the steps below it."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from ecp._json import snapshot
+from tracebus.events import Usage
+from tracebus.recorder import Masking, Scope, Step, Watcher
+from tracebus.recorder._step import NOT_RECORDED
+
+
+class FrameworkWatcher:
+    """Marks the steps below it as made while an adaptor was reporting its framework's calls."""
+
+    def started(self, step: Step, parent: Scope, input: object) -> None:
+        pass
+
+    def finished(self, step: Step) -> None:
+        pass
+
+
+def start_watched(parent: Scope, name: str, input: object, watcher: Watcher) -> Step:
+    """Start an ``act`` step whose descendants *watcher* sees."""
+    step = Step(parent, "act", name, input, source="ecp").start()
+    step.watchers += (watcher,)
+    return step
+
+
+def token_counts(usage: Usage) -> dict[str, int]:
+    return {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+    }
+
+
+@dataclass(slots=True, eq=False)
+class _Call:
+    name: str
+    arguments: dict[str, Any]
+    # The step's own record of them, if that hides more than the request's would.
+    guarded_arguments: bytes
+    decorated: bool
+    # A decorator's call and a framework's are one and the same if their place and name are.
+    place: object
+
+    @property
+    def identity(self) -> tuple[object, str]:
+        return self.place, re.sub(r"[\W_]", "", self.name.rpartition(".")[2]).casefold()
+
+
+class CallLog:
+    """A watcher. *masking* is that of the run in which the request is recorded."""
+
+    __slots__ = ("_calls", "_closed", "_masking", "_usages")
+
+    def __init__(self, masking: Masking) -> None:
+        self._masking = masking
+        self._calls: dict[Step, _Call] = {}
+        self._usages: list[Usage] = []
+        self._closed = False
+
+    def started(self, step: Step, parent: Scope, input: object) -> None:
+        if step.phase != "tool" or self._closed:
+            return
+        arguments = snapshot({} if input is None else input)
+        guarded = step._input is NOT_RECORDED or step.recording.masking is not self._masking
+        decorated = step.source == "acp"
+        framework = [each for each in step.watchers if isinstance(each, FrameworkWatcher)]
+        call_step = parent if decorated else step
+        name = str(step.name)
+        self._calls[step] = _Call(
+            (name.rpartition("@")[0] or name) if step.source == "flow" else name,
+            arguments if isinstance(arguments, dict) else {"value": arguments},
+            bytes(step._input) if guarded else b"",
+            decorated,
+            framework[-1] if framework else (call_step.recording, call_step.step_id),
+        )
+
+    def finished(self, step: Step) -> None:
+        if self._closed:
+            return
+        if step.usage:
+            self._usages.append(step.usage)
+        if step.status == "retry":  # The attempt that follows stands for the call.
+            self._calls.pop(step, None)
+
+    def close(self) -> None:
+        """Work that outlives the request still has this watcher, and must not fill it for ever."""
+        self._closed = True
+
+    def usage(self) -> dict[str, int] | None:
+        return token_counts(sum(self._usages, Usage())) if self._usages else None
+
+    def tool_calls(self) -> list[dict[str, Any]] | None:
+        return [{"name": c.name, "arguments": c.arguments} for c in self._distinct()] or None
+
+    def for_the_record(self, sent: Any) -> Any:
+        """The calls that were *sent*, without the arguments that their own steps keep out."""
+        guarded = [call for call in list(self._calls.values()) if call.guarded_arguments]
+        if not (guarded and sent):
+            return sent
+        kept = []
+        for written in sent:
+            for call in guarded:
+                if call.name == written["name"]:
+                    guarded.remove(call)
+                    written = written | {"arguments": msgspec.json.decode(call.guarded_arguments)}
+                    break
+            kept.append(written)
+        return kept
+
+    def _distinct(self) -> list[_Call]:
+        if not self._calls:
+            return []
+        calls = list(self._calls.values())
+        reported = Counter(call.identity for call in calls if not call.decorated)
+        distinct = []
+        for call in calls:
+            if reported and call.decorated and reported[call.identity]:
+                reported[call.identity] -= 1
+            else:
+                distinct.append(call)
+        return distinct

@@ -1,0 +1,74 @@
+"""Ending in an orderly way on SIGTERM, within the two seconds that the evaluator allows."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any, Self
+
+# For exit handlers and threads that will not end. After this the process is simply gone.
+_GRACE_SECONDS = 1.5
+
+
+class Terminated(BaseException):
+    """Unwinds the serving thread. It is no SystemExit, which a hook may raise itself."""
+
+
+def _unwind() -> None:
+    raise Terminated
+
+
+class OrderlyExit:
+    """Inside the block, SIGTERM calls *interrupt*, and the block then ends in ``SystemExit``.
+
+    A program that handles the signal itself, or serves from another thread, is left alone.
+    """
+
+    def __init__(self, interrupt: Callable[[], None] = _unwind) -> None:
+        self._interrupt = interrupt
+        self._pid = os.getpid()
+        self._installed = self._received = False
+
+    def __enter__(self) -> Self:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        if on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, self._handle)
+            self._installed = True
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._installed and signal.getsignal(signal.SIGTERM) == self._handle:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if self._received:
+            raise SystemExit(0) from None
+
+    def call_killable(self, function: Callable[..., Any], *args: object) -> Any:
+        """Call a hook on the main thread, with SIGTERM ending the process at once.
+
+        No Python handler runs while this thread is inside a C library.
+        """
+        if not self._installed:
+            return function(*args)
+        self._swap(self._handle, signal.SIG_DFL)
+        try:
+            return function(*args)
+        finally:
+            if self._installed:
+                self._swap(signal.SIG_DFL, self._handle)
+
+    def _swap(self, expected: Any, handler: Any) -> None:
+        found = signal.signal(signal.SIGTERM, handler)
+        if found != expected:  # The program has set a handler of its own since.
+            signal.signal(signal.SIGTERM, found)
+            self._installed = False
+
+    def _handle(self, number: int, frame: object) -> None:
+        if os.getpid() != self._pid:  # A forked worker is not the server.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        elif not self._received:
+            self._received = True
+            deadline = threading.Timer(_GRACE_SECONDS, os._exit, [128 + number])
+            deadline.daemon = True
+            deadline.start()
+            self._interrupt()

@@ -1,0 +1,170 @@
+"""Keeping the standard streams for the protocol, out of reach of hooks and their children."""
+
+import contextlib
+import io
+import os
+import stat
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+_CHUNK_BYTES = 2**16
+# What waits for a slow reader of stderr. Beyond this, output is dropped.
+_BACKLOG_BYTES = 16 * 2**20
+# A reader that takes nothing for this long at the end is taken not to be reading.
+_STALL_SECONDS = 0.5
+
+
+@dataclass(slots=True)
+class Wire:
+    """``read`` returns no bytes at the end. ``descriptor`` is its source, if that can be polled."""
+
+    read: Callable[[], bytes]
+    write: Callable[[bytes], None]
+    descriptor: int | None
+
+
+@contextlib.contextmanager
+def protocol_streams() -> Iterator[Wire]:
+    """Inside the block, stdin is empty, and stdout leads to a stderr that never blocks."""
+    with contextlib.ExitStack() as stack:
+        _relieve_stderr(stack)
+        read, descriptor = _take_stdin(stack)
+        yield Wire(read, _take_stdout(stack), descriptor)
+
+
+def _is_on(stream: Any, descriptor: int) -> bool:
+    """False of a stream that the program, or its test, has put in place of the real one."""
+    try:
+        return bool(stream.fileno() == descriptor)
+    except (AttributeError, OSError, ValueError):
+        return False
+
+
+def _is_pipe(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+
+def _divert(stack: contextlib.ExitStack, descriptor: int, destination: int) -> int:
+    """Point *descriptor* at *destination* for now, and return a private copy of what it was."""
+    private = os.dup(descriptor)
+    stack.callback(os.close, private)
+    os.dup2(destination, descriptor)
+    stack.callback(os.dup2, private, descriptor)
+    return private
+
+
+def _take_stdin(stack: contextlib.ExitStack) -> tuple[Callable[[], bytes], int | None]:
+    stdin = sys.stdin
+    if not _is_on(stdin, 0):
+        stack.callback(setattr, sys, "stdin", stdin)
+        sys.stdin = io.StringIO()
+        return lambda: stdin.readline(_CHUNK_BYTES).encode(errors="surrogatepass"), None
+    with open(os.devnull, "rb") as nothing:
+        private = _divert(stack, 0, nothing.fileno())
+    can_poll = os.name == "posix" and (_is_pipe(private) or os.isatty(private))
+    return partial(os.read, private, _CHUNK_BYTES), private if can_poll else None
+
+
+def _take_stdout(stack: contextlib.ExitStack) -> Callable[[bytes], None]:
+    stdout = sys.stdout
+    if not _is_on(stdout, 1):
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        return lambda data: print(data.decode(), end="", file=stdout, flush=True)
+    private = _divert(stack, 1, 2)
+    stack.callback(_flush, stdout)
+    if isinstance(stdout, io.TextIOWrapper) and not stdout.line_buffering:
+        stdout.reconfigure(line_buffering=True)  # The process may be killed without notice.
+        stack.callback(_stop_line_buffering, stdout)
+    return partial(_write_all, private)
+
+
+def _stop_line_buffering(stream: io.TextIOWrapper) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        stream.reconfigure(line_buffering=False)
+
+
+def _flush(stream: Any) -> None:
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        stream.flush()
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    written = os.write(descriptor, data)
+    while written < len(data):
+        written += os.write(descriptor, memoryview(data)[written:])
+
+
+def _relieve_stderr(stack: contextlib.ExitStack) -> None:
+    """The evaluator makes stderr a pipe, and does not read it while the agent lives."""
+    if not _is_pipe(2):
+        return
+    source, sink = os.pipe()
+    if sys.platform == "linux":
+        import fcntl
+
+        # Room for a C library that writes without letting the relay's thread run.
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, 2**20)
+    relay = _Relay(source, os.dup(2))
+    stack.callback(_silence_if_unread, relay)
+    _divert(stack, 2, sink)
+    os.close(sink)
+    stack.callback(_flush, sys.stderr)
+
+
+def _silence_if_unread(relay: "_Relay") -> None:
+    if not relay.drain():  # Or an exit handler that prints would hang the process.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+
+
+class _Relay:
+    """Always reads *source*, and passes on as much as *destination* takes. It closes both."""
+
+    def __init__(self, source: int, destination: int) -> None:
+        self._chunks: deque[bytes] = deque()
+        self._waiting = threading.Semaphore(0)
+        self._taken = self._passed = 0
+        self._broken = False
+        self._writer = threading.Thread(
+            target=self._write, args=(destination,), name="ecp stderr writer", daemon=True
+        )
+        self._writer.start()
+        threading.Thread(
+            target=self._read, args=(source,), name="ecp stderr reader", daemon=True
+        ).start()
+
+    def drain(self) -> bool:
+        """Wait for as long as the backlog shrinks, and say whether all of it got through."""
+        goal = self._taken + 2**20  # A child that is still writing must not hold up the exit.
+        while self._writer.is_alive() and self._passed <= goal:
+            before = self._passed
+            self._writer.join(_STALL_SECONDS)
+            if self._passed == before:
+                break
+        return self._passed == self._taken and not self._broken
+
+    def _read(self, source: int) -> None:
+        while chunk := os.read(source, _CHUNK_BYTES):
+            if self._taken - self._passed < _BACKLOG_BYTES:
+                self._taken += len(chunk)
+                self._chunks.append(chunk)
+                self._waiting.release()
+        os.close(source)
+        self._waiting.release()
+
+    def _write(self, destination: int) -> None:
+        while self._waiting.acquire() and self._chunks:
+            chunk = self._chunks.popleft()
+            try:
+                _write_all(destination, chunk)
+            except OSError:
+                self._broken = True
+            self._passed += len(chunk)
+        os.close(destination)

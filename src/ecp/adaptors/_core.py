@@ -1,0 +1,233 @@
+"""What the adaptors share: running one step, recording it, and building its ``Result``.
+
+An adaptor runs its framework (``_invoke``), and then reads the response (``_read``). Whatever else
+the reading needs, the run leaves in the turn's ``events``. So the response and the events are all
+that ``ecp.testing`` has to store to replay a step.
+"""
+
+import functools
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ParamSpec
+
+import msgspec
+
+from ecp._calls import FrameworkWatcher, start_watched, token_counts
+from ecp._json import as_text
+from ecp.adaptors._reading import ToolCall, calls_in, total, usage_in
+from ecp.decorators import Result, on_step
+from tracebus.events import ErrorInfo, Usage
+from tracebus.recorder import JoinedRun, Scope, Step, find_scope
+
+P = ParamSpec("P")
+
+logger = logging.getLogger("ecp")
+
+
+def harmless(callback: Callable[P, object]) -> Callable[P, None]:
+    """For code that only records: its faults are logged, and never reach the framework."""
+
+    @functools.wraps(callback)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            callback(*args, **kwargs)
+        except Exception:
+            logger.exception("ecp could record only part of a framework's call.")
+
+    return guarded
+
+
+class Turn(FrameworkWatcher):
+    """One step of an adaptor. Its methods may be called from any thread."""
+
+    def __init__(self, adaptor: "Adaptor", scope: Scope, input_text: str) -> None:
+        self.adaptor = adaptor
+        self.outer = current_turn.get()
+        self.response: Any = None
+        self.events: list[tuple[str, Any]] = []
+        #: Calls that a model has asked for, and that have not started.
+        self.expected_calls: list[ToolCall] = []
+        self._open: dict[object, Step] = {}
+        self._parents: dict[Step, Scope] = {}
+        self._decorated_usages: list[tuple[Scope, Usage]] = []
+        self._tokens_recorded = False
+        self.step = start_watched(scope, adaptor.name, {"input": input_text}, self)
+
+    def report(self, kind: str, payload: object) -> None:
+        self.events.append((kind, payload))
+
+    def report_usage(self, usage: Usage | None) -> None:
+        if usage:
+            self.report("usage", msgspec.structs.asdict(usage))
+
+    def reported(self, kind: str) -> list[Any]:
+        return [payload for each, payload in self.events if each == kind]
+
+    def reported_calls(self) -> list[ToolCall]:
+        return calls_in(self.reported("tool_call"))
+
+    def reported_usage(self) -> Usage | None:
+        return total(map(usage_in, self.reported("usage")))
+
+    def text_of(self, value: object, convert: Callable[[object], str] = as_text) -> str:
+        """An answer that is no string, as text. A recording of it could not give that again."""
+        if isinstance(value, str):
+            return value
+        if not self.reported("text"):
+            self.report("text", convert(value))
+        return str(self.reported("text")[0])
+
+    def begin(self, key: object, phase: str, name: str, input: object) -> Step:
+        """Start the step of a model call (``reason``) or a ``tool`` call."""
+        parent = find_scope()
+        if parent is None or self not in parent.watchers:
+            parent = self.step
+        step = self._open[key] = Step(parent, phase, name, input, source="ecp")
+        return step.start()
+
+    def end(
+        self,
+        key: object,
+        output: object = None,
+        *,
+        usage: Usage | None = None,
+        model: str | None = None,
+        error: BaseException | str | None = None,
+    ) -> None:
+        step = self._open.pop(key, None)
+        if step is None:
+            return
+        step.output, step.model = output, model or step.model
+        if usage and not self._counted_by_decorator(step, usage):
+            step.usage = usage
+        if isinstance(error, BaseException):
+            step.fail(error, wait=False)
+        elif error is not None:
+            step.finish("failure", ErrorInfo("Error", error), wait=False)
+        else:
+            step.finish(wait=False)
+
+    def open_step(self, key: object) -> Step | None:
+        return self._open.get(key)
+
+    @contextmanager
+    def running(self, key: object) -> Iterator[None]:
+        """Make a call the current step, and end it if the block raises."""
+        try:
+            with self._open.get(key) or nullcontext():
+                yield
+        except BaseException as error:
+            self.end(key, error=error)
+            raise
+
+    def started(self, step: Step, parent: Scope, input: object) -> None:
+        if step.source != "ecp" and step.phase == "reason":
+            self._parents[step] = parent
+
+    def finished(self, step: Step) -> None:
+        parent = self._parents.pop(step, None)
+        if step.usage:
+            self._tokens_recorded = True
+            if parent:
+                self._decorated_usages.append((parent, step.usage))
+
+    def _counted_by_decorator(self, call: Step, usage: Usage) -> bool:
+        """Whether a step inside this model call, or an equal one beside it, holds its tokens."""
+        for entry in list(self._decorated_usages):
+            parent, counted = entry
+            under_tool = isinstance(parent, Step) and parent.phase == "tool"
+            if parent is call or (not under_tool and token_counts(counted) == token_counts(usage)):
+                self._decorated_usages.remove(entry)
+                return True
+        return False
+
+    def close(self, usage: Usage | None, error: BaseException | None) -> None:
+        for step in reversed(list(self._open.values())):  # The framework never reported their end.
+            step.finish("failure" if isinstance(error, Exception) else "cancelled", error)
+        self._open.clear()
+        if not self._tokens_recorded:
+            self.step.usage = usage
+        if error is None:
+            self.step.finish()
+        else:
+            self.step.fail(error)
+
+
+current_turn: ContextVar[Turn | None] = ContextVar("ecp.turn", default=None)
+
+
+@contextmanager
+def inside(turn: Turn) -> Iterator[None]:
+    token = current_turn.set(turn)
+    try:
+        with turn.step:
+            yield
+    finally:
+        current_turn.reset(token)
+
+
+@dataclass(slots=True)
+class Reading:
+    output: str
+    thoughts: list[str]
+    calls: list[ToolCall]
+    usage: Usage | None
+
+
+class Adaptor:
+    """``captured_thoughts`` and ``captured_tool_calls`` are those of the step that ended last."""
+
+    _CAPABILITIES: Iterable[str] = ("tool_calls", "evaluation_context", "usage")
+    _EMPTY_CONTEXT: str | None = None
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.captured_thoughts: list[str] = []
+        self.captured_tool_calls: list[ToolCall] = []
+        self._ecp_meta = {"name": name, "capabilities": {each: {} for each in self._CAPABILITIES}}
+
+    @on_step
+    def step(self, input_text: str) -> Result:
+        """Run the framework once. Its exceptions come out as they are."""
+        return self._take_turn(input_text)[0]
+
+    def _take_turn(self, input_text: str) -> tuple[Result, Turn]:
+        with JoinedRun("ecp") as scope:
+            turn = Turn(self, scope, input_text)
+            try:
+                with inside(turn):
+                    turn.response = self._invoke(input_text, turn)
+                reading = self._read(turn.response, turn)
+            except BaseException as error:
+                turn.close(None, error)
+                raise
+            turn.step.output = {"text": reading.output}
+            turn.close(reading.usage, None)
+        self.captured_thoughts, self.captured_tool_calls = reading.thoughts, reading.calls
+        result = Result(
+            public_output=reading.output,
+            evaluation_context="\n".join(reading.thoughts) or self._EMPTY_CONTEXT,
+            tool_calls=list(reading.calls) or None,
+            usage=token_counts(reading.usage) if reading.usage else None,
+        )
+        return result, turn
+
+    def _invoke(self, input_text: str, turn: Turn) -> Any:
+        raise NotImplementedError
+
+    def _read(self, response: Any, turn: Turn) -> Reading:
+        raise NotImplementedError
+
+
+def mapped_inputs(mapper: Callable[[str], Any] | None, input_text: str, key: str) -> dict[str, Any]:
+    """What the mapper makes of the input. Anything but a dict goes under *key*."""
+    mapped = mapper(input_text) if mapper else input_text
+    return mapped if isinstance(mapped, dict) else {key: mapped}
+
+
+def model_output(text: str, calls: list[ToolCall]) -> dict[str, Any]:
+    """The output of a ``reason`` step, as every producer writes it."""
+    return {"text": text, "tool_calls": calls} if calls else {"text": text}

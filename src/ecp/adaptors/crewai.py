@@ -1,0 +1,169 @@
+"""CrewAI crews."""
+
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from ecp.adaptors._core import Adaptor, Reading, Turn, harmless, mapped_inputs, model_output
+from ecp.adaptors._reading import (
+    THOUGHT_KEYS,
+    calls_in,
+    content_of,
+    first,
+    first_text,
+    get,
+    growth,
+    items,
+    thoughts_in,
+    tool_call,
+    usage_in,
+)
+from tracebus.events import Usage
+
+__all__ = ["ECPCrewAIAdapter"]
+
+_CALL_KEYS = ("tool_calls", "tools", "actions", "events", "tool_usage")
+_ANSWER_KEYS = ("raw", "output", "content", "result", "final_output", "response", "text")
+_THOUGHT_KEYS = (*THOUGHT_KEYS, "logs")
+_EVENTS = (
+    "LLMCallStartedEvent",
+    "LLMCallCompletedEvent",
+    "LLMCallFailedEvent",
+    "ToolUsageStartedEvent",
+    "ToolUsageFinishedEvent",
+    "ToolUsageErrorEvent",
+)
+
+
+class ECPCrewAIAdapter(Adaptor):
+    """Serves *crew*, kicked off with *run_kwargs* and the inputs ``{"input": text}``.
+
+    *input_mapper* may turn the text into other inputs. A crew takes one step at a time.
+    """
+
+    def __init__(
+        self,
+        crew: Any,
+        name: str = "CrewAIAgent",
+        input_mapper: Callable[[str], Any] | None = None,
+        run_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.crew = crew
+        self.input_mapper = input_mapper or (lambda text: {"input": text})
+        self.run_kwargs = run_kwargs or {}
+        self._one_at_a_time = threading.RLock()
+        self._tokens_so_far: Usage | None = None
+
+    def _invoke(self, input_text: str, turn: Turn) -> Any:
+        mapped = mapped_inputs(self.input_mapper, input_text, "input")
+        options = {**self.run_kwargs, "inputs": {**(self.run_kwargs.get("inputs") or {}), **mapped}}
+        if isinstance(self.crew, get(sys.modules.get("crewai"), "Crew") or ()):
+            with self._one_at_a_time:  # A crew keeps the state of its run in its tasks and agents.
+                before = usage_in(self.crew.calculate_usage_metrics())
+                response = self._kick_off(options, turn)
+            usage = growth(before, usage_in(get(response, "token_usage")))
+        else:
+            response = self._kick_off(options, turn)
+            after = usage_in(get(response, "token_usage"))
+            # It may wrap one crew, whose `token_usage` is a running total, or build a new one.
+            usage, self._tokens_so_far = growth(self._tokens_so_far, after) or after, after
+        if not turn.reported("usage"):
+            turn.report_usage(usage)
+        return response
+
+    def _kick_off(self, options: dict[str, Any], turn: Turn) -> Any:
+        bus = _event_bus()
+        token = _listener.set(_Listener(turn))
+        try:
+            return self.crew.kickoff(**options)
+        finally:
+            _listener.reset(token)
+            if bus:
+                bus.flush()
+
+    def _read(self, response: Any, turn: Turn) -> Reading:
+        metadata = _metadata(response)
+        thoughts = thoughts_in(metadata, _THOUGHT_KEYS)
+        calls = calls_in(first(metadata, _CALL_KEYS))
+        for task in items(get(response, "tasks_output")):
+            for message in items(get(task, "messages")):
+                if get(message, "role") == "assistant":
+                    thoughts += filter(None, [content_of(message).strip()])
+                    calls += calls_in(get(message, "tool_calls"))
+        answer = first_text(response, _ANSWER_KEYS) or turn.text_of(response)
+        return Reading(answer, thoughts, turn.reported_calls() or calls, turn.reported_usage())
+
+
+def _metadata(response: Any) -> Mapping[str, Any]:
+    if isinstance(metadata := get(response, "metadata"), Mapping):
+        return metadata
+    if isinstance(response, Mapping):
+        return response
+    merged = {key: get(response, key) for key in (*_THOUGHT_KEYS, *_CALL_KEYS)}
+    for key in ("raw", "result", "output"):
+        if isinstance(inner := get(response, key), Mapping):
+            merged.update(inner)
+    return merged
+
+
+class _Listener:
+    """Turns the events of one run into steps, timed as they arrive."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._running: list[tuple[dict[str, Any], object]] = []
+
+    @harmless
+    def hear(self, event: Any) -> None:
+        turn, kind = self._turn, event.type
+        if kind == "llm_call_started":
+            name = event.model or "model"
+            turn.begin(
+                event.call_id, "reason", name, {"messages": event.messages}
+            ).model = event.model
+        elif kind == "llm_call_completed":
+            turn.report_usage(usage := usage_in(event.usage))
+            output = model_output(content_of(event.response), calls_in(event.response))
+            turn.end(event.call_id, output, usage=usage)
+        elif kind == "llm_call_failed":
+            turn.end(event.call_id, error=event.error)
+        elif kind == "tool_usage_started":
+            turn.report("tool_call", call := tool_call(event.tool_name, event.tool_args))
+            self._running.append((call, key := object()))
+            turn.begin(key, "tool", call["name"], call["arguments"])
+        elif kind == "tool_usage_finished":
+            self._end_tool_call(event, event.output, get(event, "failure"))
+        else:
+            self._end_tool_call(event, None, event.error)
+
+    def _end_tool_call(self, event: Any, output: object, error: object) -> None:
+        """These events have no id, and may name the tool or its arguments in another form."""
+        ended = tool_call(event.tool_name, event.tool_args)
+        if not self._running:
+            return
+        best = max(self._running, key=lambda e: [e[0][key] == ended[key] for key in ended])
+        self._running.remove(best)
+        described = error if error is None or isinstance(error, BaseException) else str(error)
+        self._turn.end(best[1], output, error=described)
+
+
+_listener: ContextVar[_Listener | None] = ContextVar("ecp.crewai_listener", default=None)
+
+
+async def _on_event(source: object, event: Any) -> None:
+    """Async, because CrewAI runs such handlers in order, and plain ones on a pool of threads."""
+    if listener := _listener.get():  # Handlers get the context of the code that emitted.
+        listener.hear(event)
+
+
+def _event_bus() -> Any:
+    """CrewAI's process-wide bus, with the handler on it. None if CrewAI is not in use."""
+    events = sys.modules.get("crewai.events")
+    if events is None:
+        return None
+    for name in _EVENTS:
+        events.crewai_event_bus.on(getattr(events, name))(_on_event)  # It keeps a set of them.
+    return events.crewai_event_bus

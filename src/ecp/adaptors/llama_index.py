@@ -1,0 +1,127 @@
+"""LlamaIndex agents and workflows."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from inspect import isasyncgenfunction, isawaitable
+from typing import Any
+
+from ecp._hosts import finish_on_hook_loop
+from ecp.adaptors._core import Adaptor, Reading, Turn, harmless, mapped_inputs, model_output
+from ecp.adaptors._reading import (
+    calls_in,
+    content_of,
+    first,
+    first_text,
+    get,
+    last_content,
+    structured_text,
+    thoughts_in,
+    tool_call,
+    usage_in,
+)
+from tracebus.events import Usage
+from tracebus.recorder import Reply
+
+__all__ = ["ECPLlamaIndexAdapter"]
+
+_ANSWER_KEYS = ("response", "output", "content", "text")
+
+
+class ECPLlamaIndexAdapter(Adaptor):
+    """Serves *workflow*, run with *run_kwargs* and the input as ``user_msg``.
+
+    *input_mapper* may turn the input into other keyword arguments.
+    """
+
+    def __init__(
+        self,
+        workflow: Any,
+        name: str = "LlamaIndexAgent",
+        input_mapper: Callable[[str], Any] | None = None,
+        run_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.workflow = workflow
+        self.input_mapper = input_mapper or (lambda text: {"user_msg": text})
+        self.run_kwargs = run_kwargs or {}
+
+    def _invoke(self, input_text: str, turn: Turn) -> Any:
+        options = {**self.run_kwargs, **mapped_inputs(self.input_mapper, input_text, "user_msg")}
+        return finish_on_hook_loop(self._run(options, turn))
+
+    async def _run(self, options: dict[str, Any], turn: Turn) -> Any:
+        handler = self.workflow.run(**options)
+        if not isawaitable(handler):
+            return handler
+        if isasyncgenfunction(stream_events := get(handler, "stream_events")):
+            listener = _Listener(turn, get(self.workflow, "llm", "model"))
+            async for event in stream_events():
+                listener.hear(event)
+        return await handler
+
+    def _read(self, response: Any, turn: Turn) -> Reading:
+        metadata = _metadata(response)
+        found = first(metadata, ("tool_calls", "tools")) or first(response, ["tool_calls"])
+        calls = turn.reported_calls() or calls_in(found or get(metadata, "events"))
+        usage = turn.reported_usage() or _usage(get(response, "raw"))
+        return Reading(_answer(response, turn), thoughts_in(metadata), calls, usage)
+
+
+class _Listener:
+    """Turns the events that an agent streams into steps, timed as they arrive."""
+
+    def __init__(self, turn: Turn, model: object) -> None:
+        self._turn = turn
+        self._model = model if isinstance(model, str) else None
+        self._requests: deque[object] = deque()
+
+    @harmless
+    def hear(self, event: Any) -> None:
+        turn, kind = self._turn, type(event).__name__
+        if kind == "AgentInput":
+            messages = [{"role": each.role, "content": each.content} for each in event.input]
+            self._requests.append(key := object())
+            name = self._model or event.current_agent_name
+            turn.begin(key, "reason", name, {"messages": messages}).model = self._model
+        elif kind == "AgentOutput" and self._requests:
+            output = model_output(content_of(event.response), calls_in(event.tool_calls))
+            usage = _usage(event.raw) or usage_in(event.response.additional_kwargs)
+            turn.report_usage(usage)
+            model = first_text(event.raw, ["model"])
+            turn.end(self._requests.popleft(), output, usage=usage, model=model)
+        elif kind == "ToolCall":
+            turn.report("tool_call", call := tool_call(event.tool_name, event.tool_kwargs))
+            turn.begin((event.tool_name, event.tool_id), "tool", call["name"], call["arguments"])
+        elif kind == "ToolCallResult":
+            result = event.tool_output
+            error = result.content if result.is_error else None
+            turn.end((event.tool_name, event.tool_id), result.raw_output, error=error)
+
+
+def _usage(raw: Any) -> Usage | None:
+    """LlamaIndex has usage only in the provider's own reply."""
+    reply = Reply()
+    reply.add(raw)
+    return reply.usage or usage_in(first(raw, ("usage", "usage_metadata")))
+
+
+def _metadata(response: Any) -> Any:
+    for holder in (response, get(response, "raw")):
+        if isinstance(metadata := get(holder, "metadata"), Mapping):
+            return metadata
+        if isinstance(holder, Mapping):
+            return holder
+    return None
+
+
+def _answer(response: Any, turn: Turn) -> str:
+    if structured := first(response, ["structured_response"]):
+        return turn.text_of(structured, structured_text)
+    keys = _ANSWER_KEYS if isinstance(response, Mapping) else (*_ANSWER_KEYS, "message")
+    return (
+        last_content(response)
+        or last_content(get(response, "messages"))
+        or first_text(response, keys)
+        or (not isinstance(response, Mapping) and content_of(get(response, "response")))
+        or turn.text_of(response)
+    )

@@ -1,0 +1,155 @@
+"""pydantic-ai agents."""
+
+import sys
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from ecp._hosts import finish_on_hook_loop
+from ecp.adaptors._core import Adaptor, Reading, Turn, harmless, model_output
+from ecp.adaptors._reading import (
+    ToolCall,
+    arguments_from,
+    first_text,
+    flatten,
+    get,
+    growth,
+    items,
+    structured_text,
+    tool_call,
+    usage_in,
+)
+from tracebus.events import Usage
+
+__all__ = ["ECPPydanticAIAdapter"]
+
+
+class ECPPydanticAIAdapter(Adaptor):
+    """Serves *pydantic_agent*, run with *run_kwargs*.
+
+    With *include_all_messages*, the thoughts and calls of a ``message_history`` are reported too.
+    """
+
+    def __init__(
+        self,
+        pydantic_agent: Any,
+        name: str = "PydanticAIAgent",
+        run_kwargs: Mapping[str, Any] | None = None,
+        include_all_messages: bool = False,
+    ) -> None:
+        super().__init__(name)
+        self.agent = pydantic_agent
+        self.run_kwargs = run_kwargs or {}
+        self.include_all_messages = include_all_messages
+
+    def _invoke(self, input_text: str, turn: Turn) -> Any:
+        agent, options = self.agent, dict(self.run_kwargs)
+        base = get(sys.modules.get("pydantic_ai.agent"), "AbstractAgent")
+        if not (base and isinstance(agent, base)):
+            return agent.run_sync(input_text, **options)
+        options["capabilities"] = [*(options.get("capabilities") or ()), _recorder()(turn)]
+        before = usage_in(options.get("usage"))  # The caller's own running total.
+        if get(agent.run_sync, "__func__") is base.run_sync:
+            # It would take a loop for each thread, and the model's connections belong to one.
+            response = finish_on_hook_loop(agent.run(input_text, **options))
+        else:
+            response = agent.run_sync(input_text, **options)
+        if before:
+            turn.report_usage(growth(before, _usage(response)))
+        return response
+
+    def _read(self, response: Any, turn: Turn) -> Reading:
+        read_messages = get(
+            response, "all_messages" if self.include_all_messages else "new_messages"
+        )
+        messages = items(read_messages() if callable(read_messages) else read_messages)
+        replies = [
+            items(get(each, "parts")) for each in messages if get(each, "kind") == "response"
+        ]
+        thoughts, calls = [], []
+        for parts in replies:
+            requested = _calls(parts)
+            calls += requested
+            is_answer = parts is replies[-1] and not requested
+            for part in parts:
+                kind, text = get(part, "part_kind"), flatten(get(part, "content"))
+                if text.strip() and kind == "thinking":
+                    thoughts.append(text)
+                elif text.strip() and kind == "text" and not is_answer:
+                    thoughts.append(text.strip())
+        answer = get(response, "data")
+        output = turn.text_of(
+            get(response, "output") if answer is None else answer, structured_text
+        )
+        return Reading(output, thoughts, calls, turn.reported_usage() or _usage(response))
+
+
+def _usage(response: Any) -> Usage | None:
+    """It was a method, and is now a property whose value warns when it is called."""
+    usage = get(response, "usage")
+    is_method = callable(usage) and type(get(usage, "input_tokens")) is not int
+    return usage_in(usage() if is_method else usage)
+
+
+def _calls(parts: list[Any]) -> list[ToolCall]:
+    return [
+        tool_call(name, _arguments(part))
+        for part in parts
+        if get(part, "part_kind") in ("tool-call", "tool_call")
+        and (name := first_text(part, ["tool_name"]))
+    ]
+
+
+def _arguments(part: Any) -> Any:
+    try:
+        return part.args_as_dict()
+    except Exception:
+        return get(part, "args")
+
+
+@harmless
+def _begin_model_call(turn: Turn, key: object, request: Any) -> None:
+    parts = [part for message in request.messages for part in message.parts]
+    messages = [{"role": part.part_kind, "content": get(part, "content")} for part in parts]
+    name = request.model.model_name
+    turn.begin(key, "reason", name, {"messages": messages}).model = name
+
+
+@harmless
+def _end_model_call(turn: Turn, key: object, reply: Any) -> None:
+    text = "".join(part.content for part in reply.parts if part.part_kind == "text")
+    output = model_output(text, _calls(reply.parts))
+    turn.end(key, output, usage=usage_in(reply.usage), model=reply.model_name)
+
+
+@harmless
+def _begin_tool_call(turn: Turn, key: object, call: Any) -> None:
+    turn.begin(key, "tool", call.tool_name, arguments_from(_arguments(call)))
+
+
+@cache
+def _recorder() -> Any:
+    """The class of a capability that records each model request and tool call as a step."""
+    base: Any = sys.modules["pydantic_ai.capabilities"].AbstractCapability
+
+    class Recorder(base):  # type: ignore[misc]
+        def __init__(self, turn: Turn) -> None:
+            self._turn = turn
+
+        async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
+            _begin_model_call(self._turn, key := object(), request_context)
+            with self._turn.running(key):
+                reply = await handler(request_context)
+            _end_model_call(self._turn, key, reply)
+            return reply
+
+        async def wrap_tool_execute(
+            self, ctx: Any, *, call: Any, args: Any, handler: Any, **_: Any
+        ) -> Any:
+            _begin_tool_call(self._turn, key := object(), call)
+            with self._turn.running(key):
+                output = await handler(args)
+            self._turn.end(key, output)
+            return output
+
+    return Recorder
