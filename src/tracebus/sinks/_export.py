@@ -1,13 +1,27 @@
-"""Sending a stored run to a destination."""
+"""Sending a stored run to a destination, through the forwarder that would have sent it live."""
 
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal
 
+import anyio
+from msgspec.structs import force_setattr
+
+from tracebus import sinks
+from tracebus.events import Event, RunStarted, StepFinished
 from tracebus.runs import Run
+from tracebus.sinks import _environment, _stored
+from tracebus.sinks._forwarder import Forwarder
+from tracebus.sinks._nats import wire
+from tracebus.sinks._origins import origin_of
+from tracebus.sinks._retry import ForwardingError, PartlyRejected
 
+__all__ = ["ForwardingError", "send_run"]
 
-class ForwardingError(Exception):
-    """A run could not be sent. The message names the cause and the remedy."""
+_BATCH_BYTES = 2**20
+# Somebody is waiting. That is time enough for a cluster to elect a leader, and a destination that
+# has never answered is more likely mistyped than restarting.
+_RETRY_SECONDS = 60.0
+_RETRY_SECONDS_UNTIL_REACHED = 1.0
 
 
 def send_run(
@@ -18,5 +32,111 @@ def send_run(
     content: bool = True,
     progress: Callable[[int], None] | None = None,
 ) -> int:
-    """Send *run* and return the number of its steps. *progress* gets the number sent so far."""
-    raise ForwardingError(f"This version of tracebus cannot send {run.id} to {to} yet.")
+    """Send *run* and return the number of its steps. *progress* gets the number sent so far.
+
+    With no *url*, the destination is that of TRACEBUS_FORWARD, or for OTLP that of its standard
+    variables. Sending again stores nothing twice. Raises ForwardingError.
+    """
+    start = _stored.start_of(run)
+    try:
+        sink = _otlp_sink(url, content) if to == "otlp" else _nats_sink(url, content, start)
+    except (ValueError, ModuleNotFoundError) as error:
+        raise ForwardingError(str(error)) from None
+    sink._retrier.seconds_until_reached = _RETRY_SECONDS_UNTIL_REACHED
+    sink._retrier.warns = False
+    return anyio.run(_send, sink, run, start, to, progress)
+
+
+def _otlp_sink(url: str | None, content: bool) -> Forwarder[Any]:
+    if url is None:
+        listed = _environment.listed_urls("otlp")
+        if len(listed) > 1:
+            raise ValueError("TRACEBUS_FORWARD lists several OTLP receivers. Name one with --url.")
+        url = listed[0] if listed else None
+    elif url.strip().lower().startswith("otlp+"):
+        url = url.partition("+")[2]
+    return sinks.OTLPSink(url, content=None if content else False, retry_for=_RETRY_SECONDS)
+
+
+def _nats_sink(url: str | None, content: bool, start: RunStarted) -> Forwarder[Any]:
+    if not content:
+        raise ValueError(
+            "Content can be left out only for OTLP: a collector rebuilds the whole run folder. "
+            "Drop --no-content."
+        )
+    if not wire.PLAIN_NAME.fullmatch(start.run_id):
+        raise ValueError(
+            f"A collector would refuse the run id {start.run_id!r}. Change it in meta.json to "
+            "lower-case letters, digits, - and _."
+        )
+    return sinks.NATSSink(url or _environment.nats_servers(), retry_for=_RETRY_SECONDS)
+
+
+async def _send(
+    sink: Forwarder[Any],
+    run: Run,
+    start: RunStarted,
+    to: str,
+    progress: Callable[[int], None] | None,
+) -> int:
+    step_ids: list[int] = []
+    rejections: list[PartlyRejected] = []
+    events = _for_otlp(run, start) if to == "otlp" else _for_nats(run, start)
+    try:
+        for batch in _batches(events):
+            try:
+                await sink.write(batch)
+            except PartlyRejected as rejection:
+                rejections.append(rejection)
+            step_ids += [event.step_id for event in batch if type(event) is StepFinished]
+            if progress:
+                progress(len(step_ids))
+        if rejections:
+            others = f" So it went with {len(rejections)} batches." if rejections[1:] else ""
+            raise ForwardingError(f"{rejections[0]}{others}")
+        if to == "nats":
+            assert isinstance(sink, sinks.NATSSink)
+            truncated = bool(run.meta.get("truncated") or run.unreadable_lines)
+            contents = wire.Contents(step_ids, truncated, killed=run.status == "killed")
+            await sink._publish(
+                [wire.Envelope(wire.VERSION, origin_of(start), [], False, contents)]
+            )
+    finally:
+        await sink.aclose()
+    return len(step_ids)
+
+
+def _for_nats(run: Run, start: RunStarted) -> Iterator[Event]:
+    yield start
+    yield from _stored.snapshots_of(run, start)
+    for step in run.steps():
+        as_event = _stored.step_started if _stored.is_open(step) else _stored.step_finished
+        yield as_event(step, start.run_id)
+    if run.end_time:
+        yield _stored.end_of(run, start, run.end_time.timestamp())
+
+
+def _for_otlp(run: Run, start: RunStarted) -> Iterator[Event]:
+    """A receiver keeps the first copy of a span, so what may yet end is not sent now."""
+    yield start
+    latest = start.time
+    for step in run.steps():
+        if not (_stored.is_open(step) and step.status == "running"):
+            event = _stored.step_finished(step, start.run_id)
+            latest = max(latest, event.time)
+            yield event
+    if run.status != "active":
+        yield _stored.end_of(run, start, run.end_time.timestamp() if run.end_time else latest)
+
+
+def _batches(events: Iterable[Event]) -> Iterator[list[Event]]:
+    batch: list[Event] = []
+    size = 0
+    for seq, event in enumerate(events, 1):
+        force_setattr(event, "seq", seq)
+        if batch and size + event._queued_bytes() > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(event)
+        size += event._queued_bytes()
+    yield batch

@@ -1,6 +1,5 @@
 """Turning one run's events into the files of its folder, with plain blocking calls."""
 
-import contextlib
 import logging
 import os
 import re
@@ -22,12 +21,12 @@ from tracebus.events import (
 )
 from tracebus.runs import _blobs, _format
 from tracebus.runs._format import Meta, Snapshot, StepLine, add_usage, utc
+from tracebus.sinks._disk import replace_file, sync, write_file
 
 # A step that has been open for this long is put on record, so a hung or killed run shows it.
 SLOW_STEP_SECONDS = 0.1
 
 _UNSAFE_IN_FILE_NAME = re.compile(r"[^\w.-]|^[.-]", re.ASCII)
-_CREATE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 _encode = msgspec.json.Encoder().encode
 logger = logging.getLogger("tracebus")
@@ -38,6 +37,8 @@ class FolderWriter:
 
     Calls of ``write`` must not overlap, nor those of ``write_tool_logs``; the two may run at once.
     """
+
+    _slow_after = SLOW_STEP_SECONDS
 
     def __init__(self, path: Path, *, fsync: bool = False) -> None:
         self.path = path
@@ -62,7 +63,7 @@ class FolderWriter:
             elif isinstance(event, MemoryUpdated):
                 self._attempt(self._write_snapshot, event, essential=True)
             elif isinstance(event, RunStarted):
-                self._meta, meta_changed = _new_meta(event), True
+                self._meta, meta_changed = new_meta(event), True
                 self._attempt(self._create_layout)
             elif isinstance(event, RunFinished) and (meta := self._meta):
                 meta.status, meta.end_time = event.status, utc(event.time)
@@ -90,7 +91,7 @@ class FolderWriter:
         for call in calls:
             self._tool_calls += 1
             name = _UNSAFE_IN_FILE_NAME.sub("_", call.name[:64])
-            self._attempt(_write_file, f"{folder}{name}_{self._tool_calls:03}.log", _log_text(call))
+            self._attempt(write_file, f"{folder}{name}_{self._tool_calls:03}.log", _log_text(call))
 
     def report(self, error: Exception) -> None:
         if self.error is None:
@@ -114,15 +115,16 @@ class FolderWriter:
     def _create_layout(self) -> None:
         for name in (_format.SNAPSHOTS, _format.TOOLS):
             self._create_folder(name)
-        _write_file(self.path / _format.STEPS, b"", os.O_APPEND, self._fsync)
-        self._sync_folder(self.path.parent)
+        write_file(self.path / _format.STEPS, b"", os.O_APPEND, self._fsync)
+        if self._fsync:
+            sync(self.path.parent)
 
     def _create_folder(self, name: str) -> None:
         (self.path / name).mkdir(mode=0o700, exist_ok=True)
 
     def _append_steps(self, steps: list[StepFinished]) -> None:
         lines = b"\n".join([self._encode_line(_finished_line(step)) for step in steps])
-        _write_file(self.path / _format.STEPS, lines + b"\n", os.O_APPEND, self._fsync)
+        write_file(self.path / _format.STEPS, lines + b"\n", os.O_APPEND, self._fsync)
         if meta := self._meta:
             meta.step_count += len(steps)
             for step in steps:
@@ -130,14 +132,14 @@ class FolderWriter:
                     add_usage(meta.usage_by_model, step.model, step.usage)
 
     def _record_slow_steps(self) -> None:
-        limit = time.time() - SLOW_STEP_SECONDS
+        limit = time.time() - self._slow_after
         slow = [event for event in self._recently_opened.values() if event.time <= limit]
         for event in slow:
             del self._recently_opened[event.step_id]
             self._slow.add(event.step_id)
         if slow:
             lines = b"\n".join(self._encode_line(_open_line(event)) for event in slow)
-            _write_file(self.path / _format.OPEN_STEPS, lines + b"\n", os.O_APPEND)
+            write_file(self.path / _format.OPEN_STEPS, lines + b"\n", os.O_APPEND, self._fsync)
 
     def _encode_line(self, line: StepLine) -> bytes:
         text = _encode(line)
@@ -160,48 +162,10 @@ class FolderWriter:
         self._replace(self.path / _format.META, msgspec.json.format(_encode(meta)) + b"\n")
 
     def _replace(self, path: Path, content: bytes) -> None:
-        """A reader, or a crash, finds the file whole or not at all."""
-        partial = self.path / ".partial"
-        try:
-            _write_file(partial, content, fsync=self._fsync)
-            os.replace(partial, path)
-        except OSError:
-            with contextlib.suppress(OSError):
-                partial.unlink()
-            raise
-        self._sync_folder(path.parent)
-
-    def _sync_folder(self, folder: Path) -> None:
-        if self._fsync and os.name == "posix":
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        replace_file(path, (content,), fsync=self._fsync, via=self.path)
 
 
-def _write_file(
-    path: str | Path, content: bytes, mode: int = os.O_TRUNC, fsync: bool = False
-) -> None:
-    """All or nothing, so that a full disk leaves no half line for the next one to join."""
-    # Not open(), which makes three more system calls. Each gives up the GIL, and a busy agent is
-    # slow to hand it back.
-    descriptor = os.open(path, _CREATE | mode, 0o600)
-    written = 0
-    try:
-        while written < len(content):
-            written += os.write(descriptor, content[written:])
-        if fsync:
-            os.fsync(descriptor)
-    except OSError:
-        if written:
-            os.ftruncate(descriptor, os.fstat(descriptor).st_size - written)
-        raise
-    finally:
-        os.close(descriptor)
-
-
-def _new_meta(event: RunStarted) -> Meta:
+def new_meta(event: RunStarted) -> Meta:
     return Meta(
         run_id=event.run_id,
         agent_version=event.agent_version,

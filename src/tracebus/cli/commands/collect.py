@@ -1,0 +1,109 @@
+import dataclasses
+import logging
+import os
+import re
+import signal
+from typing import TYPE_CHECKING, Annotated
+
+import anyio
+import typer
+
+from tracebus.cli._options import DirectoryOption, JsonOption
+from tracebus.cli._terminal import UserError, complain, print_json
+from tracebus.runs import trace_directory
+from tracebus.sinks._retry import ForwardingError
+
+if TYPE_CHECKING:
+    from tracebus.sinks._collector.collector import Collector
+
+_SHARE = re.compile(r"\s*(\d{1,3})\s*/\s*(\d{1,3})\s*")
+
+
+def command(
+    servers: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[URL]...",
+            help="The servers of one NATS cluster. Default: those in TRACEBUS_FORWARD.",
+        ),
+    ] = None,
+    directory: DirectoryOption = None,
+    stream: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The stream to read. Default: tracebus.")
+    ] = None,
+    partition: Annotated[
+        str, typer.Option(metavar="K/N", help="Be the Kth of N collectors that share the runs.")
+    ] = "1/1",
+    until_empty: Annotated[
+        bool, typer.Option("--until-empty", help="Stop once the stream holds nothing more.")
+    ] = False,
+    no_tool_logs: Annotated[
+        bool, typer.Option("--no-tool-logs", help="Write no file for each tool call.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Store the runs that workers forward to NATS.
+
+    It runs until Ctrl-C or SIGTERM, and then prints what it stored. A URL may hold a login, and
+    after a ? any of stream=, replicas=, creds=, ca=, cert= and key=.
+
+    \b
+    Examples:
+      tracebus collect nats://localhost:4222 --dir fleet
+      tracebus collect nats://a:4222,nats://b:4222 --dir fleet --partition 1/2
+      tracebus collect "tls://a:4222?creds=collector.creds" --until-empty --json
+    """
+    if os.name != "posix":
+        raise UserError("The collector needs Linux or macOS. Workers can run anywhere.")
+    folder = trace_directory(directory)
+    try:
+        from tracebus.sinks._environment import nats_servers
+        from tracebus.sinks._nats.address import Address
+
+        partitions = _partitions(partition)
+        address = Address(servers or nats_servers(), stream)
+    except (ValueError, ModuleNotFoundError) as error:
+        raise UserError(str(error)) from None
+    from tracebus.sinks._collector.collector import Collector
+
+    logging.getLogger("tracebus").addHandler(_Warnings(logging.WARNING))
+    greeting = f"Collecting from {address} into {folder}."
+    try:
+        with Collector(address, folder, partitions, tool_logs=not no_tool_logs) as collector:
+            anyio.run(_collect, collector, until_empty, greeting)
+    except ForwardingError as error:
+        raise UserError(str(error)) from None
+    counts = collector.counts()
+    if as_json:
+        print_json({"directory": str(folder), **dataclasses.asdict(counts)})
+    else:
+        print(
+            f"new runs: {counts.runs:,}, steps: {counts.steps:,}, duplicate steps skipped: "
+            f"{counts.duplicate_steps:,}, messages set aside: {counts.set_aside:,}"
+        )
+
+
+def _partitions(share: str) -> range:
+    from tracebus.sinks._nats.wire import PARTITIONS
+
+    match = _SHARE.fullmatch(share)
+    if not (match and 1 <= int(match[1]) <= int(match[2]) <= PARTITIONS):
+        raise UserError(
+            f"--partition takes K/N, such as 2/4 for the second of four collectors, not {share!r}. "
+            f"K counts from 1, and N is at most {PARTITIONS}."
+        )
+    return range(int(match[1]) - 1, PARTITIONS, int(match[2]))
+
+
+async def _collect(collector: "Collector", until_empty: bool, greeting: str) -> None:
+    import asyncio
+
+    with anyio.CancelScope() as scope:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, scope.cancel)
+        await collector.run(until_empty=until_empty, ready=lambda: complain(greeting))
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(f"warning: {record.getMessage()}")

@@ -1,0 +1,1 @@
+"""`tracebus collect`: turning a JetStream stream back into run folders."""

@@ -1,0 +1,1 @@
+"""Runs through a NATS JetStream stream: the sink of a worker, and the collector."""

@@ -1,0 +1,136 @@
+"""A connection to JetStream that mends itself, for the sink and the collector alike."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import anyio
+
+from tracebus.sinks._forwarder import needs_extra
+from tracebus.sinks._nats.address import Address
+from tracebus.sinks._retry import ForwardingError, Unavailable
+
+with needs_extra("nats"):
+    import nats.errors
+    from nats.aio.client import Client
+    from nats.js import JetStreamContext, api
+    from nats.js.errors import APIError, BadRequestError, NotFoundError
+
+_REQUEST_SECONDS = 5
+_CLOSING_SECONDS = 1
+# Small messages keep a collector's memory small, and the server's buffer for it.
+_MOST_MESSAGE_BYTES = 2**18
+# The server counts headers against its limit, and nats-py does not.
+_HEADER_BYTES = 128
+_CLUSTER_REPLICAS = 3
+_MOST_NOTED_ERRORS = 16
+# Error codes of JetStream's API.
+_NOT_CLUSTERED = 10074
+_NO_PEERS_YET = 10005
+
+# The client moves to another server by itself, but soon gives up, and then a new one is made. So
+# pauses and patience are the retrier's, and a refused login is reported instead of looping.
+_DEFAULT_OPTIONS: dict[str, Any] = {
+    "name": "tracebus",
+    "max_reconnect_attempts": 1,
+    "reconnect_time_wait": 0.05,
+    "ping_interval": 5,
+}
+
+
+class Connection:
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._client: Client | None = None
+        self._connecting = anyio.Lock()
+        self._noted: deque[str] = deque(maxlen=_MOST_NOTED_ERRORS)
+
+    async def jetstream(self) -> JetStreamContext:
+        return (await self._connected()).jetstream(timeout=_REQUEST_SECONDS)
+
+    async def most_message_bytes(self) -> int:
+        return min(_MOST_MESSAGE_BYTES, (await self._connected()).max_payload - _HEADER_BYTES)
+
+    async def ensure_stream(self) -> None:
+        """Create the stream unless it exists. One that does is left as its owner set it up."""
+        jetstream, address = await self.jetstream(), self._address
+        with contextlib.suppress(NotFoundError):
+            await jetstream.stream_info(address.stream)
+            return
+        # A work queue keeps a message until a collector has stored it. When the server's disk is
+        # full it refuses new ones, which workers count, instead of silently shedding old ones.
+        config = api.StreamConfig(
+            name=address.stream,
+            subjects=[f"{address.stream}.*"],
+            retention=api.RetentionPolicy.WORK_QUEUE,
+            discard=api.DiscardPolicy.NEW,
+            storage=api.StorageType.FILE,
+        )
+        try:
+            await jetstream.add_stream(config, num_replicas=address.replicas or _CLUSTER_REPLICAS)
+        except APIError as error:
+            if address.replicas or error.err_code != _NOT_CLUSTERED:
+                raise
+            await jetstream.add_stream(config, num_replicas=1)
+
+    @contextlib.contextmanager
+    def sorting_failures(self) -> Iterator[None]:
+        """Turn the client's errors into Unavailable, or ForwardingError if no retry can help."""
+        try:
+            yield
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task and task.cancelling():
+                raise
+            # A client that closes cancels what was waiting on it.
+            raise Unavailable("the connection closed") from None
+        except (nats.errors.Error, OSError) as error:
+            why = self._describe(error)
+            if isinstance(error, BadRequestError) and error.err_code != _NO_PEERS_YET:
+                raise ForwardingError(
+                    f"A request was refused by {self._address}: {why}. Check the stream's "
+                    "settings, or choose another with stream=."
+                ) from None
+            reached = bool(self._client and self._client.is_connected)
+            raise Unavailable(why, reached=reached) from None
+
+    async def aclose(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            with (
+                anyio.move_on_after(_CLOSING_SECONDS, shield=True),
+                contextlib.suppress(nats.errors.Error, OSError),
+            ):
+                await client.close()
+
+    async def _connected(self) -> Client:
+        async with self._connecting:
+            if self._client and (self._client.is_connected or self._client.is_reconnecting):
+                return self._client
+            await self.aclose()
+            self._client = client = Client()
+            options = _DEFAULT_OPTIONS | self._address.options
+            await client.connect(list(self._address.servers), error_cb=self._note, **options)
+            self._noted.clear()
+            return client
+
+    async def _note(self, error: Exception) -> None:
+        self._noted.append(_text_of(error))
+
+    def _describe(self, error: Exception) -> str:
+        # A refused login, or a subject that is not permitted, reaches only the callback.
+        causes = list(self._noted)
+        self._noted.clear()
+        if not (causes and isinstance(error, nats.errors.NoServersError)):
+            causes.append(_text_of(error))
+        return self._address.quote("; ".join(dict.fromkeys(causes)))
+
+
+def _text_of(error: Exception) -> str:
+    if isinstance(error, APIError):
+        if error.err_code == _NO_PEERS_YET:
+            return f"{error.description} (a cluster of two servers needs replicas=1)"
+        return error.description or "JetStream does not answer (is the server run with -js?)"
+    return str(error).removeprefix("nats: ") or type(error).__name__

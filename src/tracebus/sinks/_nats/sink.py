@@ -1,0 +1,97 @@
+"""A worker's side: publishing events to the stream, in order for each run."""
+
+import asyncio
+import os
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from itertools import starmap
+from typing import Any
+
+from tracebus.events import Event
+from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder, needs_extra
+from tracebus.sinks._nats import wire
+from tracebus.sinks._nats.address import Address
+from tracebus.sinks._nats.connection import Connection
+from tracebus.sinks._origins import EventsByRun
+from tracebus.sinks._retry import PartlyRejected
+
+with needs_extra("nats"):
+    from nats.js import JetStreamContext
+    from nats.js.errors import NoStreamResponseError
+
+# Each message with the id under which the server recognises a second copy.
+_Outbox = deque[tuple[str, bytes]]
+
+
+class NATSSink(Forwarder[Connection]):
+    """Publishes every event to a JetStream stream, for ``tracebus collect`` to store.
+
+    *servers* are URLs of one cluster. The *stream*, ``tracebus`` by default, is created if it is
+    missing, with *replicas* copies: by default 3 in a cluster. A batch is retried for *retry_for*
+    seconds. Other keywords go to ``nats.connect``: ``user``, ``password``, ``token``,
+    ``user_credentials``, ``tls`` and so on. Raises ValueError for a malformed argument.
+    """
+
+    def __init__(
+        self,
+        servers: str | Sequence[str],
+        *,
+        stream: str | None = None,
+        replicas: int | None = None,
+        retry_for: float = RETRY_SECONDS,
+        **options: Any,
+    ) -> None:
+        self._address = Address(servers, stream, replicas, options)
+        super().__init__(str(self._address), retry_for)
+
+    def _new_link(self) -> Connection:
+        return Connection(self._address)
+
+    async def _send(self, by_run: EventsByRun) -> None:
+        parcels = [
+            wire.Envelope(wire.VERSION, run.origin, list(filter(wire.fits, events)), run.has_gaps)
+            for run, events in by_run.items()
+        ]
+        await self._publish(parcels)
+        if left_out := sum(map(len, by_run.values())) - sum(len(each.events) for each in parcels):
+            raise PartlyRejected(
+                f"{left_out} events were not sent to {self._destination}: each is over "
+                f"{wire.MAX_EVENT_BYTES >> 20} MiB. Copy their run's folder instead."
+            )
+
+    async def _publish(self, parcels: list[wire.Envelope[Event]]) -> None:
+        connection = self._link
+        outboxes: defaultdict[str, _Outbox] = defaultdict(deque)
+
+        async def attempt() -> None:
+            with connection.sorting_failures():
+                if not outboxes:  # Only now: it takes a server to say how large a message may be.
+                    self._fill(outboxes, parcels, await connection.most_message_bytes())
+                try:
+                    await _empty_all(await connection.jetstream(), outboxes)
+                except NoStreamResponseError:
+                    # Not before, so that a worker which may only publish never has to ask.
+                    await connection.ensure_stream()
+                    await _empty_all(await connection.jetstream(), outboxes)
+
+        await self._retrier.run(attempt)
+
+    def _fill(
+        self, outboxes: dict[str, _Outbox], parcels: list[wire.Envelope[Event]], most_bytes: int
+    ) -> None:
+        for parcel in parcels:
+            outbox = outboxes[self._address.subject(wire.partition_of(parcel.run.run_id))]
+            outbox.extend((os.urandom(12).hex(), each) for each in wire.pack(parcel, most_bytes))
+
+
+async def _empty_all(jetstream: JetStreamContext, outboxes: dict[str, _Outbox]) -> None:
+    async def empty(subject: str, outbox: _Outbox) -> None:
+        # One at a time, so that a message which needs a retry is not overtaken.
+        while outbox:
+            message_id, message = outbox[0]
+            await jetstream.publish(subject, message, headers={"Nats-Msg-Id": message_id})
+            outbox.popleft()
+
+    for outcome in await asyncio.gather(*starmap(empty, outboxes.items()), return_exceptions=True):
+        if outcome is not None:
+            raise outcome

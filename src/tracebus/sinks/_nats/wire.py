@@ -1,0 +1,203 @@
+"""The messages in the stream, and the checks that each passes before the collector believes it.
+
+A run's messages all go to one subject, ``STREAM.PARTITION``. A message is an envelope in JSON, or
+one part of an envelope that is too large for a message. Nothing here does I/O.
+"""
+
+import hashlib
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from tracebus.events import (
+    Event,
+    MemoryUpdated,
+    Notice,
+    RunFinished,
+    RunStarted,
+    StepFinished,
+    StepStarted,
+)
+from tracebus.runs.text import printable
+from tracebus.sinks._origins import Origin
+
+VERSION = 1
+PARTITIONS = 16
+MAX_EVENT_BYTES = 2**30
+# Escapes can lengthen an error's text.
+MAX_ENVELOPE_BYTES = 2 * MAX_EVENT_BYTES
+# The recorder cuts values at 200 levels. Much deeper ones would exhaust a reader's stack.
+MAX_DEPTH = 300
+
+# Lower case only, since some file systems would take two names for one.
+PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,99}")
+_PART = re.compile(rb"part 1 ([0-9a-f]{16}) ([0-9a-f]{64}) (\d{1,7}) (\d{1,7})\n")
+_PART_LINE_BYTES = 110
+_YEAR_9000 = 221_845_392_000
+
+E = TypeVar("E")
+_KnownEvent = RunStarted | StepStarted | StepFinished | MemoryUpdated | Notice | RunFinished
+
+_encode = msgspec.json.Encoder().encode
+
+
+class BadMessage(Exception):
+    """The text says what is wrong with it."""
+
+
+class Contents(msgspec.Struct, frozen=True):
+    """The end of an export: what the worker's own folder holds."""
+
+    step_ids: list[int]
+    truncated: bool
+    killed: bool
+
+
+class Envelope(msgspec.Struct, Generic[E], omit_defaults=True):
+    """Events of one run, in order. ``has_gaps`` says that the worker lost earlier ones."""
+
+    version: int
+    run: Origin
+    events: list[E]
+    has_gaps: bool = False
+    contents: Contents | None = None
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """The parts of one *sending* share the SHA-256 of their envelope. *index* counts from 0."""
+
+    sending: str
+    digest: str
+    index: int
+    count: int
+    data: bytes
+
+
+def partition_of(run_id: str) -> int:
+    return zlib.crc32(run_id.encode()) % PARTITIONS
+
+
+def fits(event: Event) -> bool:
+    return event._queued_bytes() <= MAX_EVENT_BYTES
+
+
+def pack(parcel: Envelope[Event], most_bytes: int) -> Iterator[bytes]:
+    """Yield what *parcel* holds as messages of at most *most_bytes* each."""
+    run, has_gaps, contents = parcel.run, parcel.has_gaps, parcel.contents
+    room = most_bytes - len(_encode(Envelope(VERSION, run, [], has_gaps)))
+    groups: list[list[Raw]] = []
+    left = 0
+    for encoded in map(_encode, parcel.events):
+        if len(encoded) >= left:
+            groups.append([])
+            left = room
+        groups[-1].append(Raw(encoded))
+        left -= len(encoded) + 1
+    for group in groups:
+        yield from _in_parts(_encode(Envelope(VERSION, run, group, has_gaps)), most_bytes)
+    if contents:
+        yield from _in_parts(_encode(Envelope(VERSION, run, [], False, contents)), most_bytes)
+
+
+def _in_parts(envelope: bytes, most_bytes: int) -> Iterator[bytes]:
+    if len(envelope) <= most_bytes:
+        yield envelope
+        return
+    label = f"part 1 {os.urandom(8).hex()} {hashlib.sha256(envelope).hexdigest()}"
+    size = most_bytes - _PART_LINE_BYTES
+    starts = range(0, len(envelope), size)
+    for index, start in enumerate(starts):
+        yield f"{label} {index} {len(starts)}\n".encode() + envelope[start : start + size]
+
+
+def read_part(message: bytes) -> Part | None:
+    """None for a message that is no part."""
+    if not (match := _PART.match(message)):
+        return None
+    sending, digest, index, count = (group.decode() for group in match.groups())
+    part = Part(sending, digest, int(index), int(count), message[match.end() :])
+    if part.index >= part.count or not part.data:
+        raise BadMessage(f"it claims to be part {part.index} of {part.count}, or is empty")
+    if (part.count - 1) * len(part.data) > MAX_ENVELOPE_BYTES:
+        raise BadMessage(f"it is part of an event of over {MAX_EVENT_BYTES >> 20} MiB")
+    return part
+
+
+_decode_envelope = msgspec.json.Decoder(Envelope[_KnownEvent]).decode
+
+
+def read_envelope(message: bytes, partition: int) -> Envelope[Event]:
+    """Raises BadMessage unless all that *message* holds is safe to store."""
+    try:
+        # Values pass into the folder as they are, so they too must be sound, and on one line.
+        plain = msgspec.json.decode(message)
+        version = msgspec.convert(plain, _Versioned).version
+        if version != VERSION:
+            raise BadMessage(f"it has version {version}, not {VERSION}: upgrade the collector")
+        if b"\n" in message or b"\r" in message:
+            raise BadMessage("it holds a line break")
+        if message.count(b"[") + message.count(b"{") > MAX_DEPTH and _is_too_deep(plain):
+            raise RecursionError
+        envelope: Envelope[Any] = _decode_envelope(message)
+    except RecursionError:
+        raise BadMessage(f"it is nested more than {MAX_DEPTH} levels deep") from None
+    except ValueError as error:
+        raise BadMessage(f"it is no tracebus message ({printable(error)})") from None
+    run = envelope.run
+    _check_name("run id", run.run_id)
+    if partition_of(run.run_id) != partition:
+        raise BadMessage(f"{run.run_id} belongs to another partition")
+    if run.start_time and (
+        run.start_time.tzinfo != UTC or not _is_time(run.start_time.timestamp())
+    ):
+        raise BadMessage("its run's start is not a time in UTC")
+    for event in envelope.events:
+        _check_event(event, run)
+    return envelope
+
+
+def _check_event(event: Event, run: Origin) -> None:
+    if event.run_id != run.run_id:
+        raise BadMessage("it mixes the events of several runs")
+    times: tuple[float, ...] = (event.time,)
+    if type(event) is StepFinished:
+        times = (event.time, event.start_time, abs(event.duration_ms) / 1000)
+    elif type(event) is MemoryUpdated:
+        _check_name("snapshot id", event.snapshot_id)
+    if not all(map(_is_time, times)):
+        raise BadMessage("it holds a time that is out of range")
+
+
+def _is_time(seconds: float) -> bool:
+    return 0 <= seconds < _YEAR_9000
+
+
+def _check_name(what: str, name: str) -> None:
+    if not PLAIN_NAME.fullmatch(name):
+        raise BadMessage(f"its {what} {printable(name, limit=60)!r} is not a plain name")
+
+
+def _is_too_deep(value: object) -> bool:
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            member
+            for holder in level
+            for member in (holder.values() if isinstance(holder, dict) else holder)
+            if type(member) is dict or type(member) is list
+        ]
+        if not level:
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""Runs as OpenTelemetry traces, sent as protobuf over HTTP."""

@@ -1,0 +1,100 @@
+"""Sending spans, under OTLP's rules for retries and partial success."""
+
+import contextlib
+import gzip
+import ssl
+from collections.abc import Mapping
+
+import httpx2
+
+from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder, needs_extra
+from tracebus.sinks._http import Endpoint, Reply
+from tracebus.sinks._origins import EventsByRun
+from tracebus.sinks._otlp import settings
+from tracebus.sinks._otlp.spans import SpanEncoder
+from tracebus.sinks._retry import ForwardingError, PartlyRejected, logger
+
+with needs_extra("otlp"):
+    from google.protobuf.message import DecodeError
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+_PROTOBUF = "application/x-protobuf"
+# OTLP forbids retrying any other status, 500 included.
+_RETRYABLE_STATUSES = frozenset({429, 502, 503, 504})
+
+
+class OTLPSink(Forwarder[httpx2.AsyncClient]):
+    """Sends each run as a trace, and each step as a span, to an OTLP/HTTP receiver.
+
+    What is not given comes from the standard ``OTEL_*`` variables. An *endpoint* with no path gets
+    ``/v1/traces``. With ``content=False``, spans hold no input, output, metadata or error text. A
+    request has *timeout* seconds, and a batch is retried for *retry_for* seconds. Raises
+    ValueError for a malformed argument or variable.
+    """
+
+    def __init__(
+        self,
+        endpoint: str | None = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        service_name: str | None = None,
+        content: bool | None = None,
+        timeout: float | None = None,
+        retry_for: float = RETRY_SECONDS,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        if not isinstance(content, bool | None):
+            raise ValueError(f"content must be True or False, not {content!r}.")
+        self._endpoint = Endpoint(
+            settings.url(endpoint),
+            settings.headers(headers),
+            settings.timeout() if timeout is None else timeout,
+            tls or settings.tls(),
+        )
+        self._encoder = SpanEncoder(
+            settings.resource(service_name),
+            content=settings.content() if content is None else content,
+            value_limit=settings.value_limit(),
+        )
+        self._gzip = settings.gzip()
+        self._last_warning = ""
+        super().__init__(f"the OTLP receiver at {self._endpoint.server}", retry_for)
+
+    def _new_link(self) -> httpx2.AsyncClient:
+        return self._endpoint.new_client()
+
+    async def _send(self, by_run: EventsByRun) -> None:
+        body, span_count = self._encoder.encode(by_run)
+        if not span_count:
+            return
+        headers = {"content-type": _PROTOBUF}
+        if self._gzip:
+            body, headers["content-encoding"] = gzip.compress(body, compresslevel=1), "gzip"
+        reply = await self._retrier.run(
+            lambda: self._endpoint.post(self._link, body, headers, _RETRYABLE_STATUSES)
+        )
+        self._check(reply, span_count)
+
+    def _check(self, reply: Reply, span_count: int) -> None:
+        if not reply.ok:
+            raise ForwardingError(
+                f"{span_count} spans were refused by {self._destination} with status "
+                f"{reply.status}. {reply.remedy}"
+            )
+        if reply.content_type.startswith("text/html"):  # Phoenix's own page, for a wrong path.
+            raise ForwardingError(
+                f"{span_count} spans were answered with a web page by {self._destination}. Check "
+                "the path of its URL, which usually ends in /v1/traces."
+            )
+        response = ExportTraceServiceResponse()
+        with contextlib.suppress(DecodeError):  # Some receivers accept spans with a body of JSON.
+            response.ParseFromString(reply.body)
+        message = self._endpoint.quote(response.partial_success.error_message)
+        if rejected := response.partial_success.rejected_spans:
+            raise PartlyRejected(
+                f"{rejected} of {span_count} spans were rejected by {self._destination}, which "
+                f"kept the rest: {message or 'it gave no reason'}."
+            )
+        if message and message != self._last_warning:
+            self._last_warning = message
+            logger.warning("tracebus got a warning from %s: %s.", self._destination, message)

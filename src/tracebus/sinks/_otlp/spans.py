@@ -1,0 +1,270 @@
+"""Events as OTLP spans, with the attributes of both the GenAI and OpenInference conventions.
+
+A run is a trace with one root span, and each finished step is a span. Nothing here does I/O.
+"""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+
+import msgspec
+from msgspec import Raw
+
+from tracebus.events import EMPTY, ErrorInfo, RunFinished, StepFinished, Usage
+from tracebus.sinks._forwarder import needs_extra
+from tracebus.sinks._origins import EventsByRun, Origin, SeenRun
+from tracebus.sinks._otlp.messages import Message, input_messages, output_messages
+
+with needs_extra("otlp"):
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+    from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, Status
+
+_ERROR_STATUSES = frozenset({"failure", "retry", "killed", "unfinished"})
+_SAMPLED = 1
+
+_encode = msgspec.json.encode
+_decode = msgspec.json.decode
+
+
+class SpanEncoder:
+    """Without *content*, spans hold no input, output, metadata or error text."""
+
+    def __init__(self, resource: dict[str, str], *, content: bool, value_limit: int) -> None:
+        self._resource = resource
+        self._content = content
+        self._value_limit = value_limit
+
+    def encode(self, by_run: EventsByRun) -> tuple[bytes, int]:
+        """Return the body of a request, and the number of spans in it."""
+        request = ExportTraceServiceRequest()
+        scopes: dict[tuple[str, int], ScopeSpans] = {}
+        for run, events in by_run.items():
+            process = (run.origin.host, run.origin.pid)
+            if process not in scopes:
+                scopes[process] = self._add_resource(request, *process)
+            add_span = scopes[process].spans.add
+            ids = _Ids(run.origin)
+            for event in events:
+                if type(event) is StepFinished:
+                    self._fill_step(add_span(), event, ids)
+                elif type(event) is RunFinished:
+                    self._fill_root(add_span(), event, run, ids)
+        return request.SerializeToString(), sum(len(scope.spans) for scope in scopes.values())
+
+    def _add_resource(self, request: ExportTraceServiceRequest, host: str, pid: int) -> ScopeSpans:
+        resource_spans = request.resource_spans.add()
+        add = resource_spans.resource.attributes.add
+        for key, value in {"host.name": host, **self._resource}.items():
+            add(key=key).value.string_value = value
+        add(key="process.pid").value.int_value = pid
+        scope_spans = resource_spans.scope_spans.add()
+        scope_spans.scope.name = "tracebus"
+        return scope_spans
+
+    def _fill_step(self, span: Span, step: StepFinished, ids: "_Ids") -> None:
+        kind = _kind(step)
+        span.MergeFromString(
+            _common_fields(kind, step.name, step.phase, step.status, step.source, step.model)
+        )
+        span.MergeFromString(ids.common_fields)
+        span.span_id = ids.of_step(step.step_id)
+        span.parent_span_id = ids.root if step.parent_id is None else ids.of_step(step.parent_id)
+        span.start_time_unix_nano = start = _nanoseconds(step.start_time)
+        span.end_time_unix_nano = start + max(0, round(step.duration_ms * 1000)) * 1000
+        span.attributes.add(key="tracebus.step.id").value.int_value = step.step_id
+        if step.usage:
+            _add_usage(span, step.usage)
+        if step.error or step.status in _ERROR_STATUSES:
+            self._add_error(span, step.error, step.status)
+        if self._content:
+            self._add_content(span, step, kind)
+
+    def _fill_root(self, span: Span, end: RunFinished, run: SeenRun, ids: "_Ids") -> None:
+        name = self._resource["service.name"]
+        span.MergeFromString(ids.common_fields)
+        span.name, span.kind, span.span_id = (
+            f"invoke_agent {name}",
+            Span.SPAN_KIND_INTERNAL,
+            ids.root,
+        )
+        span.start_time_unix_nano = _nanoseconds(run.start_time)
+        span.end_time_unix_nano = _nanoseconds(max(end.time, run.start_time))
+        texts = {
+            "openinference.span.kind": "AGENT",
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": name,
+            "gen_ai.agent.version": run.started.agent_version if run.started else None,
+            "tracebus.llm": run.started.llm if run.started else None,
+            "tracebus.status": end.status,
+            "tracebus.source": end.source,
+            "tracebus.termination_reason": end.reason if self._content else None,
+        }
+        _add_texts(span, texts)
+        if run.started and run.started.tags:
+            tags = span.attributes.add(key="tag.tags").value.array_value.values
+            for tag in run.started.tags:
+                tags.add(string_value=tag)
+        if run.started and self._content:
+            self._add_metadata(span, run.started.metadata_json)
+        if end.error or end.status in _ERROR_STATUSES:
+            self._add_error(span, end.error, end.status)
+        elif end.status == "success":
+            span.status.code = Status.STATUS_CODE_OK
+
+    def _add_error(self, span: Span, error: ErrorInfo | None, status: str) -> None:
+        if status in _ERROR_STATUSES:
+            span.status.code = Status.STATUS_CODE_ERROR
+            _add_texts(span, {"error.type": (error and error.type) or status})
+        if not error:
+            return
+        texts = {"exception.type": error.type}
+        if self._content:
+            texts["exception.message"] = error.message[: self._value_limit]
+            texts["exception.stacktrace"] = error.traceback[: self._value_limit]
+        if status in _ERROR_STATUSES:
+            span.status.message = str(error)[: self._value_limit] if self._content else error.type
+        event = span.events.add(name="exception", time_unix_nano=span.end_time_unix_nano)
+        _add_texts(event, texts)
+
+    def _add_content(self, span: Span, step: StepFinished, kind: str) -> None:
+        is_tool = kind == "tool"
+        self._add_value(span, "input", step.input_json, is_tool and "gen_ai.tool.call.arguments")
+        self._add_value(span, "output", step.output_json, is_tool and "gen_ai.tool.call.result")
+        self._add_metadata(span, step.metadata_json)
+        if kind == "model" and len(step.input_json) <= self._value_limit:
+            self._add_messages(span, "gen_ai.input.messages", input_messages(step.input))
+        if kind == "model" and len(step.output_json) <= self._value_limit:
+            result = step.output
+            if step.source == "flow" and isinstance(result, dict):
+                result["tool_calls"] = _metadata(step).get("tool_calls")
+            messages = output_messages(result, failed=step.status in _ERROR_STATUSES)
+            self._add_messages(span, "gen_ai.output.messages", messages)
+
+    def _add_value(self, span: Span, side: str, value: Raw, also_as: str | bool) -> None:
+        text = str(value, "utf-8")
+        if text == "null":
+            return
+        is_json = text[0] != '"'
+        if not is_json:
+            text = _decode(value)
+        add = span.attributes.add
+        if len(text) > self._value_limit:
+            add(key=f"tracebus.{side}.cut_from").value.int_value = len(text)
+            text, is_json = text[: self._value_limit], False
+        add(key=f"{side}.value").value.string_value = text
+        span.MergeFromString(_mime_type(side, is_json))
+        if isinstance(also_as, str):
+            add(key=also_as).value.string_value = text
+
+    def _add_metadata(self, span: Span, metadata: Raw) -> None:
+        if len(metadata) > self._value_limit:  # Cut short, it would not be JSON.
+            span.attributes.add(key="tracebus.metadata.cut_from").value.int_value = len(metadata)
+        elif len(metadata) > len(EMPTY):
+            span.attributes.add(key="metadata").value.string_value = str(metadata, "utf-8")
+
+    def _add_messages(self, span: Span, key: str, messages: list[Message]) -> None:
+        if messages and len(text := _encode(messages).decode()) <= self._value_limit:
+            span.attributes.add(key=key).value.string_value = text
+
+
+class _Ids:
+    """Derived from a run's origin, so that they are the same on every sending."""
+
+    def __init__(self, origin: Origin) -> None:
+        digest = hashlib.sha256(_encode(msgspec.structs.astuple(origin))).digest()
+        # Some backends want span ids to differ across traces, so each trace counts from its own
+        # base. Bit 62 keeps an id from being zero, which means no span.
+        self._base = int.from_bytes(digest[16:24]) >> 2 | 1 << 62
+        self.root = self.of_step(-1)
+        span = Span(trace_id=digest[:16], flags=_SAMPLED)
+        _add_texts(span, {"tracebus.run.id": origin.run_id})
+        self.common_fields = span.SerializeToString()
+
+    def of_step(self, step_id: int) -> bytes:
+        return ((self._base + step_id) % 2**64).to_bytes(8)
+
+
+def _kind(step: StepFinished) -> str:
+    if step.phase == "tool":
+        return "tool"
+    if step.phase == "reason" or step.model or step.usage:
+        return "model"
+    return "flow" if step.source == "flow" and "bundle" in _metadata(step) else "other"
+
+
+def _metadata(step: StepFinished) -> dict[str, object]:
+    metadata = step.metadata
+    return metadata if isinstance(metadata, dict) else {}
+
+
+# Merging a prepared span is several times quicker than setting its fields one by one.
+@lru_cache(maxsize=1024)
+def _common_fields(
+    kind: str, name: str, phase: str, status: str, source: str, model: str | None
+) -> bytes:
+    span = Span(name=name or phase, kind=Span.SPAN_KIND_INTERNAL)
+    texts: dict[str, str | None] = {
+        "openinference.span.kind": "CHAIN",
+        "tracebus.step.name": name,
+        "tracebus.phase": phase,
+        "tracebus.status": status,
+        "tracebus.source": source,
+    }
+    if kind == "tool":
+        span.name = f"execute_tool {name}"
+        texts["openinference.span.kind"], texts["gen_ai.operation.name"] = "TOOL", "execute_tool"
+        texts["tool.name"] = texts["gen_ai.tool.name"] = name
+    elif kind == "model":
+        span.name, span.kind = f"chat {model or name}", Span.SPAN_KIND_CLIENT
+        texts["openinference.span.kind"], texts["gen_ai.operation.name"] = "LLM", "chat"
+        texts["llm.model_name"] = texts["gen_ai.request.model"] = model
+    elif kind == "flow":
+        span.name = f"invoke_workflow {name}"
+        texts["gen_ai.operation.name"], texts["gen_ai.workflow.name"] = "invoke_workflow", name
+    if status == "success":
+        span.status.code = Status.STATUS_CODE_OK
+    _add_texts(span, texts)
+    return span.SerializeToString()
+
+
+@lru_cache
+def _mime_type(side: str, is_json: bool) -> bytes:
+    span = Span()
+    _add_texts(span, {f"{side}.mime_type": "application/json" if is_json else "text/plain"})
+    return span.SerializeToString()
+
+
+def _add_texts(holder: Span | Span.Event, texts: Mapping[str, str | None]) -> None:
+    for key, text in texts.items():
+        if text:
+            holder.attributes.add(key=key).value.string_value = text
+
+
+def _add_usage(span: Span, usage: Usage) -> None:
+    counts = {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "llm.token_count.prompt": usage.input_tokens,
+        "llm.token_count.completion": usage.output_tokens,
+        "llm.token_count.total": usage.total_tokens,
+    }
+    if count := usage.cached_tokens:
+        counts["gen_ai.usage.cache_read.input_tokens"] = count
+        counts["llm.token_count.prompt_details.cache_read"] = count
+    if count := usage.cache_write_tokens:
+        counts["gen_ai.usage.cache_write.input_tokens"] = count
+        counts["llm.token_count.prompt_details.cache_write"] = count
+    if count := usage.reasoning_tokens:
+        counts["gen_ai.usage.reasoning.output_tokens"] = count
+        counts["llm.token_count.completion_details.reasoning"] = count
+    add = span.attributes.add
+    for key, count in counts.items():
+        if 0 <= count < 2**63:
+            add(key=key).value.int_value = count
+
+
+def _nanoseconds(seconds: float) -> int:
+    """Rounded as a run folder rounds it, so a stored run gives the same spans as a live one."""
+    fraction, whole = math.modf(seconds)
+    return (int(whole) * 10**6 + round(fraction * 1e6)) * 1000

@@ -1,0 +1,100 @@
+"""Trying again while a destination is away, the same way for every forwarder."""
+
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+
+T = TypeVar("T")
+
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 5.0
+_SECONDS_BETWEEN_WARNINGS = 60.0
+# An attempt that is cancelled after this long was hanging, not merely interrupted.
+_HANGING_SECONDS = 2.0
+_REST_AFTER_HANG_SECONDS = 30.0
+_REMEDY = "Check its address and credentials, and that it is running."
+
+# Not the shared generator: the agent may have seeded that.
+_jitter = random.SystemRandom().uniform
+logger = logging.getLogger("tracebus")
+
+
+class ForwardingError(Exception):
+    """Events did not reach a destination. The message names the cause and the remedy."""
+
+
+class PartlyRejected(ForwardingError):
+    """The destination works, but would not keep everything in a batch."""
+
+
+class Unavailable(Exception):
+    """An attempt failed, and a later one may not. The text holds no credentials."""
+
+    def __init__(self, why: str, *, reached: bool = True, retry_after: float | None = None) -> None:
+        super().__init__(why)
+        self.reached = reached
+        self.retry_after = retry_after
+
+
+class Retrier:
+    """Repeats an attempt with growing, jittered pauses, for up to *seconds*.
+
+    The bus cancels a write only when somebody has waited a whole ``drain_timeout`` for it. So that
+    the next session does not wait as well, there are then no retries until an attempt succeeds.
+    """
+
+    def __init__(self, destination: str, seconds: float, remedy: str = _REMEDY) -> None:
+        self.seconds = seconds
+        self._remedy = remedy
+        self.seconds_until_reached = seconds
+        self.warns = True
+        self._destination = destination
+        self._reached = False
+        self._written_off = False
+        self._resting_until = 0.0
+        self._quiet_until = 0.0
+
+    async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Raises ForwardingError on giving up."""
+        began = time.monotonic()
+        if began < self._resting_until:
+            raise self._giving_up("it did not answer a moment ago")
+        pause, attempt_began = _FIRST_PAUSE_SECONDS, None
+        try:
+            while True:
+                attempt_began = time.monotonic()
+                try:
+                    result = await attempt()
+                except Unavailable as failure:
+                    attempt_began = None
+                    await anyio.sleep(self._pause_after(failure, pause, began))
+                    pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                else:
+                    self._reached, self._written_off = True, False
+                    return result
+        except anyio.get_cancelled_exc_class():
+            now = time.monotonic()
+            hung = attempt_began is not None and now - attempt_began >= _HANGING_SECONDS
+            if hung:
+                self._resting_until = now + _REST_AFTER_HANG_SECONDS
+            self._written_off |= hung or pause > _FIRST_PAUSE_SECONDS
+            raise
+
+    def _pause_after(self, failure: Unavailable, pause: float, began: float) -> float:
+        now = time.monotonic()
+        self._reached |= failure.reached
+        patience = self.seconds if self._reached else min(self.seconds, self.seconds_until_reached)
+        pause = max(pause * _jitter(0.5, 1), failure.retry_after or 0)
+        if self._written_off or now + pause > began + patience:
+            raise self._giving_up(str(failure)) from None
+        if self.warns and now >= self._quiet_until:
+            self._quiet_until = now + _SECONDS_BETWEEN_WARNINGS
+            logger.warning("tracebus is retrying %s: %s.", self._destination, failure)
+        return pause
+
+    def _giving_up(self, why: str) -> ForwardingError:
+        return ForwardingError(f"Gave up on {self._destination}: {why}. {self._remedy}")

@@ -1,0 +1,118 @@
+"""A stored run as the events that made it."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import PurePosixPath
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from tracebus.events import (
+    EMPTY,
+    Event,
+    MemoryUpdated,
+    RunFinished,
+    RunStarted,
+    StepFinished,
+    StepStarted,
+)
+from tracebus.runs import Run, Step, _format
+from tracebus.runs._lines import parse_time
+from tracebus.runs._run import _read_object
+
+# A collector adds this and a number to the id of a run when another run has it already.
+NAMESAKE_MARK = "."
+
+
+def start_of(run: Run) -> RunStarted:
+    meta = run.meta
+    run_id, mark, number = run.id.rpartition(NAMESAKE_MARK)
+    return RunStarted(
+        run_id if mark and number.isdecimal() else run.id,
+        0,
+        _seconds(run.start_time),
+        str(meta.get("source") or "acp"),
+        agent_version=str(meta.get("agent_version") or ""),
+        llm=str(meta.get("llm") or ""),
+        seed=meta["seed"] if type(meta.get("seed")) is int else None,
+        tools=_texts(meta.get("tools")),
+        tags=_texts(meta.get("tags")),
+        metadata_json=_frozen(meta.get("metadata") or {}),
+        host=str(meta.get("host") or ""),
+        pid=meta["pid"] if type(meta.get("pid")) is int else 0,
+    )
+
+
+def end_of(run: Run, start: RunStarted, time: float) -> RunFinished:
+    reason = run.meta.get("termination_reason")
+    reason = None if reason is None else str(reason)
+    return RunFinished(start.run_id, 0, time, start.source, run.status, reason, run.error)
+
+
+def snapshots_of(run: Run, start: RunStarted) -> Iterator[Event]:
+    for path in sorted((run.path / _format.SNAPSHOTS).glob("*.json")):
+        stored = _read_object(_format.file_inside(run.path, f"{_format.SNAPSHOTS}/{path.name}"))
+        time = _seconds(parse_time(stored.get("timestamp")))
+        step_id = stored["step_id"] if type(stored.get("step_id")) is int else None
+        memory = _frozen(stored.get("memory"))
+        yield MemoryUpdated(start.run_id, 0, time, "acp", path.stem, step_id, memory)
+
+
+def is_open(step: Step) -> bool:
+    return step.duration_ms is None and step.status in ("running", "unfinished")
+
+
+def step_started(step: Step, run_id: str) -> StepStarted:
+    return StepStarted(
+        run_id,
+        0,
+        _seconds(step.start_time),
+        step.source,
+        step.step_id,
+        step.parent_id,
+        step.phase,
+        step._line.name,
+        # The upstream SDK refers to a snapshot by its path.
+        step.snapshot_id and PurePosixPath(step.snapshot_id).name.removesuffix(".json"),
+        _value(step, "input"),
+    )
+
+
+def step_finished(step: Step, run_id: str) -> StepFinished:
+    started = step_started(step, run_id)
+    duration_ms = step.duration_ms or 0.0
+    # Both are stored rounded. Where they seem to disagree, the true time lay just to one side.
+    if (whole := step._line.duration_ms) is not None and abs(whole - duration_ms) == 0.5:
+        duration_ms += (whole - duration_ms) * 1e-6
+    fields = msgspec.structs.asdict(started)
+    fields["time"] += duration_ms / 1000
+    return StepFinished(
+        **fields,
+        status=step.status,
+        start_time=started.time,
+        duration_ms=duration_ms,
+        output_json=_value(step, "output"),
+        metadata_json=_value(step, "metadata"),
+        error=step.error,
+        model=step.model,
+        usage=step.usage,
+        replay_json=EMPTY if step._line.replay is msgspec.UNSET else _value(step, "replay"),
+    )
+
+
+def _value(step: Step, field: str) -> Raw:
+    stored: Raw = getattr(step._line, field)
+    return _frozen(step._value(field)) if step._line.blobs else stored
+
+
+def _frozen(value: Any) -> Raw:
+    return Raw(msgspec.json.encode(value))
+
+
+def _texts(values: object) -> tuple[str, ...]:
+    return tuple(map(str, values)) if isinstance(values, list) else ()
+
+
+def _seconds(time: datetime | None) -> float:
+    return time.timestamp() if time else 0.0
