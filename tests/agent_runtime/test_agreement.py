@@ -36,7 +36,8 @@ values = st.recursive(
 class Generator:
     """Draws a bundle. Nothing fails inside a concurrent node, where the loser of a race varies."""
 
-    def __init__(self, draw):
+    def __init__(self, draw, x, items):
+        self.likely_values = (None, x, items, items[0], len(items))
         self.draw, self.subflows, self.concurrent = draw, {}, []
         self.numbers = itertools.count()
 
@@ -44,7 +45,7 @@ class Generator:
         return self.draw(st.sampled_from(options))
 
     def flow(self, depth, safe):
-        nodes, steps = {}, [f"n{next(self.numbers)}" for _ in range(self.pick(1, 2, 3))]
+        nodes, steps = {}, [f"n{next(self.numbers)}" for _ in range(self.pick(2, 3, 1))]
         for name in steps:
             self.add(nodes, name, steps, [], depth, safe)
         return nodes, steps, {name: f"$.{name}.output" for name in nodes}
@@ -61,7 +62,7 @@ class Generator:
             return inner
 
         kinds = ["map", "loop", "parallel", "subflow"] if depth else []
-        kind, variable = self.pick(*kinds, "tool_call", "router"), f"item{depth}"
+        kind, variable = self.pick("router", "tool_call", *kinds), f"item{depth}"
         bound = self.binding(nodes, items, safe)
         if kind == "tool_call":
             definition = call(
@@ -69,9 +70,10 @@ class Generator:
             )
         elif kind == "router":
             when = {"field": "v", "op": self.pick(*(OPERATORS[:2] if safe else OPERATORS))}
-            when |= {} if when["op"] == "exists" else {"value": self.draw(values)}
+            if when["op"] != "exists":
+                when["value"] = self.pick(*self.likely_values, self.draw(values))
             branches = [{"when": when, "goto": self.pick(*steps)}]
-            branches += [{"default": True, "goto": self.pick(*steps)}]
+            branches += [{"default": True, "goto": self.pick(*reversed(steps))}]
             definition = node("router", {"v": bound}, branches=branches)
         elif kind == "map" and self.pick(True, False):
             self.concurrent.append(name)  # The Go binary loses outer items in here.
@@ -116,7 +118,7 @@ def observe(binary, bundle, inputs, concurrent):
 @settings(max_examples=80, suppress_health_check=list(HealthCheck))
 @given(st.data(), values, st.lists(values, min_size=1, max_size=3))
 def test_both_engines_agree_on_generated_bundles(go_binary, data, x, items):
-    generator = Generator(data.draw)
+    generator = Generator(data.draw, x, items)
     main = generator.flow(depth=2, safe=False)
     with tempfile.TemporaryDirectory() as folder:
         bundle = write_bundle(*main, subflows=generator.subflows, path=folder)
