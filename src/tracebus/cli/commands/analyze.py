@@ -1,7 +1,8 @@
+import gc
 import heapq
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -46,13 +47,19 @@ def command(
         sys.stdout.writelines(f"{line}\n" for line in section(analysis, top))
 
 
-def working(activity: str) -> AbstractContextManager[object]:
-    """A spinner on a terminal's stderr, for as long as the block lasts."""
-    if not sys.stderr.isatty():
-        return nullcontext()
-    from rich.console import Console
+@contextmanager
+def working(activity: str) -> Iterator[None]:
+    """For work on a whole run in memory: shows a spinner on a terminal's stderr."""
+    with ExitStack() as stack:
+        if sys.stderr.isatty():
+            from rich.console import Console
 
-    return Console(stderr=True).status(f"{activity}...")
+            stack.enter_context(Console(stderr=True).status(f"{activity}..."))
+        # Steps form no cycles, and searching them for some takes a third of the time.
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        yield
 
 
 def _heading(analysis: "Analysis", top: int) -> Iterator[str]:

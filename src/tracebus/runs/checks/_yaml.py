@@ -62,8 +62,8 @@ def _refuse(problem: str, mark: Any) -> yaml.MarkedYAMLError:
 class _Loader(yaml.SafeLoader):
     # PyYAML follows YAML 1.1, where no, 12:30 and 2026-01-31 are not text. A recording is JSON, so
     # only JSON's types are kept, and only their usual spellings.
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
-    yaml_constructors: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+    yaml_constructors: ClassVar[dict[Any, Any]] = {
         tag: yaml.SafeLoader.yaml_constructors[tag]
         for tag in (None, *(_TAG + name for name in ("null", "bool", "int", "float", "str")))
     }

@@ -14,6 +14,8 @@ def common_subsequence(left: Sequence[Hashable], right: Sequence[Hashable]) -> l
     """Positions of equal items, rising on both sides: all or nearly all that there can be."""
     if left == right:
         return [(i, i) for i in range(len(left))]
+    if set(left).isdisjoint(right):
+        return []
     left_counts, right_counts = Counter(left), Counter(right)
     unique = {key: j for j, key in enumerate(right) if right_counts[key] == left_counts[key] == 1}
     anchors = longest_rising([(i, unique[key]) for i, key in enumerate(left) if key in unique])

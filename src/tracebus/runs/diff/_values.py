@@ -64,10 +64,11 @@ def find_changes(left: object, right: object, path: str = "") -> list[Change]:
         elif new is _ABSENT:
             changes.append(Change(path, "removed", left=old))
         elif isinstance(old, dict) and isinstance(new, dict):
-            pending += [
-                (_member_path(path, key), old.get(key, _ABSENT), new.get(key, _ABSENT))
-                for key in reversed(old | new)
-            ]
+            for key in reversed(old | new):
+                ours, theirs = old.get(key, _ABSENT), new.get(key, _ABSENT)
+                # == alone would take true for 1, at any depth.
+                if ours != theirs or canonical_json(ours) != canonical_json(theirs):
+                    pending.append((_member_path(path, key), ours, theirs))
         elif isinstance(old, list) and isinstance(new, list):
             pending += reversed(_unequal_items(path, old, new))
         elif old != new or isinstance(old, bool) != isinstance(new, bool):
@@ -84,12 +85,11 @@ def _member_path(path: str, key: str) -> str:
 def _unequal_items(path: str, old: list[Any], new: list[Any]) -> list[tuple[str, Any, Any]]:
     """Aligned, so that one inserted message is one change."""
     ours, theirs = [*map(canonical_json, old)], [*map(canonical_json, new)]
-    equal = common_subsequence(ours, theirs)
-    if len(old) == len(new):
-        in_place = [(i, i) for i, item in enumerate(ours) if item == theirs[i]]
-        # The second test is for lists that differ only as 1 and 1.0 do.
-        if len(in_place) >= len(equal) or old == new:
-            equal = in_place
+    same_size = len(old) == len(new)
+    equal = [(i, i) for i, item in enumerate(ours) if item == theirs[i]] if same_size else []
+    # Lists that are == differ at most as 1, 1.0 and true do, and nothing in them has shifted.
+    if old != new and not (same_size and len(equal) >= len(old) - 1):
+        equal = max(equal, common_subsequence(ours, theirs), key=len)
     return [
         (
             f"{path}[{j if i is None else i}]",
