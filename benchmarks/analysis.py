@@ -64,7 +64,7 @@ def ask(messages):
 
 
 def agent(steps, edited):
-    """Turns of four steps. The edited run has an extra call and a new prompt now and then."""
+    """Turns of four steps and a snapshot. The edited run has some extra calls and new prompts."""
     for turn in range(steps // 4):
         with acp.step("act", {"turn": turn}, name="turn"):
             verb = "Look up" if edited and turn % 100 == 50 else "Find"
@@ -73,8 +73,7 @@ def agent(steps, edited):
                 search("one more")
             search(f"shop {turn}")
             fetch(f"https://example.com/{turn}")
-            if turn % 10 == 0:
-                acp.update_memory({"turn": turn})
+            acp.update_memory({"turn": turn})
 
 
 def all_changed(steps, edited):

@@ -107,20 +107,30 @@ def retimed(run, **seconds):
     return edit_meta(copy, start_time=origin.isoformat(), end_time=end.isoformat())
 
 
-def _without_snapshot(run):
+def _spoil_snapshot(run, spoil):
     copy = edit_lines(run, list)
-    (copy.path / "snapshots" / "snap_001.json").unlink()
+    spoil(copy.path / "snapshots" / "snap_001.json")
     return copy
 
 
-# Each needs a run of several steps, one of which points to a snapshot.
+def _with_output(run, output):
+    def replace(line):
+        return line.replace(b'"output":"ok"', b'"output":' + output)
+
+    return edit_lines(run, lambda lines: map(replace, lines))
+
+
+# Each needs a run of several steps, with a call of `call` and a snapshot that a step points to.
 DAMAGE = {
     "unreadable line": lambda run: edit_lines(run, lambda lines: [b"{oops\n", *lines]),
     "missing line": lambda run: edit_lines(run, lambda lines: lines[1:]),
     "repeated line": lambda run: edit_lines(run, lambda lines: lines + lines[:1]),
     "torn last line": lambda run: edit_lines(run, lambda lines: [*lines[:-1], lines[-1][:30]]),
     "no lines": lambda run: edit_lines(run, lambda lines: []),
-    "missing snapshot": _without_snapshot,
+    "missing snapshot": lambda run: _spoil_snapshot(run, Path.unlink),
+    "torn snapshot": lambda run: _spoil_snapshot(run, lambda path: path.write_text('{"memo')),
+    "not UTF-8": lambda run: _with_output(run, '"café"'.encode("cp1252")),
+    "missing blob": lambda run: _with_output(run, b'{"$blob":"blobs/a"},"blobs":[["output"]]'),
     "truncated": lambda run: edit_meta(run, truncated=True),
     "not ended": lambda run: edit_meta(run, status="active", end_time=None, step_count=0),
 }

@@ -63,7 +63,7 @@ def working(activity: str) -> Iterator[None]:
 
 
 def _heading(analysis: "Analysis", top: int) -> Iterator[str]:
-    from tracebus.runs.analysis.loaded import counted
+    from tracebus.runs.analysis.facts import counted
 
     run, totals = analysis.run, analysis.totals
     yield f"{paint(printable(run.id), bold=True)}  {paint_status(run.status)}"
@@ -93,7 +93,7 @@ def _findings(analysis: "Analysis", top: int) -> Iterator[str]:
 
 
 def _critical_path(analysis: "Analysis", top: int) -> Iterator[str]:
-    from tracebus.runs.analysis.loaded import label
+    from tracebus.runs.analysis.facts import label
 
     path = analysis.critical_path
     timed = [position for position, part in enumerate(path) if part.own_ms]
@@ -110,7 +110,7 @@ def _critical_path(analysis: "Analysis", top: int) -> Iterator[str]:
 
 
 def _costs(analysis: "Analysis", top: int) -> Iterator[str]:
-    from tracebus.runs.analysis.loaded import counted, label
+    from tracebus.runs.analysis.facts import counted, label
     from tracebus.runs.prices import INSTALL_HINT, have_prices
 
     if analysis.costliest or analysis.totals.unmetered_calls:

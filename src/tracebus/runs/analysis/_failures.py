@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from tracebus.events import ErrorInfo
 from tracebus.runs._step import Step
 from tracebus.runs.analysis._finding import Finding, ids
-from tracebus.runs.analysis.loaded import OPEN_STATUSES, LoadedRun, counted, has_failed, label
+from tracebus.runs.analysis.facts import OPEN_STATUSES, counted, has_failed, label
+from tracebus.runs.analysis.loaded import LoadedRun
 from tracebus.runs.text import printable
 
 _QUOTED_CHARACTERS = 200

@@ -7,14 +7,14 @@ from typing import Any
 
 from tracebus.runs._step import Step
 from tracebus.runs.analysis._finding import Finding, ids
-from tracebus.runs.analysis.loaded import LoadedRun, canonical_json, is_model_call
+from tracebus.runs.analysis.facts import canonical_json, is_model_call
+from tracebus.runs.analysis.loaded import LoadedRun
 from tracebus.runs.text import format_duration, printable
 
 _LEAST_REPEATS = 3
 # A storm is this many retries among this many successive attempts at one function.
 _STORMS = ((3, 3), (5, 10))
 _LEAST_RISES = 5
-_MOST_SNAPSHOTS_READ = 200
 _NOT_RECORDED = b'"[not recorded]"'
 
 
@@ -61,20 +61,15 @@ def find_retry_storms(loaded: LoadedRun) -> Iterator[Finding]:
 
 def find_memory_growth(loaded: LoadedRun) -> Iterator[Finding]:
     """Memory that doubled and did not level off."""
-    snapshots = loaded.snapshot_ids
-    if len(snapshots) <= _LEAST_RISES:
+    sizes = loaded.snapshots.sizes()
+    if sum(later > earlier for earlier, later in pairwise(sizes)) < _LEAST_RISES:
         return
-    count = min(len(snapshots), _MOST_SNAPSHOTS_READ)
-    sample = [snapshots[i * (len(snapshots) - 1) // (count - 1)] for i in range(count)]
-    sizes = [len(canonical_json(loaded.run.memory(snapshot))) for snapshot in sample]
-    rises = sum(later > earlier for earlier, later in pairwise(sizes))
-    peak_until_halfway = max(sizes[: count // 2])
-    if rises < _LEAST_RISES or sizes[-1] < max(2 * sizes[0], 1.25 * peak_until_halfway):
+    peak_until_halfway = max(sizes[: len(sizes) // 2])
+    if sizes[-1] < max(2 * sizes[0], 1.25 * peak_until_halfway):
         return
-    message = (
-        f"Memory grew from {sizes[0]:,} to {sizes[-1]:,} bytes over {len(snapshots):,} snapshots"
-    )
-    if key := _fastest_growing_key(loaded.run.memory(snapshots[0]), loaded.final_memory()):
+    message = f"Memory grew from {sizes[0]:,} to {sizes[-1]:,} bytes over {len(sizes):,} snapshots"
+    first = loaded.snapshots.memory(loaded.snapshots.ids[0])
+    if key := _fastest_growing_key(first, loaded.final_memory()):
         message += f", mostly in {printable(key, 80)!r}"
     first_to_see = {step.snapshot_id: step for step in reversed(loaded.steps) if step.snapshot_id}
     steps = sorted(ids(list(first_to_see.values())), reverse=True)

@@ -1,7 +1,6 @@
 """A run read into memory once, with the facts that diff, check and analyse all need."""
 
 import codecs
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,35 +12,10 @@ from tracebus.runs import _format
 from tracebus.runs._format import RunFolderError
 from tracebus.runs._run import Run
 from tracebus.runs._step import Step, build_tree, walk
+from tracebus.runs.analysis._snapshots import Snapshots
+from tracebus.runs.analysis.facts import OPEN_STATUSES, counted, is_model_call, label
 from tracebus.runs.prices import Cost, total_cost
 from tracebus.runs.text import printable
-
-OPEN_STATUSES = ("running", "unfinished")
-# set_status takes any text, and these all mean the same.
-_FAILED_STATUSES = ("failure", "error", "failed")
-
-canonical_json = msgspec.json.Encoder(order="sorted").encode
-
-
-def has_failed(step: Step) -> bool:
-    return step.status in _FAILED_STATUSES
-
-
-def is_model_call(step: Step) -> bool:
-    """A ``reason`` step may also be a block of the agent's own, which calls no model itself."""
-    if step.model or step.usage:
-        return True
-    output = step.output if step.phase == "reason" else None
-    return isinstance(output, dict) and ("text" in output or "response" in output)
-
-
-def label(step: Step) -> str:
-    title = step.name if step.name == step.phase else f"{step.phase} {step.name}"
-    return f"#{step.step_id} {printable(title, 80)}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @dataclass(frozen=True)
@@ -71,7 +45,11 @@ class LoadedRun:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.is_upstream = "format_version" not in run.meta
-        self.steps = sorted(run.steps(), key=lambda step: step.step_id)
+        self.steps: list[Step] = []
+        self._unreadable_steps: list[Step] = []
+        for step in sorted(run.steps(), key=lambda step: step.step_id):
+            (self.steps if _is_readable(step) else self._unreadable_steps).append(step)
+        self.snapshots = Snapshots(run)
         self.roots = build_tree(self.steps)
         self._unreadable_lines = list(run.unreadable_lines)
 
@@ -86,31 +64,24 @@ class LoadedRun:
         if lines := self._unreadable_lines:
             shown = ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
             found.append(f"steps.jsonl has unreadable lines ({shown})")
-        elif problem := self._miscount():
+        elif not self._unreadable_steps and (problem := self._miscount()):
             found.append(problem)
+        if steps := self._unreadable_steps:
+            others = f" and {len(steps) - 1:,} more" if len(steps) > 1 else ""
+            found.append(
+                f"the values of {label(steps[0])}{others} cannot be read: steps.jsonl must be "
+                "UTF-8, and the folder copied whole"
+            )
         if self.run.meta.get("truncated"):
             found.append("it is truncated: not everything could be stored")
         # The upstream SDK's branches leave their snapshots behind.
         wanted = set() if self.is_upstream else {step.snapshot_id or "" for step in self.steps}
-        if missing := wanted.difference(self.snapshot_ids, [""]):
-            found.append(f"the memory snapshot {printable(min(missing))} is missing")
+        if lost := wanted.difference(self.snapshots.ids, [""]) | self.snapshots.unreadable:
+            found.append(f"the memory snapshot {printable(min(lost))} is missing or unreadable")
         return found
 
-    @cached_property
-    def snapshot_ids(self) -> list[str]:
-        """Oldest first, including those that no step points to."""
-        folder = self.run.path / _format.SNAPSHOTS
-        try:
-            names = [name for name in os.listdir(folder) if name.endswith(".json")]
-        except FileNotFoundError:
-            return []
-        except OSError as error:
-            raise RunFolderError(f"{folder} cannot be listed: {error.strerror}.") from error
-        ids = (name.removesuffix(".json") for name in names if name.startswith(("snap_", "step_")))
-        return sorted(ids, key=lambda name: (len(name), name))
-
     def final_memory(self) -> Any:
-        return self.run.memory(self.snapshot_ids[-1]) if self.snapshot_ids else None
+        return self.snapshots.memory(self.snapshots.last)
 
     @cached_property
     def spans(self) -> dict[Step, tuple[float, float]]:
@@ -192,3 +163,12 @@ class LoadedRun:
             return ["it has not ended: it is still running, or acp.stop() was never called"]
         still_open = [step for step in self.steps if step.status in OPEN_STATUSES]
         return [f"{label(still_open[-1])} never ended"] if still_open else []
+
+
+def _is_readable(step: Step) -> bool:
+    """Values are decoded only on demand, so damage in them would go unnoticed."""
+    try:
+        _ = step.input, step.output, step.metadata
+    except (ValueError, RecursionError, RunFolderError):
+        return False
+    return True

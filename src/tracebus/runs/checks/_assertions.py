@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from tracebus.runs._step import Step
-from tracebus.runs.analysis.loaded import counted, has_failed, label
+from tracebus.runs.analysis.facts import counted, has_failed, label
 from tracebus.runs.checks._subject import MISSING, STATUSES, Subject
 from tracebus.runs.diff import find_changes, show_value
 from tracebus.runs.prices import INSTALL_HINT, format_usd, have_prices

@@ -68,7 +68,7 @@ class Subject(LoadedRun):
             state["lastOutput"] = max(reversed(self.roots), key=lambda s: self.spans[s][1]).output
         if isinstance(memory, dict):
             state |= memory
-        if self.snapshot_ids:
+        if self.snapshots.ids:
             state["memory"] = memory
         state.pop("status", None)
         status = self.run.status

@@ -43,6 +43,8 @@ def read_yaml(path: Path) -> Any:
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(filter(None, (error.context, error.problem)))
         remedy = " Indent with spaces." if "'\\t'" in cause else ""
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            remedy += " The file has no-break spaces, as from a web page: use plain ones."
         raise CheckFileError(
             f"{path}:{mark.line + 1 if mark else 1}: the YAML cannot be read: {cause}.{remedy}"
         ) from error

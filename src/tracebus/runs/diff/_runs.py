@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from tracebus.runs._run import Run
 from tracebus.runs._step import Step
-from tracebus.runs.analysis.loaded import LoadedRun, Totals, canonical_json
+from tracebus.runs.analysis.facts import canonical_json
+from tracebus.runs.analysis.loaded import LoadedRun, Totals
 from tracebus.runs.diff._behaviour import Ignored, behaviour, error_fields
 from tracebus.runs.diff._siblings import Match, Node, align
 from tracebus.runs.diff._values import Change, find_changes
@@ -147,7 +148,7 @@ class _Tree:
         return behaviour(step, self._ignored, upstream=self.loaded.is_upstream)
 
     def memory(self, snapshot_id: str | None) -> dict[str, Any]:
-        return self._ignored.remove_from({"memory": self.loaded.run.memory(snapshot_id)})
+        return self._ignored.remove_from({"memory": self.loaded.snapshots.memory(snapshot_id)})
 
     def outcome(self) -> dict[str, Any]:
         run = self.loaded.run
@@ -224,10 +225,8 @@ class _Comparison:
                 descend(*children, depth + 1, racing)
 
         run_changes = find_changes(self._left.outcome(), self._right.outcome())
-        ours, theirs = self._left.loaded.snapshot_ids, self._right.loaded.snapshot_ids
-        run_changes += self._new_memory_changes(
-            ours[-1] if ours else None, theirs[-1] if theirs else None
-        )
+        final = (tree.loaded.snapshots.last for tree in (self._left, self._right))
+        run_changes += self._new_memory_changes(*final)
         return RunDiff(self._left.side(), self._right.side(), self._rows, self._first, run_changes)
 
     def _diverged(self, position: int) -> None:
@@ -254,9 +253,11 @@ class _Comparison:
         if (left, right) == self._snapshots:
             return []
         self._snapshots = left, right
-        ours, theirs = self._left.memory(left), self._right.memory(right)
-        equal = canonical_json(ours) == canonical_json(theirs)
-        changes = {canonical_json(c): c for c in ([] if equal else find_changes(ours, theirs))}
+        ours = self._left.loaded.snapshots.fingerprint(left)
+        changes = {}
+        if ours is None or ours != self._right.loaded.snapshots.fingerprint(right):
+            found = find_changes(self._left.memory(left), self._right.memory(right))
+            changes = {canonical_json(change): change for change in found}
         known, self._memory_changes = self._memory_changes, set(changes)
         return [change for key, change in changes.items() if key not in known]
 

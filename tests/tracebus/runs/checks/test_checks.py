@@ -202,6 +202,7 @@ def test_an_incomplete_run_fails_unless_that_is_allowed(booked, damage):
         ("- type: no_failures\n  type: max_steps", 5, "the key 'type' appears twice"),
         ("- type: !!python/name:os.system", 4, "could not determine a constructor"),
         ("- type: no_failures\n\tparams: {}", 5, "Indent with spaces."),
+        ("- type:\xa0no_failures\n  params: {}", 5, "no-break spaces"),
         ("- &loop [*loop]", 4, "an alias refers to a value that holds it"),
         ("- " + "[" * 5000, 4, "more than 100 levels"),
         ("[]", 3, "assertions must be a list of one or more"),
