@@ -4,6 +4,7 @@ A run's messages all go to one subject, ``STREAM.PARTITION``. A message is an en
 one part of an envelope that is too large for a message. Nothing here does I/O.
 """
 
+import gc
 import hashlib
 import os
 import re
@@ -148,7 +149,7 @@ def read_envelope(message: bytes, partition: int) -> Envelope[Event]:
             raise BadMessage(f"it has version {version}, not {VERSION}: upgrade the collector")
         if b"\n" in message or b"\r" in message:
             raise BadMessage("it holds a line break")
-        if message.count(b"[") + message.count(b"{") > MAX_DEPTH and _is_too_deep(plain):
+        if _is_too_deep(plain):
             raise RecursionError
         envelope: Envelope[Any] = _decode_envelope(message)
     except RecursionError:
@@ -190,14 +191,9 @@ def _check_name(what: str, name: str) -> None:
 
 
 def _is_too_deep(value: object) -> bool:
-    level: list[Any] = [value]
+    level = [value]
     for _ in range(MAX_DEPTH):
-        level = [
-            member
-            for holder in level
-            for member in (holder.values() if isinstance(holder, dict) else holder)
-            if type(member) is dict or type(member) is list
-        ]
+        level = gc.get_referents(*level)  # The members of its lists and dicts, found in C.
         if not level:
             return False
     return True
