@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tracebus.runs._format import META, RunFolderError
-from tracebus.runs._run import Run, load_run
+from tracebus.runs._run import Run, load_resolved, load_run
 
 
 def trace_directory(given: str | os.PathLike[str] | None = None) -> Path:
@@ -16,11 +16,13 @@ def list_runs(directory: Path) -> tuple[list[Run], dict[Path, RunFolderError]]:
     """The runs in *directory*, latest first, and the folders among them that cannot be read."""
     runs: list[Run] = []
     damaged: dict[Path, RunFolderError] = {}
-    for folder in _run_folders(directory):
+    resolved = Path(os.path.realpath(directory))
+    for name in run_folder_names(directory):
+        folder = resolved / name
         try:
-            runs.append(load_run(folder))
+            runs.append(load_run(folder) if os.path.islink(folder) else load_resolved(folder))
         except RunFolderError as error:
-            damaged[folder] = error
+            damaged[directory / name] = error
     runs.sort(key=lambda run: run.start_time.timestamp() if run.start_time else 0, reverse=True)
     return runs, damaged
 
@@ -38,7 +40,8 @@ def find_run(reference: str | None, directory: Path) -> Run:
     if os.path.exists(reference) or Path(reference).name != reference:
         return load_run(reference)
     wanted = reference.lower().removeprefix("run_")
-    ids = {folder: folder.name.lower().removeprefix("run_") for folder in _run_folders(directory)}
+    names = run_folder_names(directory)
+    ids = {directory / name: name.lower().removeprefix("run_") for name in names}
     matches = [folder for folder, name in ids.items() if name == wanted] or [
         folder for folder, name in ids.items() if name.startswith(wanted)
     ]
@@ -49,24 +52,30 @@ def find_run(reference: str | None, directory: Path) -> Run:
             f"No run in {directory} has an id that starts with {reference!r}. "
             "`tracebus ls` lists the runs."
         )
-    names = ", ".join(folder.name for folder in matches[:5])
+    shown = ", ".join(folder.name for folder in matches[:5])
     raise RunFolderError(
-        f"{len(matches)} runs have an id that starts with {reference!r} ({names}"
+        f"{len(matches)} runs have an id that starts with {reference!r} ({shown}"
         f"{', ...' if len(matches) > 5 else ''}). Give more of the id."
     )
 
 
-def _run_folders(directory: Path) -> list[Path]:
+def run_folder_names(directory: Path) -> list[str]:
+    """Sorted. It includes the runs that cannot be read."""
     try:
-        folders = sorted(directory.iterdir())
+        with os.scandir(directory) as entries:
+            return sorted(entry.name for entry in entries if _looks_like_a_run(entry))
     except FileNotFoundError:
         return []
     except OSError as error:
         raise RunFolderError(
             f"{directory} cannot be listed: {error.strerror}. Name the folder that holds the runs."
         ) from error
-    return [
-        folder
-        for folder in folders
-        if os.path.exists(folder / META) or (folder.name.startswith("run_") and folder.is_dir())
-    ]
+
+
+def _looks_like_a_run(entry: os.DirEntry[str]) -> bool:
+    # Only a link needs a system call to tell whether it is a folder, and that call can fail.
+    if entry.name.startswith("run_") and (
+        os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+    ):
+        return True
+    return os.path.exists(os.path.join(entry, META))

@@ -1,6 +1,8 @@
 """Parsing the lines of a steps file, ours or those of the upstream ACP SDK."""
 
+import codecs
 import json
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -8,12 +10,68 @@ from typing import Any
 import msgspec
 
 from tracebus.runs._blobs import restore
-from tracebus.runs._format import RunFolderError, StepLine, utc
+from tracebus.runs._format import RunFolderError, StepLine, file_inside, utc
 
 _VALUE_FIELDS = ("input", "output", "metadata", "replay")
 _UPSTREAM_STATUSES = {"ok": "success", "error": "failure"}
 
+# Enough of a line to hold its step's id and time.
+_MARK_BYTES = 160
+
 _decode_line = msgspec.json.Decoder(StepLine).decode
+
+
+class StepFile:
+    """A file of steps that may still be growing. A missing one is empty."""
+
+    def __init__(self, folder: Path, name: str, *, upstream: bool) -> None:
+        self.unreadable: list[int] = []
+        """The numbers of the lines that had to be skipped."""
+        self._folder = folder
+        self._name = name
+        self._upstream = upstream
+        self._offset = 0
+        self._number = 1
+        self._latest = (0, b"")
+
+    def read(self) -> Iterator[tuple[int, StepLine]]:
+        """Yield the lines that no earlier call has, each with its offset."""
+        for text in self._texts(self._offset):
+            offset, whole, line = self._offset, text.endswith(b"\n"), self._parse(text)
+            if not (line or whole):
+                return  # Half a line, from a writer that is at work or was killed.
+            if not line and text.removeprefix(codecs.BOM_UTF8).strip():
+                self.unreadable.append(self._number)
+            self._offset += len(text)
+            self._number += whole
+            if line:
+                self._latest = offset, text[:_MARK_BYTES]
+                yield offset, line
+
+    def line_at(self, offset: int) -> StepLine | None:
+        return self._parse(next(self._texts(offset), b""))
+
+    def was_replaced(self) -> bool:
+        """Whether the latest line read is gone. A new file often gets the old one's inode."""
+        offset, start = self._latest
+        return bool(start) and not next(self._texts(offset), b"").startswith(start)
+
+    def _parse(self, text: bytes) -> StepLine | None:
+        return parse_line(text.removeprefix(codecs.BOM_UTF8), self._folder, upstream=self._upstream)
+
+    def _texts(self, offset: int) -> Iterator[bytes]:
+        try:
+            path = file_inside(self._folder, self._name)
+            if path.is_fifo():  # Opening one would wait for ever.
+                raise RunFolderError(f"{path} is a named pipe, not a file. Restore the file.")
+            with path.open("rb") as file:
+                file.seek(offset)
+                yield from file
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            path = self._folder / self._name
+            raise RunFolderError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def parse_line(text: bytes, folder: Path, *, upstream: bool) -> StepLine | None:

@@ -1,6 +1,5 @@
 """Reading a run folder, whether its writer has finished, is still at work or was killed."""
 
-import codecs
 import os
 import socket
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ import msgspec
 from tracebus.events import ErrorInfo, Usage
 from tracebus.runs import _format
 from tracebus.runs._format import RunFolderError, StepLine, add_usage, file_inside
-from tracebus.runs._lines import parse_json, parse_line, parse_time
+from tracebus.runs._lines import StepFile, parse_json, parse_time
 from tracebus.runs._step import Step, build_tree
 
 
@@ -39,7 +38,6 @@ class Run:
         self.error: ErrorInfo | None = msgspec.convert(meta.get("error"), ErrorInfo | None)
         self.unreadable_lines: list[int] = []
         """The numbers of the lines that the latest pass over the steps had to skip."""
-        self._upstream = "format_version" not in meta
 
     @property
     def duration_ms(self) -> float | None:
@@ -63,13 +61,13 @@ class Run:
     def steps(self) -> Iterator[Step]:
         """Stream the steps in the order in which they ended, and then those that have not."""
         # Read first: a step that ends meanwhile then shows up among the finished ones.
-        still_open = {line.step_id: line for line in self._lines(_format.OPEN_STEPS, [])}
+        still_open = {line.step_id: line for _, line in self._file(_format.OPEN_STEPS).read()}
         for line in self._finished_lines():
             still_open.pop(line.step_id, None)
             yield Step(line, self.path)
-        alive = not _process_is_gone(self.meta.get("host"), self.meta.get("pid"))
+        status = self._open_status()
         for line in still_open.values():
-            line.status = "running" if alive else "unfinished"
+            line.status = status
             yield Step(line, self.path)
 
     def tree(self) -> list[Step]:
@@ -78,12 +76,7 @@ class Run:
 
     def memory(self, snapshot_id: str | None) -> Any:
         """The agent's memory at a step's ``snapshot_id``; None if there is no such snapshot."""
-        if snapshot_id is None:
-            return None
-        # The upstream SDK refers to a snapshot by its path.
-        name = snapshot_id if "/" in snapshot_id else f"{_format.SNAPSHOTS}/{snapshot_id}.json"
-        path = file_inside(self.path, name)
-        return _read_object(path).get("memory") if path.is_file() else None
+        return None if snapshot_id is None else self._snapshot(snapshot_id).get("memory")
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status}>"
@@ -104,32 +97,35 @@ class Run:
         return count, usage
 
     def _finished_lines(self) -> Iterator[StepLine]:
-        self.unreadable_lines = []
-        return self._lines(_format.STEPS, self.unreadable_lines)
+        file = self._file(_format.STEPS)
+        self.unreadable_lines = file.unreadable
+        return (line for _, line in file.read())
 
-    def _lines(self, name: str, unreadable: list[int]) -> Iterator[StepLine]:
-        try:
-            with file_inside(self.path, name).open("rb") as file:
-                for number, text in enumerate(file, 1):
-                    text = text.removeprefix(codecs.BOM_UTF8)
-                    if text.isspace():
-                        continue
-                    if line := parse_line(text, self.path, upstream=self._upstream):
-                        yield line
-                    elif text.endswith(b"\n"):
-                        unreadable.append(number)
-                    else:
-                        return  # Half a line, from a writer that is at work or was killed.
-        except FileNotFoundError:
-            return
-        except OSError as error:
-            raise RunFolderError(f"{self.path / name} cannot be read: {error.strerror}.") from error
+    def _file(self, name: str) -> StepFile:
+        return StepFile(self.path, name, upstream="format_version" not in self.meta)
+
+    def _open_status(self) -> str:
+        """That of a step which has not ended."""
+        gone = _process_is_gone(self.meta.get("host"), self.meta.get("pid"))
+        return "unfinished" if gone else "running"
+
+    def _snapshot(self, snapshot_id: str) -> dict[str, Any]:
+        # The upstream SDK refers to a snapshot by its path.
+        name = snapshot_id if "/" in snapshot_id else f"{_format.SNAPSHOTS}/{snapshot_id}.json"
+        path = file_inside(self.path, name)
+        return _read_object(path) if path.is_file() else {}
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
     """Open a run folder. Raises :class:`RunFolderError` if *path* is none."""
-    folder = Path(path).expanduser().resolve()
-    meta_path = file_inside(folder, _format.META)
+    return load_resolved(Path(path).expanduser().resolve())
+
+
+def load_resolved(folder: Path) -> Run:
+    """For a path with no link in it. Resolving one costs more than reading the run."""
+    meta_path: str | Path = os.path.join(folder, _format.META)
+    if os.path.islink(meta_path):
+        meta_path = file_inside(folder, _format.META)
     if not os.path.isfile(meta_path):
         raise RunFolderError(_why_no_run(folder))
     meta = _read_object(meta_path)
@@ -161,9 +157,10 @@ def _why_no_run(folder: Path) -> str:
     )
 
 
-def _read_object(path: Path) -> dict[str, Any]:
+def _read_object(path: str | Path) -> dict[str, Any]:
     try:
-        content = parse_json(path.read_bytes())
+        with open(path, "rb", buffering=0) as file:
+            content = parse_json(file.readall())
     except (OSError, ValueError, RecursionError) as error:
         raise RunFolderError(f"{path} cannot be read ({error}). Restore or mend it.") from error
     if not isinstance(content, dict):

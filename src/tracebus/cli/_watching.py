@@ -1,0 +1,112 @@
+"""What ``tracebus tail`` reports: the runs of a folder as they start, take steps and end."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tracebus.cli._terminal import complain
+from tracebus.runs import Run, RunFolderError, Step, load_run
+from tracebus.runs._finding import run_folder_names
+from tracebus.runs._following import RunFollower, RunRewritten, is_being_created
+from tracebus.runs._format import META
+
+# Work that outlives its run can still add steps, so a run is watched this long after its last.
+_LINGER_SECONDS = 30.0
+_OPEN_STATUSES = ("running", "unfinished")
+
+
+@dataclass(frozen=True)
+class News:
+    kind: Literal["run_started", "step", "run_ended"]
+    run: Run
+    step: Step | None = None
+
+
+class _Followed:
+    """*backlog* is how many of the steps that have already ended to report; None for all."""
+
+    def __init__(self, run: Run, backlog: int | None) -> None:
+        self.ended = False
+        self._follower = RunFollower(run)
+        self._backlog = backlog
+        self._announced = False
+        self._latest_news = time.monotonic()
+        self._warned_lines = 0
+
+    @property
+    def over(self) -> bool:
+        busy = any(step.status == "running" for step in self._follower.open_steps.values())
+        return self.ended and not busy and time.monotonic() - self._latest_news > _LINGER_SECONDS
+
+    def poll(self) -> Iterator[News]:
+        follower = self._follower
+        steps: Iterable[Step] = follower.poll()
+        if not self._announced:
+            self._announced = True
+            yield News("run_started", follower.run)
+            if self._backlog is not None:
+                ended = (step for step in steps if step.status not in _OPEN_STATUSES)
+                steps = [*deque(ended, self._backlog), *follower.open_steps.values()]
+        for step in steps:
+            self._latest_news = time.monotonic()
+            yield News("step", follower.run, step)
+        run = follower.run
+        for number in run.unreadable_lines[self._warned_lines :]:
+            complain(f"warning: skipped unreadable line {number} of {run.path / 'steps.jsonl'}")
+        self._warned_lines = len(run.unreadable_lines)
+        if run.status != "active" and not self.ended:
+            self.ended, self._latest_news = True, time.monotonic()
+            yield News("run_ended", run)
+
+
+class Watcher:
+    """Runs that ended before the first poll are passed over, unless *folder* is itself a run."""
+
+    def __init__(self, folder: Path, backlog: int) -> None:
+        self._only = folder.name if os.path.isfile(folder / META) else None
+        self._directory = folder.parent if self._only else folder
+        self._backlog: int | None = backlog
+        self._seen: set[str] = set()
+        self._followed: dict[str, _Followed] = {}
+
+    @property
+    def finished(self) -> bool:
+        """Only a single run comes to an end; a folder can always get another."""
+        return self._only in self._seen and all(run.ended for run in self._followed.values())
+
+    def poll(self) -> Iterator[News]:
+        names = [self._only] if self._only else run_folder_names(self._directory)
+        self._seen.intersection_update(names)
+        for name in names:
+            if name not in self._seen and not is_being_created(self._directory / name):
+                self._seen.add(name)
+                self._take_on(name)
+        self._backlog = None
+        for name, followed in list(self._followed.items()):
+            try:
+                yield from followed.poll()
+                if followed.over:
+                    del self._followed[name]
+            except RunFolderError as error:
+                del self._followed[name]
+                if isinstance(error, RunRewritten):
+                    self._seen.discard(name)
+                elif not followed.ended:
+                    self._report(error)
+
+    def _take_on(self, name: str) -> None:
+        try:
+            run = load_run(self._directory / name)
+        except RunFolderError as error:
+            return self._report(error)
+        if self._backlog is None or run.status == "active" or self._only:
+            self._followed[name] = _Followed(run, self._backlog)
+
+    def _report(self, error: RunFolderError) -> None:
+        if self._only:
+            raise error
+        complain(f"warning: {error}")

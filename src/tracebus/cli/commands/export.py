@@ -1,0 +1,134 @@
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tracebus.cli._options import DirectoryOption, RunArgument
+from tracebus.cli._progress import progress
+from tracebus.cli._terminal import UserError, complain, print_json, warn_of_gaps
+from tracebus.runs import Run, find_run, trace_directory
+
+
+class Destination(StrEnum):
+    HTML = "html"
+    MARKDOWN = "markdown"
+    ECP_MANIFEST = "ecp-manifest"
+    OTLP = "otlp"
+    NATS = "nats"
+
+
+_SERVICES = (Destination.OTLP, Destination.NATS)
+_FILES = (Destination.HTML, Destination.MARKDOWN, Destination.ECP_MANIFEST)
+
+
+def command(
+    run: RunArgument = None,
+    *,
+    to: Annotated[Destination, typer.Option(help="What to write, or where to send the run.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Default: standard output; for html in a terminal, the run's id plus .html.",
+        ),
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="For otlp and nats: the server.")
+    ] = None,
+    no_content: Annotated[
+        bool, typer.Option("--no-content", help="For otlp and nats: send no recorded values.")
+    ] = False,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="T", help="For ecp-manifest: the agent's command or URL."),
+    ] = None,
+    directory: DirectoryOption = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a JSON summary of what was done.")
+    ] = False,
+) -> None:
+    """Write a run as a report or an ECP manifest, or send it to a server.
+
+    html is the viewer's page for the run, as one offline file. markdown is a compact account to
+    paste into an issue or a model.
+
+    \b
+    Examples:
+      tracebus export --to html -o bug.html
+      tracebus export a1b2 --to markdown
+      tracebus export a1b2 --to ecp-manifest --target "python agent.py" -o manifest.yaml
+      tracebus export a1b2 --to otlp --url http://localhost:4318 --no-content
+    """
+    for flag, given, destinations in (
+        ("--output", output, _FILES),
+        ("--url", url, _SERVICES),
+        ("--no-content", no_content, _SERVICES),
+        ("--target", target, (Destination.ECP_MANIFEST,)),
+    ):
+        if given and to not in destinations:
+            raise UserError(
+                f"{flag} is for --to {' or '.join(destinations)}, not {to}. Leave it out."
+            )
+    found = find_run(run, trace_directory(directory))
+    if to in _SERVICES:
+        done = {"steps": _send(found, to, url, content=not no_content)}
+        message = (
+            f"Sent {done['steps']:,} step{'' if done['steps'] == 1 else 's'} of {found.id} to {to}."
+        )
+    else:
+        if to is Destination.HTML and not output and (as_json or sys.stdout.isatty()):
+            output = Path(f"{found.path.name}.html")
+        done = _write(_render(found, to, target), output, as_json=as_json)
+        message = f"Wrote {output}." if done["path"] else ""
+    warn_of_gaps(found)
+    if as_json:
+        print_json({"run_id": found.id, "to": to.value} | done)
+    elif message:
+        complain(message)
+
+
+def _send(run: Run, to: Destination, url: str | None, *, content: bool) -> int:
+    from tracebus.sinks._export import ForwardingError, send_run
+
+    try:
+        with progress(f"Sending {run.id}", run.step_count) as sent:
+            kind: Any = to.value
+            return send_run(run, kind, url, content=content, progress=sent)
+    except ForwardingError as error:
+        raise UserError(str(error)) from error
+
+
+def _render(run: Run, to: Destination, target: str | None) -> bytes:
+    with progress(
+        f"Exporting {run.id}", run.step_count if to is Destination.HTML else None
+    ) as done:
+        if to is Destination.HTML:
+            from tracebus.viewer.html import html_report
+
+            return html_report(run, done)
+        if to is Destination.MARKDOWN:
+            from tracebus.viewer.markdown import markdown_report
+
+            return markdown_report(run).encode()
+        from tracebus.runs.manifest import ecp_manifest
+
+        return ecp_manifest(run, target).encode()
+
+
+def _write(content: bytes, output: Path | None, *, as_json: bool) -> dict[str, Any]:
+    if output and str(output) != "-":
+        try:
+            output.write_bytes(content)
+        except OSError as error:
+            raise UserError(
+                f"{output} cannot be written: {error.strerror}. Name another file with -o."
+            ) from error
+        return {"path": str(output.absolute()), "bytes": len(content)}
+    if not as_json:
+        sys.stdout.buffer.write(content)
+        sys.stdout.flush()
+    return {"path": None, "bytes": len(content), "content": content.decode() if as_json else None}

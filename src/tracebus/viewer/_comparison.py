@@ -1,0 +1,62 @@
+"""Two runs side by side, as their page sees them."""
+
+from typing import Any
+
+from tracebus.runs import Run, Step
+from tracebus.runs.diff import Change, Row, Side, diff_runs
+from tracebus.runs.text import printable
+from tracebus.viewer._shelf import NotFound
+from tracebus.viewer._values import change_list
+
+
+class Comparison:
+    def __init__(self, left: Run, right: Run) -> None:
+        self._diff = diff_runs(left, right)
+
+    def overview(self) -> dict[str, Any]:
+        diff = self._diff
+        return {
+            "same": diff.same,
+            "sides": [_totals(diff.left), _totals(diff.right)],
+            "delta": diff.delta,
+            "counts": diff.counts,
+            "first": diff.first_divergence,
+            "run_changes": change_list(diff.run_changes),
+            "rows": [(row.kind, row.depth, _cell(row.left), _cell(row.right)) for row in diff.rows],
+        }
+
+    def changes(self, left_id: int | None, right_id: int | None) -> dict[str, Any]:
+        """A row is found by its steps, since positions move while a run is live."""
+        for row in self._diff.rows:
+            ids = tuple(step and step.step_id for step in (row.left, row.right))
+            if ids == (left_id, right_id):
+                return change_list(row.changes if row.left and row.right else _one_sided(row))
+        raise NotFound("The runs have changed since they were compared. Reload the page.")
+
+
+def _one_sided(row: Row) -> list[Change]:
+    """All that an added or removed step holds."""
+    step = row.step
+    values = {"input": step.input, "output": step.output, "error": step.error and str(step.error)}
+    return [
+        Change(path, "removed", left=value) if row.left else Change(path, "added", right=value)
+        for path, value in values.items()
+        if value not in (None, {})
+    ]
+
+
+def _totals(side: Side) -> dict[str, Any]:
+    totals = side.totals
+    return {
+        "id": printable(side.run.id),
+        "status": printable(side.run.status),
+        "steps": totals.steps,
+        "duration": totals.duration_ms,
+        "tokens": totals.usage.total_tokens,
+        "cost": str(totals.cost),
+        "gaps": side.gaps,
+    }
+
+
+def _cell(step: Step | None) -> tuple[Any, ...] | None:
+    return (step.step_id, step.phase, step.name, step.status, step.duration_ms) if step else None

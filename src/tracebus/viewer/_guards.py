@@ -1,0 +1,68 @@
+"""What keeps recorded text, and other web sites, from misusing the viewer."""
+
+import ipaddress
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tracebus.viewer._page import security_policy
+
+_POLICY = security_policy(script="'self'", style="'self'", connect="'self'")
+_HEADERS = {
+    "Content-Security-Policy": f"{_POLICY}; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_WRONG_HOST = (
+    "tracebus view does not answer to this host name. Use the address that it printed, or start "
+    "it with --allow-host NAME."
+)
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host.lower() == "localhost"
+
+
+class Guard:
+    """Sets the security headers, and refuses a ``Host`` that could be another site's own name.
+
+    Starlette's check takes only a list of names, and a server that listens beyond loopback cannot
+    list the addresses by which it is reached.
+    """
+
+    def __init__(self, app: ASGIApp, *, names: Iterable[str], any_address: bool) -> None:
+        self._app = app
+        self._names = {name.lower() for name in names}
+        self._any_address = any_address
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        known = scope["type"] != "http" or self._knows(Headers(scope=scope).get("host", ""))
+        app = self._app if known else PlainTextResponse(_WRONG_HOST, 400)
+        await app(scope, receive, send_with_headers)
+
+    def _knows(self, header: str) -> bool:
+        try:
+            host = urlsplit(f"//{header}").hostname or ""
+        except ValueError:
+            return False
+        if self._any_address and _address(host):
+            return True
+        return is_loopback(host) or host in self._names

@@ -1,0 +1,61 @@
+"""Which snapshots of the agent's memory belong to a step."""
+
+import bisect
+import os
+from datetime import timedelta
+from functools import cached_property
+
+from tracebus.runs import Run, Step
+from tracebus.runs._format import SNAPSHOTS, file_inside
+from tracebus.runs._lines import parse_time
+
+
+class Snapshots:
+    """A run's snapshots as they are now. Each is read at most once, and only if need be."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._origins: dict[str, tuple[float, object]] = {}
+
+    @cached_property
+    def _ids(self) -> list[str]:
+        folder = file_inside(self._run.path, SNAPSHOTS)
+        names = os.listdir(folder) if folder.is_dir() else []
+        ids = (name.removesuffix(".json") for name in names if name.endswith(".json"))
+        return sorted(ids, key=lambda name: (len(name), name))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self._ids)}
+
+    def around(self, step: Step) -> dict[str, str | None]:
+        """The one that *step* found at its ``start``, the one ``before``, and any newer ``end``."""
+        start = step.snapshot_id
+        # The upstream SDK refers to a snapshot by its path.
+        at = self._positions.get(os.path.basename(start or "").removesuffix(".json"), -1)
+        last = at if start and at < 0 else self._last_during(step, at)
+        return {
+            "before": self._ids[at - 1] if at > 0 else None,
+            "start": start,
+            "end": self._ids[last] if last > at else None,
+        }
+
+    def _last_during(self, step: Step, at: int) -> int:
+        if step.status in ("running", "unfinished"):
+            return len(self._ids) - 1
+        if step.start_time is None or step.duration_ms is None:
+            return at
+        ended = (step.start_time + timedelta(milliseconds=step.duration_ms)).timestamp()
+        later = bisect.bisect(self._ids, ended, at + 1, key=lambda name: self._origin(name)[0])
+        # The step's own updates count even if the clock says otherwise.
+        while later < len(self._ids) and self._origin(self._ids[later])[1] == step.step_id:
+            later += 1
+        return later - 1
+
+    def _origin(self, name: str) -> tuple[float, object]:
+        """When a snapshot was taken, and in which step."""
+        if name not in self._origins:
+            record = self._run._snapshot(name)
+            time = parse_time(record.get("timestamp"))
+            self._origins[name] = time.timestamp() if time else float("inf"), record.get("step_id")
+        return self._origins[name]

@@ -1,0 +1,176 @@
+"""One run as its page sees it: a row for each step, and the rest on request."""
+
+import heapq
+import threading
+import time
+from typing import Any
+
+import msgspec
+
+from tracebus.runs import Run, Step
+from tracebus.runs._following import RunFollower
+from tracebus.runs.analysis import analyze_run
+from tracebus.runs.diff import find_changes
+from tracebus.runs.prices import INSTALL_HINT, have_prices, step_cost
+from tracebus.runs.records import step_record
+from tracebus.runs.text import printable
+from tracebus.viewer._cursor import Cursors
+from tracebus.viewer._memory import Snapshots
+from tracebus.viewer._shelf import NotFound
+from tracebus.viewer._summary import summarise
+from tracebus.viewer._values import UNREADABLE, change_list, packet, problem
+
+VALUE_FIELDS = ("input", "output", "metadata")
+
+_LONGEST_NAME = 300
+_MOST_FINDINGS = 200
+_SLOWEST_STEPS = 5
+_SETTINGS = ("agent_version", "llm", "seed", "tools", "tags", "termination_reason", "metadata")
+
+_encode = msgspec.json.encode
+
+
+class Reading:
+    """Holds no step's values, so a run of gigabytes takes little memory. Safe across threads."""
+
+    def __init__(self, name: str, run: Run) -> None:
+        self._name = name
+        self._follower = RunFollower(run)
+        # A step that was seen open has a later row too, which takes the first one's place.
+        self._rows: list[tuple[Any, ...]] = []
+        self._origin = run.start_time.timestamp() if run.start_time else None
+        self._cursors = Cursors()
+        self._lock = threading.Lock()
+        self._analysis_lock = threading.Lock()
+        self._analysis: tuple[object, dict[str, Any]] = (None, {})
+
+    @property
+    def run(self) -> Run:
+        return self._follower.run
+
+    def catch_up(self) -> None:
+        with self._lock:
+            self._rows.extend(map(self._row, self._follower.poll()))
+
+    def changes_since(self, cursor: str) -> dict[str, Any]:
+        with self._lock:
+            run, since = self.run, self._cursors.position(cursor)
+            return {
+                "cursor": self._cursors.at(len(self._rows)),
+                "whole": since is None,
+                "rows": self._rows[since:],
+                "run": summarise(self._name, run),
+                "details": {
+                    "origin": self._origin and self._origin * 1000,
+                    "usage": run.usage,
+                    "error": run.error,
+                    "warnings": _warnings(run),
+                    "price_hint": None if have_prices() else INSTALL_HINT,
+                    "settings": {key: run.meta[key] for key in _SETTINGS if run.meta.get(key)},
+                },
+                "now": time.time() * 1000,
+            }
+
+    def find(self, step_id: int) -> Step:
+        if step := self._follower.step(step_id):
+            return step
+        raise NotFound(f"{printable(self.run.id)} has no step {step_id}.")
+
+    def _row(self, step: Step) -> tuple[Any, ...]:
+        start = None
+        if step.start_time:
+            start = step.start_time.timestamp()
+            self._origin = self._origin or start
+            start = round((start - self._origin) * 1000, 3)
+        return (
+            step.step_id,
+            step.parent_id,
+            step.phase,
+            step.name[:_LONGEST_NAME],
+            step.status,
+            start,
+            step.duration_ms,
+            step.usage.total_tokens if step.usage else 0,
+            step.error and printable(step.error),
+        )
+
+    def analysis(self) -> dict[str, Any]:
+        with self._analysis_lock:
+            version = len(self._rows), self.run.status
+            if self._analysis[0] != version:
+                self._analysis = version, _analyse(self.run)
+            return self._analysis[1]
+
+
+def describe_step(step: Step, snapshots: Snapshots) -> dict[str, Any]:
+    try:
+        memory: dict[str, Any] = snapshots.around(step)
+    except UNREADABLE as error:
+        memory = problem(error)
+    cost = step_cost(step)
+    return {
+        "step": step_record(step, values=False),
+        "cost": cost and str(cost),
+        "values": {field: step_value(step, field) for field in VALUE_FIELDS},
+        "memory": memory,
+    }
+
+
+def step_value(step: Step, field: str, *, whole: bool = False) -> dict[str, Any]:
+    return packet(lambda: getattr(step, field), whole=whole)
+
+
+def memory_value(run: Run, snapshot_id: str, *, whole: bool = False) -> dict[str, Any]:
+    return packet(lambda: run.memory(snapshot_id), whole=whole)
+
+
+def memory_changes(run: Run, before: str | None, after: str) -> dict[str, Any]:
+    try:
+        new = run.memory(after)
+        # With no earlier snapshot, every member is an addition.
+        old = run.memory(before) if before else type(new)() if new else None
+        return change_list(find_changes(old, new, "memory"))
+    except UNREADABLE as error:
+        return problem(error)
+
+
+def search(run: Run, text: str) -> list[int]:
+    """The steps that hold *text*, in any case. An exported file does the same, in source.js."""
+    wanted = _encode(text)[1:-1].decode().lower()
+    return [step.step_id for step in run.steps() if wanted in _searched_text(step)]
+
+
+def _searched_text(step: Step) -> str:
+    parts = [step.name, step.phase, step.status, step.model, step.error and str(step.error)]
+    for field in VALUE_FIELDS:
+        try:
+            parts.append(getattr(step, field))
+        except UNREADABLE:
+            continue
+    return _encode([part for part in parts if part is not None]).decode().lower()
+
+
+def _warnings(run: Run) -> list[str]:
+    warnings = []
+    if lines := run.unreadable_lines:
+        shown = ", ".join(map(str, lines[:10])) + (", …" if len(lines) > 10 else "")
+        warnings.append(f"Steps are missing: steps.jsonl has unreadable lines ({shown}).")
+    if run.meta.get("truncated"):
+        warnings.append("This run is truncated: not all of its steps could be stored.")
+    return warnings
+
+
+def _analyse(run: Run) -> dict[str, Any]:
+    try:
+        analysis = analyze_run(run)
+    except UNREADABLE as error:
+        return problem(error) | {"findings": []}
+    slowest = heapq.nlargest(_SLOWEST_STEPS, analysis.critical_path, key=lambda part: part.own_ms)
+    totals = analysis.totals
+    return {
+        "findings": analysis.findings[:_MOST_FINDINGS],
+        "left_out": max(0, len(analysis.findings) - _MOST_FINDINGS),
+        "cost": str(totals.cost) if totals.usage.total_tokens or totals.unmetered_calls else None,
+        "slowest": [(part.step.step_id, part.own_ms) for part in slowest if part.own_ms],
+        "costliest": [(c.step.step_id, c.tokens, str(c.cost)) for c in analysis.costliest],
+    }

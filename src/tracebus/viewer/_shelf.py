@@ -1,0 +1,116 @@
+"""The runs of one trace folder: which may be served, and their list, kept up to date."""
+
+import os
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from tracebus.runs import Run, RunFolderError, load_run
+from tracebus.runs._finding import run_folder_names
+from tracebus.runs._following import RunFollower, RunRewritten, is_being_created
+from tracebus.runs._format import META
+from tracebus.runs._run import load_resolved
+from tracebus.runs.text import printable
+from tracebus.viewer._cursor import Cursors
+from tracebus.viewer._summary import address_name, summarise, summarise_damage
+
+
+class NotFound(Exception):
+    """There is no such run or step. The message is for the page to show."""
+
+
+@dataclass(slots=True)
+class _Entry:
+    stamp: object = None
+    version: int = 0
+    summary: dict[str, Any] | None = None
+    follower: RunFollower | None = None
+
+
+class Shelf:
+    """*directory* may also be one run's folder, and then no other run is served."""
+
+    def __init__(self, directory: Path) -> None:
+        directory = directory.resolve()
+        self.only = directory.name if os.path.isfile(directory / META) else None
+        self._served = directory
+        self._directory = directory.parent if self.only else directory
+        self._entries: dict[str, _Entry] = {}
+        self._removed: dict[str, int] = {}
+        self._version = 0
+        self._cursors = Cursors()
+        self._lock = threading.Lock()
+
+    def folder(self, name: str) -> Path:
+        """Where the run that an address calls *name* is. Pass that to :meth:`load`."""
+        plain = unquote(name, errors="surrogateescape")
+        folder = self._directory / plain
+        is_child = folder.name == plain and plain not in ("", "..") and self.only in (None, plain)
+        if not (is_child and os.path.lexists(folder)):
+            raise NotFound(f"There is no run {printable(plain)} in {printable(self._served)}.")
+        return folder
+
+    def load(self, folder: Path) -> Run:
+        if not os.path.islink(folder):
+            return load_resolved(folder)
+        if not Path(os.path.realpath(folder)).is_relative_to(self._served):
+            raise RunFolderError(
+                f"{folder} is a link that leads out of the trace folder, so it is not served. "
+                "Copy the run here, or pass its own folder to `tracebus view`."
+            )
+        return load_run(folder)
+
+    def changes(self, cursor: str) -> dict[str, Any]:
+        """The runs that are new, changed or gone since the answer that gave *cursor*."""
+        with self._lock:
+            self._refresh()
+            since = self._cursors.position(cursor)
+            entries = self._entries.values()
+            return {
+                "cursor": self._cursors.at(self._version),
+                "whole": since is None,
+                "runs": [entry.summary for entry in entries if entry.version > (since or 0)],
+                "removed": [name for name, at in self._removed.items() if at > (since or 0)],
+                "directory": printable(self._served, 1000),
+                "now": time.time() * 1000,
+            }
+
+    def _refresh(self) -> None:
+        self._version += 1
+        earlier, self._entries = self._entries, {}
+        for name in [self.only] if self.only else run_folder_names(self._directory):
+            entry = self._entries[name] = earlier.pop(name) if name in earlier else _Entry()
+            stamp = _stamp(f"{self._directory}/{name}/{META}")
+            if stamp is None or stamp != entry.stamp or entry.follower:
+                entry.stamp = stamp
+                summary = self._summarise(self._directory / name, entry)
+                if summary and summary != entry.summary:
+                    entry.summary, entry.version = summary, self._version
+        self._removed |= dict.fromkeys(map(address_name, earlier), self._version)
+
+    def _summarise(self, folder: Path, entry: _Entry) -> dict[str, Any] | None:
+        follower, entry.follower = entry.follower, None
+        try:
+            run = self.load(folder)
+            if run.status == "active":
+                follower = follower or RunFollower(run)
+                deque(follower.poll(), maxlen=0)
+                run, entry.follower = follower.run, follower
+            return summarise(address_name(folder.name), run)
+        except RunRewritten:
+            return self._summarise(folder, entry)
+        except Exception as error:  # Whatever is wrong with one run must hide no other.
+            entry.stamp = None
+            return None if is_being_created(folder) else summarise_damage(folder, error)
+
+
+def _stamp(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns

@@ -1,0 +1,184 @@
+"""The viewer as an ASGI app. Every route is a GET, and those under ``/api`` are internal."""
+
+import socket
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route, Router
+from starlette.types import ASGIApp
+
+from tracebus.runs import Run, RunFolderError
+from tracebus.runs._following import RunRewritten
+from tracebus.runs.text import printable
+from tracebus.viewer import _reading
+from tracebus.viewer._comparison import Comparison
+from tracebus.viewer._guards import Guard, is_loopback
+from tracebus.viewer._memory import Snapshots
+from tracebus.viewer._page import STATIC
+from tracebus.viewer._reading import VALUE_FIELDS, Reading
+from tracebus.viewer._shelf import NotFound, Shelf
+from tracebus.viewer._summary import summarise_damage
+from tracebus.viewer._values import UNREADABLE
+from tracebus.web import RequireToken
+
+_KEPT_READINGS = 16
+_KEPT_COMPARISONS = 2
+# Not the system's table: on Windows it may call a script plain text, which browsers refuse.
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class TokenNeeded(ValueError):
+    """The viewer was to listen beyond loopback with nothing to keep strangers out."""
+
+
+def create_app(
+    directory: Path,
+    *,
+    host: str = "127.0.0.1",
+    token: str | None = None,
+    allowed_hosts: Iterable[str] = (),
+) -> ASGIApp:
+    """*host* is where the app will listen. The *token* guards the data; the page holds none."""
+    exposed = not is_loopback(host)
+    if exposed and not token:
+        raise TokenNeeded(f"Listening on {host!r} would let other machines read these runs.")
+    answers = _Answers(Shelf(directory))
+    api: ASGIApp = Router([_json_route(name, getattr(answers, name)) for name in _QUESTIONS])
+    assets = [*STATIC.glob("*.js"), *STATIC.glob("*.css")]
+    routes = [
+        Mount("/api", RequireToken(api, token) if token else api),
+        _file_route("/", STATIC / "index.html"),
+        *(_file_route(f"/static/{file.name}", file) for file in assets),
+    ]
+    names = [*allowed_hosts, *([host, socket.gethostname()] if exposed else [])]
+    return Guard(Starlette(routes=routes), names=names, any_address=exposed)
+
+
+def _file_route(path: str, file: Path) -> Route:
+    async def endpoint(request: Request) -> Response:
+        return Response(content, media_type=_MEDIA_TYPES[file.suffix])
+
+    content = file.read_bytes()
+    return Route(path, endpoint)
+
+
+def _json_route(name: str, answer: Callable[[QueryParams], object]) -> Route:
+    # A plain function, so Starlette runs it on a thread and a long analysis holds up nothing.
+    def endpoint(request: Request) -> Response:
+        try:
+            status, content = 200, answer(request.query_params)
+        except NotFound as error:
+            status, content = 404, {"error": str(error)}
+        except UNREADABLE as error:
+            status, content = 422, {"error": printable(error, 2000)}
+        return Response(msgspec.json.encode(content), status, media_type="application/json")
+
+    return Route(f"/{name}", endpoint)
+
+
+_QUESTIONS = (
+    "runs",
+    "run",
+    "step",
+    "value",
+    "memory",
+    "changes",
+    "search",
+    "analysis",
+    "diff",
+    "pair",
+)
+
+
+class _Answers:
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._readings: dict[Path, Reading] = {}
+        self._comparisons: dict[tuple[Path, Path], Comparison] = {}
+        self._lock = threading.Lock()
+
+    def runs(self, query: QueryParams) -> object:
+        return self._shelf.changes(query.get("cursor", ""))
+
+    def run(self, query: QueryParams) -> object:
+        folder = self._shelf.folder(query.get("run", ""))
+        try:
+            return self._read(query).changes_since(query.get("cursor", ""))
+        except UNREADABLE as error:
+            return {"cursor": "", "run": summarise_damage(folder, error)}
+
+    def step(self, query: QueryParams) -> object:
+        reading = self._read(query)
+        return _reading.describe_step(
+            reading.find(int(query.get("id", ""))), Snapshots(reading.run)
+        )
+
+    def value(self, query: QueryParams) -> object:
+        field = query.get("field", "")
+        if field not in VALUE_FIELDS:
+            raise NotFound(f"A step has no value called {field!r}.")
+        step = self._read(query).find(int(query.get("id", "")))
+        return _reading.step_value(step, field, whole=True)
+
+    def memory(self, query: QueryParams) -> object:
+        return _reading.memory_value(self._load(query), query.get("id", ""), whole="whole" in query)
+
+    def changes(self, query: QueryParams) -> object:
+        return _reading.memory_changes(self._load(query), query.get("a"), query.get("b", ""))
+
+    def search(self, query: QueryParams) -> object:
+        return _reading.search(self._load(query), query.get("text", ""))
+
+    def analysis(self, query: QueryParams) -> object:
+        return self._read(query).analysis()
+
+    def diff(self, query: QueryParams) -> object:
+        return self._compare(query, afresh=True).overview()
+
+    def pair(self, query: QueryParams) -> object:
+        left, right = (int(query[side]) if query.get(side) else None for side in ("left", "right"))
+        return self._compare(query, afresh=False).changes(left, right)
+
+    def _load(self, query: QueryParams, key: str = "run") -> Run:
+        return self._shelf.load(self._shelf.folder(query.get(key, "")))
+
+    def _read(self, query: QueryParams) -> Reading:
+        run = self._load(query)
+        with self._lock:
+            reading = self._readings.get(run.path) or Reading(query["run"], run)
+            _keep(self._readings, run.path, reading, _KEPT_READINGS)
+        try:
+            reading.catch_up()
+        except RunFolderError as error:
+            with self._lock:
+                self._readings.pop(run.path, None)
+            if isinstance(error, RunRewritten):
+                return self._read(query)
+            raise
+        return reading
+
+    def _compare(self, query: QueryParams, *, afresh: bool) -> Comparison:
+        left, right = self._load(query, "a"), self._load(query, "b")
+        key = left.path, right.path
+        comparison = (not afresh and self._comparisons.get(key)) or Comparison(left, right)
+        with self._lock:
+            _keep(self._comparisons, key, comparison, _KEPT_COMPARISONS)
+        return comparison
+
+
+def _keep(cache: dict[K, V], key: K, value: V, most: int) -> None:
+    """Put *value* in as the latest, and forget the earliest beyond *most*."""
+    cache.pop(key, None)
+    cache[key] = value
+    if len(cache) > most:
+        del cache[next(iter(cache))]

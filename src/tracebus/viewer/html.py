@@ -1,0 +1,100 @@
+"""A run's page as one file that needs no server and no network."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from html import escape
+
+import msgspec
+
+from tracebus.runs import Run, RunFolderError
+from tracebus.viewer import _reading
+from tracebus.viewer._memory import Snapshots
+from tracebus.viewer._page import STATIC, security_policy
+from tracebus.viewer._summary import address_name
+
+# Browsers hold the data as one string, and V8's strings end at 512 MiB.
+MAX_DATA_BYTES = 400 * 2**20
+
+_IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export ((?:async )?(?:function|class|const) (\w+))", re.MULTILINE)
+
+
+def html_report(run: Run, progress: Callable[[int], None] = lambda done: None) -> bytes:
+    """*progress* gets the number of steps written so far."""
+    name = address_name(run.path.name)
+    data = bytearray()
+    for question, answer in _answers(name, run, progress):
+        # JSON has "<" only inside strings, and without one no text can end the script element.
+        data += msgspec.json.Encoder().encode_lines((question, answer)).replace(b"<", rb"\u003c")
+        if len(data) > MAX_DATA_BYTES:
+            raise RunFolderError(
+                f"{run.id} holds more than {MAX_DATA_BYTES // 2**20} MiB, which is too much for a "
+                "browser to open as one file. Use `tracebus view`, or --to markdown."
+            )
+    script, style = _bundle("main.js"), _read("style.css")
+    policy = security_policy(script=_digest(script), style=_digest(style), connect="'none'")
+    page = _read("index.html").replace(
+        "<title>", f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n    <title>'
+    )
+    page = page.replace(
+        '<link rel="stylesheet" href="static/style.css">', f"<style>{style}</style>"
+    )
+    head, _, tail = page.partition('<script type="module" src="static/main.js"></script>')
+    head += f'<script type="text/plain" id="recording" data-run="{escape(name)}">'
+    return b"".join(
+        (head.encode(), data, f'</script><script type="module">{script}</script>{tail}'.encode())
+    )
+
+
+def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[tuple[str, object]]:
+    """Each question that the page can ask, as its route and parameters, with the answer."""
+    reading = _reading.Reading(name, run)
+    reading.catch_up()
+    run, snapshots = reading.run, Snapshots(run)
+    yield "run", reading.changes_since("")
+    yield "analysis", reading.analysis()
+    memories: set[str] = set()
+    pairs: set[tuple[str, str]] = set()
+    for done, step in enumerate(run.steps(), 1):
+        described = _reading.describe_step(step, snapshots)
+        yield f"step {step.step_id}", described
+        for field, packet in described["values"].items():
+            if "bytes" in packet:
+                yield f"value {step.step_id} {field}", _reading.step_value(step, field, whole=True)
+        before, start, end = (described["memory"].get(key) for key in ("before", "start", "end"))
+        memories.update(filter(None, [end or start]))
+        pairs.update([(before, start)] if before else [], [(start or "", end)] if end else [])
+        progress(done)
+    for snapshot_id in sorted(memories):
+        yield f"memory {snapshot_id}", (packet := _reading.memory_value(run, snapshot_id))
+        if "bytes" in packet:
+            yield f"memory {snapshot_id} 1", _reading.memory_value(run, snapshot_id, whole=True)
+    for before, after in sorted(pairs):
+        yield f"changes {before} {after}", _reading.memory_changes(run, before, after)
+
+
+def _bundle(entry: str) -> str:
+    """The modules as one script, each in a scope of its own, after those that it imports."""
+    bundled: dict[str, str] = {}
+
+    def add(name: str) -> None:
+        source = _read(name)
+        for _, needed in _IMPORT.findall(source):
+            if needed not in bundled:
+                add(needed)
+        exports = ", ".join(exported for _, exported in _EXPORT.findall(source))
+        body = _EXPORT.sub(r"\1", _IMPORT.sub(r'const \1 = modules["\2"];', source))
+        bundled[name] = f'modules["{name}"] = (() => {{\n{body}return {{ {exports} }};\n}})();\n'
+
+    add(entry)
+    return "const modules = {};\n" + "".join(bundled.values())
+
+
+def _read(name: str) -> str:
+    return (STATIC / name).read_text(encoding="utf-8")
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,15 @@
+// The address of each view. A run's name comes from the server, already fit for an address.
+
+export const runsLink = (query = "") => (query ? `#/?${query}` : "#/");
+export const runLink = (run) => `#/runs/${run}`;
+export const stepLink = (run, id) => `#/runs/${run}/steps/${id}`;
+export const diffLink = (a, b) => `#/diff/${a}/${b}`;
+
+/** Change the address without adding to the history, for what changes at each key press. */
+export function amendAddress(link) {
+  try {
+    history.replaceState(null, "", link);
+  } catch {
+    // Safari and Firefox refuse when a key is held down for long.
+  }
+}

@@ -1,0 +1,331 @@
+// One run: its heading, the waterfall, and a panel with a step or else the findings.
+
+import { emptyState, facts, fill, h, icon, iconButton, notice, phaseChip } from "./dom.js";
+import { redraw, searchBox, split, statusBadge } from "./dom.js";
+import { count, duration, moment, plural, tokenBreakdown } from "./format.js";
+import { amendAddress, runLink, runsLink, stepLink } from "./links.js";
+import { overview } from "./overview.js";
+import { ask, exportedRun, follow } from "./source.js";
+import { StepPanel } from "./step-panel.js";
+import { StepTree } from "./tree.js";
+import { Waterfall } from "./waterfall.js";
+
+const LIVE_POLL_MS = 200;
+// Work that outlives its run can still add steps.
+const ENDED_POLL_MS = 1000;
+const TYPING_PAUSE_MS = 150;
+
+export function runPage(frame, name) {
+  return new RunPage(frame, name);
+}
+
+/** Runs `work` after each `request`, one at a time, resting in proportion to how long it took. */
+function paced(work) {
+  let [busy, wanted] = [false, false];
+  return async function request() {
+    wanted = true;
+    if (busy) return;
+    busy = true;
+    while (wanted) {
+      wanted = false;
+      const began = performance.now();
+      await work();
+      await new Promise((resume) => setTimeout(resume, 500 + 4 * (performance.now() - began)));
+    }
+    busy = false;
+  };
+}
+
+class RunPage {
+  element = h(".run", h("p.loading", "Reading the run…"));
+  #frame;
+  #name;
+  #run;
+  #details;
+  #tree = new StepTree();
+  /** The id of the step that the address names. It may not have been recorded yet. */
+  #stepId = null;
+  #analysis;
+  #text = "";
+  #foundIds = null;
+  #phase = null;
+  #typing;
+
+  #heading = h("header.heading");
+  #actions = h(".actions");
+  #notices = h(".notices");
+  #legend = h(".chips", { role: "group", "aria-label": "Phase" });
+  #tally = h("span.hint", { role: "status" });
+  #zoomOut = h("span");
+  #panel = h("aside.panel", { tabindex: -1 });
+  #waterfall = new Waterfall({
+    onselect: (step) => this.#select(step),
+    onfold: (step) => this.#fold(step, !step.folded),
+    onzoom: (step) => this.#zoom(step),
+  });
+  #steps;
+  #input;
+  #layout;
+  #analyse = paced(() => this.#loadAnalysis());
+  #searchAgain = paced(() => this.#search(this.#text));
+
+  constructor(frame, name) {
+    this.#frame = frame;
+    this.#name = name;
+    this.#steps = new StepPanel(name, () => this.#select(undefined));
+    const [search, input] = searchBox("Search steps and values", "", (text) => {
+      clearTimeout(this.#typing);
+      this.#text = text;
+      this.#typing = setTimeout(() => this.#search(text, { unfold: true }), TYPING_PAUSE_MS);
+    });
+    this.#input = input;
+    const fold = iconButton("fold", "Fold or unfold all", () => this.#foldAll());
+    const tools = h(".actions", this.#zoomOut, fold);
+    const toolbar = h(".toolbar", search, this.#tally, this.#legend, tools);
+    const panes = split(h(".main", toolbar, this.#waterfall.element), this.#panel);
+    this.#layout = [h(".banner", this.#heading, this.#actions), this.#notices, panes];
+    follow("run", { run: name }, frame.signal, (answer) => this.#update(answer), (error) => {
+      frame.setTrouble(this.#run ? error : null);
+      if (error && !this.#run) this.#replaceBy("This run cannot be opened", error.message);
+    });
+  }
+
+  visit(stepId) {
+    this.#stepId = stepId;
+    if (this.#run) this.#select(this.#tree.byId.get(stepId), { keepAddress: true });
+  }
+
+  #replaceBy(title, reason) {
+    this.#run = undefined;
+    if (this.element.dataset.problem === reason) return;
+    this.element.dataset.problem = reason;
+    const back = h("a.button", { href: runsLink() }, "See all runs");
+    fill(this.element, emptyState(title, h("p", reason), back));
+  }
+
+  #update({ run, details, rows, whole, now }) {
+    this.#frame.setTitle(run.id);
+    if (run.problem) {
+      this.#replaceBy("This run is damaged", run.problem);
+      return ENDED_POLL_MS;
+    }
+    const waterfall = this.#waterfall;
+    const changed = whole || rows.length > 0 || run.status !== this.#run?.status;
+    const trailing = !whole && !waterfall.selected && waterfall.rows.atEnd;
+    if (!this.#run) {
+      delete this.element.dataset.problem;
+      fill(this.element, this.#layout);
+    }
+    [this.#run, this.#details] = [run, details];
+    if (whole) [this.#tree, waterfall.zoomed] = [new StepTree(), undefined];
+    if (changed) this.#tree.update(rows);
+
+    const live = run.status === "active" || this.#tree.running > 0;
+    const end = Math.max(this.#tree.end, run.duration ?? 0, live ? now - details.origin : 0);
+    waterfall.setClock(end);
+    this.#drawHeading();
+    if (changed) {
+      this.#drawSteps();
+      if (trailing) waterfall.rows.reveal(waterfall.rows.items.at(-1));
+      const step = this.#tree.byId.get(this.#stepId);
+      if (step !== waterfall.selected) this.#select(step, { keepAddress: true });
+      else this.#drawPanel();
+      this.#analyse();
+      if (this.#text) this.#searchAgain();
+    }
+    return live ? LIVE_POLL_MS : ENDED_POLL_MS;
+  }
+
+  async #loadAnalysis() {
+    const { signal } = this.#frame;
+    const failed = (error) => ({ problem: error.message, findings: [] });
+    this.#analysis = await ask("analysis", { run: this.#name }, signal).catch(failed);
+    if (signal.aborted || !this.#run) return;
+    this.#waterfall.flagged = new Set(this.#analysis.findings.map(({ step_ids }) => step_ids[0]));
+    this.#waterfall.rows.refresh();
+    this.#drawHeading();
+    this.#drawPanel();
+  }
+
+  async #search(text, { unfold = false } = {}) {
+    const { signal, setTrouble } = this.#frame;
+    if (text && unfold) fill(this.#tally, "Searching…");
+    const asking = text ? ask("search", { run: this.#name, text }, signal) : null;
+    const found = await asking?.catch((error) => void (signal.aborted || setTrouble(error)));
+    if (signal.aborted || text !== this.#text || !this.#run) return;
+    this.#foundIds = found && new Set(found);
+    this.#drawSteps({ unfold });
+  }
+
+  #drawHeading() {
+    const [run, details] = [this.#run, this.#details];
+    const figures = [
+      ["Started", moment(run.start)],
+      ["Duration", duration(run.duration ?? (this.#waterfall.now || null))],
+      ["Steps", count(this.#tree.ordered.length)],
+      ["Tokens", run.tokens ? count(run.tokens) : "", tokenBreakdown(details.usage)],
+      ["Cost", (run.status !== "active" && this.#analysis?.cost) || run.cost, details.price_hint],
+    ];
+    redraw(this.#heading, [run, figures], () => [
+      h(".title", h("h1", run.id), statusBadge(run.status), h("span.hint", run.agent)),
+      facts(...figures),
+    ]);
+    this.#drawActions();
+    const stopped = run.status === "killed" && this.#tree.lastWords;
+    redraw(this.#notices, [run.status, run.error, stopped?.id, details.warnings], () => [
+      run.status === "killed" && notice("bad", this.#obituary(stopped)),
+      run.error && notice("bad", h("span.clipped", { title: run.error }, run.error)),
+      details.warnings.map((warning) => notice("warning", h("span", warning))),
+    ]);
+  }
+
+  #obituary(step) {
+    const cause = "The process ended without closing this run.";
+    if (!step) return h("span", `${cause} It had recorded no step.`);
+    const link = h("a", { href: stepLink(this.#name, step.id) }, `#${step.id} ${step.name}`);
+    return h("span", `${cause} It stopped ${step.status === "unfinished" ? "in" : "after"} `, link, ".");
+  }
+
+  #drawActions() {
+    const { failures } = this.#tree;
+    const findings = this.#analysis?.findings.length;
+    const at = failures.indexOf(this.#waterfall.selected);
+    const label = at < 0 ? "First failure" : `Failure ${count(at + 1)} of ${count(failures.length)}`;
+    const focused = [...this.#actions.children].indexOf(document.activeElement);
+    const showFindings = () => {
+      this.#select(undefined);
+      this.element.classList.add("with-panel");
+    };
+    redraw(this.#actions, [failures.length > 0, label, findings], () => [
+      failures.length > 0 && h("button.danger", { onclick: () => this.#nextFailure() }, icon("alert"), label),
+      h("button", { onclick: showFindings }, icon("bulb"), "Findings", findings > 0 && h("b", findings)),
+      !exportedRun && h("a.button", { href: runsLink(`tick=${encodeURIComponent(this.#name)}`) }, icon("columns"), "Compare"),
+    ]);
+    this.#actions.children[focused]?.focus();
+  }
+
+  #drawSteps({ unfold = false } = {}) {
+    const [tree, waterfall, ids, phase] = [this.#tree, this.#waterfall, this.#foundIds, this.#phase];
+    const fits = (step) => (!ids || ids.has(step.id)) && (!phase || step.phase === phase);
+    const matches = ids || phase ? new Set(tree.ordered.filter(fits)) : null;
+    if (unfold && matches) tree.unfoldTo(matches);
+    waterfall.matches = matches;
+    waterfall.show(tree.visible(matches), this.#whyNone());
+    if (unfold) waterfall.rows.reveal(waterfall.selected ?? waterfall.rows.items[0]);
+    fill(this.#tally, matches && `${count(matches.size)} of ${plural(tree.ordered.length, "step")}`);
+
+    const chip = ([value, number]) => {
+      const onclick = () => {
+        this.#phase = value === phase ? null : value;
+        this.#drawSteps({ unfold: true });
+      };
+      const attributes = { "aria-pressed": `${value === phase}`, title: "Show only this phase", onclick };
+      return h("button.chip", attributes, phaseChip(value), h("b", count(number)));
+    };
+    const phases = [...tree.phases].sort((a, b) => b[1] - a[1]).slice(0, 8).sort();
+    redraw(this.#legend, [phase, phases], () => phases.map(chip));
+  }
+
+  #whyNone() {
+    if (this.#tree.ordered.length) {
+      return emptyState("No step matches", h("p", "Search covers names, errors, inputs and outputs."));
+    }
+    if (this.#run.status === "active") {
+      return emptyState("Waiting for the first step", h("p", "Steps appear here as the agent works."));
+    }
+    const advice = ["Mark the agent's functions with ", h("code", "@acp.tool()"), " to record their calls."];
+    return emptyState("This run has no steps", h("p", advice));
+  }
+
+  #drawPanel() {
+    const step = this.#waterfall.selected;
+    if (step) {
+      const about = this.#analysis?.findings.filter(({ step_ids }) => step_ids[0] === step.id);
+      this.#steps.show(step, about ?? []);
+      return redraw(this.#panel, "step", () => this.#steps.element);
+    }
+    const state = [this.#stepId, this.#analysis, this.#details.error, this.#details.settings];
+    const close = () => this.element.classList.remove("with-panel");
+    redraw(this.#panel, state, () => [
+      this.#stepId !== null && notice("warning", h("span", `This run has no step ${this.#stepId}.`)),
+      overview(this.#run, this.#details, this.#analysis, this.#tree, close),
+    ]);
+  }
+
+  #select(step, { keepAddress = false } = {}) {
+    const waterfall = this.#waterfall;
+    waterfall.selected = step;
+    if (!keepAddress) {
+      this.#stepId = step?.id ?? null;
+      amendAddress(step ? stepLink(this.#name, step.id) : runLink(this.#name));
+    }
+    if (step && !waterfall.rows.items.includes(step)) {
+      if (!waterfall.matches?.has(step)) this.#clearSearch();
+      this.#tree.unfoldTo([step]);
+      this.#drawSteps();
+    }
+    this.element.classList.toggle("with-panel", this.#stepId !== null);
+    waterfall.rows.reveal(step);
+    this.#drawActions();
+    this.#drawPanel();
+  }
+
+  #clearSearch() {
+    this.#input.value = this.#text = "";
+    this.#foundIds = this.#phase = null;
+  }
+
+  #fold(step, folded) {
+    step.folded = folded;
+    this.#drawSteps();
+  }
+
+  #foldAll() {
+    const parents = this.#tree.ordered.filter((step) => step.inside);
+    const folded = !parents.some((step) => step.folded);
+    // Folding a lone root would leave one row.
+    const root = parents[0]?.inside + 1 === this.#tree.ordered.length && parents.length > 1;
+    for (const step of parents.slice(root && folded ? 1 : 0)) step.folded = folded;
+    this.#drawSteps();
+  }
+
+  #stepThrough(steps, backwards) {
+    const at = steps.indexOf(this.#waterfall.selected);
+    if (steps.length) this.#select(steps.at(backwards ? Math.max(at, 0) - 1 : (at + 1) % steps.length));
+  }
+
+  #nextFailure() {
+    this.#stepThrough(this.#tree.failures);
+  }
+
+  #zoom(step) {
+    const waterfall = this.#waterfall;
+    waterfall.zoomed = step === waterfall.zoomed || step?.start == null ? undefined : step;
+    const back = h("button", { onclick: () => this.#zoom() }, icon("zoom"), "Whole run");
+    fill(this.#zoomOut, waterfall.zoomed && back);
+    waterfall.setClock();
+  }
+
+  onKey({ key, shiftKey }) {
+    if (!this.#run) return false;
+    const { selected: step, rows, matches } = this.#waterfall;
+    const next = rows.neighbour(step, key);
+    const isOpen = step?.inside > 0 && !step.folded;
+    const left = () => step && (isOpen ? this.#fold(step, true) : this.#select(step.parent ?? step));
+    const right = () => step && (isOpen ? this.#select(rows.neighbour(step, "j")) : this.#fold(step, false));
+    const actions = {
+      ArrowLeft: left,
+      h: left,
+      ArrowRight: right,
+      l: right,
+      Enter: () => this.#stepThrough([...(matches ?? [])], shiftKey),
+      Escape: () => this.#select(undefined),
+      f: () => this.#nextFailure(),
+      z: () => this.#zoom(step),
+    };
+    if (next) this.#select(next);
+    else if (actions[key]) actions[key]();
+    else return Boolean(step) && this.#steps.onKey(key);
+    return true;
+  }
+}

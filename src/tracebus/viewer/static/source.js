@@ -1,0 +1,98 @@
+// Where data comes from: the server, or the answers that an exported file carries with it.
+
+const embedded = document.getElementById("recording");
+const RETRY_MS = 1000;
+
+export const exportedRun = embedded?.dataset.run;
+
+class Refusal extends Error {
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** Keeps the digits of whole numbers that are too large for a double, as ids often are. */
+export function parse(text) {
+  if (!/[\s:,[]-?\d{16,}[\s,\]}]/.test(text)) return JSON.parse(text);
+  return JSON.parse(text, (_, value, context) => {
+    const rounded = Number.isInteger(value) && !Number.isSafeInteger(value);
+    return rounded && context ? JSON.rawJSON(context.source) : value;
+  });
+}
+
+export function rememberToken(token) {
+  sessionStorage.setItem("token", token);
+}
+
+async function askServer(route, parameters, signal) {
+  const token = sessionStorage.getItem("token");
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const url = `api/${route}?${new URLSearchParams(parameters)}`;
+  const response = await fetch(url, { headers, signal }).catch(() => {
+    throw new Refusal("The viewer cannot be reached. Is `tracebus view` still running?", 0);
+  });
+  const text = await response.text();
+  if (response.ok) return parse(text);
+  if (response.status === 401) dispatchEvent(new Event("token-needed"));
+  const isJson = response.headers.get("Content-Type") === "application/json";
+  throw new Refusal(isJson ? JSON.parse(text).error : text, response.status);
+}
+
+let answers;
+
+/** The file holds lines in pairs: a question, and its answer as JSON. */
+function embeddedAnswers() {
+  if (!answers) {
+    answers = new Map();
+    const lines = embedded.textContent.split("\n");
+    for (let i = 0; i + 1 < lines.length; i += 2) answers.set(JSON.parse(lines[i]), lines[i + 1]);
+  }
+  return answers;
+}
+
+async function askFile(route, { run, cursor, ...parameters }) {
+  if (route === "search") return searchFile(parameters.text);
+  const answer = embeddedAnswers().get([route, ...Object.values(parameters)].join(" "));
+  if (answer === undefined) throw new Refusal("This file does not hold that.", 404);
+  return parse(answer);
+}
+
+function searchFile(text) {
+  const wanted = JSON.stringify(text).slice(1, -1).toLowerCase();
+  const found = new Set();
+  for (const [question, answer] of embeddedAnswers()) {
+    const [route, id] = question.split(" ");
+    if (route !== "step" && route !== "value") continue;
+    const { step = {}, values = { whole: parse(answer) } } = parse(answer);
+    const labels = [step.name, step.phase, step.status, step.model];
+    const error = [step.error?.type, step.error?.message].filter(Boolean).join(": ");
+    const searched = [...labels, error, ...Object.values(values).map(({ value }) => value)];
+    const text = JSON.stringify(searched.filter((part) => part != null));
+    if (text.toLowerCase().includes(wanted)) found.add(Number(id));
+  }
+  return [...found];
+}
+
+export const ask = embedded ? askFile : askServer;
+
+/**
+ * Ask again and again for what has changed, until `signal` aborts. `onAnswer` returns how many
+ * milliseconds to wait. `onTrouble` gets each error, and null once the trouble is over.
+ */
+export async function follow(route, parameters, signal, onAnswer, onTrouble) {
+  let cursor = "";
+  while (!signal.aborted) {
+    const outcome = await ask(route, { ...parameters, cursor }, signal).catch((error) => error);
+    if (signal.aborted) return;
+    const failed = outcome instanceof Error;
+    onTrouble(failed ? outcome : null);
+    if (!failed) cursor = outcome.cursor;
+    const pause = failed ? RETRY_MS : onAnswer(outcome);
+    if (embedded) return;
+    await new Promise((resume) => setTimeout(resume, pause));
+    if (document.hidden) {
+      await new Promise((resume) => addEventListener("visibilitychange", resume, { once: true }));
+    }
+  }
+}

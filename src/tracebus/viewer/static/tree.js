@@ -1,0 +1,99 @@
+// A run's steps as a tree. Nothing here recurses, since a tree can be thousands of steps deep.
+
+const hasFailed = (step) => step.status === "failure" || step.status === "unfinished";
+
+export class StepTree {
+  byId = new Map();
+  /** Every step, parents first. */
+  ordered = [];
+  /** Failed steps with no failed child, which is where failures began. Earliest first. */
+  failures = [];
+  phases = new Map();
+  running = 0;
+  /** The time of the last thing on record, in milliseconds since the run began. */
+  end = 0;
+
+  /** Add steps or replace them, from the rows that the server sends. */
+  update(rows) {
+    for (const [id, parentId, phase, name, status, start, duration, tokens, error] of rows) {
+      const step = { id, parentId, phase, name, status, start, duration, tokens, error };
+      const known = this.byId.get(id);
+      if (known) Object.assign(known, step);
+      else this.byId.set(id, step);
+    }
+    this.#link();
+    this.#summarise();
+  }
+
+  #link() {
+    const stack = [];
+    const steps = [...this.byId.values()].sort((a, b) => a.id - b.id);
+    for (const step of steps) {
+      // A parent starts before its children, so damaged ids cannot form a cycle.
+      step.parent = step.parentId < step.id ? this.byId.get(step.parentId) : undefined;
+      step.depth = step.parent ? step.parent.depth + 1 : 0;
+      step.children = [];
+      step.inside = step.failuresInside = 0;
+      (step.parent?.children ?? stack).push(step);
+    }
+    stack.reverse();
+    this.ordered = [];
+    while (stack.length) {
+      const step = stack.pop();
+      this.ordered.push(step);
+      for (let i = step.children.length - 1; i >= 0; i--) stack.push(step.children[i]);
+    }
+  }
+
+  #summarise() {
+    this.failures = [];
+    this.phases = new Map();
+    this.running = this.end = 0;
+    for (let i = this.ordered.length - 1; i >= 0; i--) {
+      const step = this.ordered[i];
+      const began = hasFailed(step) && !step.children.some(hasFailed);
+      if (began) this.failures.push(step);
+      if (step.parent) {
+        step.parent.inside += step.inside + 1;
+        step.parent.failuresInside += step.failuresInside + began;
+      }
+      if (step.status === "running") this.running++;
+      this.phases.set(step.phase, (this.phases.get(step.phase) ?? 0) + 1);
+      this.end = Math.max(this.end, step.start + step.duration);
+    }
+    const ended = (step) => (step.status === "failure" ? step.start + step.duration : this.end);
+    this.failures.sort((a, b) => ended(a) - ended(b) || a.id - b.id);
+  }
+
+  /** The step that a killed run was in, or else the last that it began. */
+  get lastWords() {
+    const open = this.failures.findLast((step) => step.status === "unfinished");
+    return open ?? this.ordered.reduce((a, b) => (b.id > a.id ? b : a), this.ordered[0]);
+  }
+
+  /** The steps to show: all, or else `matches` and their ancestors; less what is folded away. */
+  visible(matches) {
+    const kept = matches && new Set();
+    for (let step of matches ?? []) {
+      for (; step && !kept.has(step); step = step.parent) kept.add(step);
+    }
+    const shown = [];
+    for (let i = 0; i < this.ordered.length; i++) {
+      const step = this.ordered[i];
+      const wanted = !kept || kept.has(step);
+      if (wanted) shown.push(step);
+      if (!wanted || step.folded) i += step.inside;
+    }
+    return shown;
+  }
+
+  unfoldTo(steps) {
+    const seen = new Set();
+    for (const step of steps) {
+      for (let above = step.parent; above && !seen.has(above); above = above.parent) {
+        above.folded = false;
+        seen.add(above);
+      }
+    }
+  }
+}
