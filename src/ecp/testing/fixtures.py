@@ -1,11 +1,12 @@
 """A framework's objects as JSON data, and stand-ins rebuilt from that."""
 
+import base64
 import contextlib
 import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Set
-from datetime import date, time
+from datetime import date, datetime, time
 from enum import Enum
 from typing import Any
 
@@ -39,6 +40,7 @@ _ADAPTORS_READ = (
     *ARGUMENT_KEYS,
     *(key for keys in USAGE_KEYS for key in keys),
 )
+_TIMES: dict[str, Any] = {"datetime": datetime, "date": date, "time": time}
 _LONGEST_REPR = 200
 # Objects that refer to one another in many ways would otherwise be written out without end.
 _MOST_CONTAINERS = 200_000
@@ -106,15 +108,20 @@ class _Recorder:
             return self.record(value.value, depth)
         if isinstance(value, float) and not math.isfinite(value):
             return None
-        if value is None or isinstance(value, str | numbers.Real | bytes | bytearray | date | time):
+        if value is None or isinstance(value, str | numbers.Real):
             return plain(value)
+        for name, kind in _TIMES.items():
+            if isinstance(value, kind):
+                return {"__kind__": name, "value": value.isoformat()}
+        if isinstance(value, bytes | bytearray):
+            return {"__kind__": "bytes", "value": base64.b64encode(value).decode()}
         self._room -= 1
         if depth <= 0 or self._room < 0:
             return {"__kind__": "truncated", "repr": _repr(value)}
         if isinstance(value, Mapping):
             return {"__kind__": "dict", "items": self._members(value, depth)}
         if isinstance(value, Set):
-            return _tagged(plain(value))
+            return {"__kind__": "set", "items": _tagged(plain(value))}
         if isinstance(value, list | tuple):
             return [self.record(item, depth - 1) for item in value]
         return self._object(value, depth)
@@ -185,6 +192,14 @@ def rebuild(payload: Any) -> Any:
     kind = payload.get("__kind__")
     if kind == "truncated":
         return payload.get("repr", "")
+    if kind in _TIMES:
+        return _TIMES[kind].fromisoformat(payload["value"])
+    if kind == "bytes":
+        return base64.b64decode(payload["value"])
+    if kind == "set":
+        members = rebuild(payload["items"])
+        # Tuples and objects come back as lists and dicts, which no set can hold.
+        return members if any(isinstance(each, list | dict) for each in members) else set(members)
     if kind != "object":
         return _rebuild_members(payload.get("items") if kind == "dict" else payload)
     rebuilt = RecordedObject(
