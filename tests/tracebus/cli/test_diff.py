@@ -52,9 +52,10 @@ def test_json_and_another_folder(capsys):
 
 
 def test_generated_ids_come_with_the_option_that_ignores_them(capsys):
-    runs = [record(call, "order", {"order_id": number}).id for number in (1, 2)]
-    assert command(capsys, "diff", *runs, exit_code=1).out.endswith("add: --ignore order_id\n")
-    command(capsys, "diff", *runs, "--ignore", "order_id")
+    runs = [record(call, "order", {"order_id": n, "items": [{"id": n}]}).id for n in (1, 2)]
+    options = "--ignore items.id --ignore order_id"
+    assert command(capsys, "diff", *runs, exit_code=1).out.endswith(f"add: {options}\n")
+    command(capsys, "diff", *runs, *options.split())
 
 
 def test_ignore_order(capsys):

@@ -18,7 +18,7 @@ def command(
     arguments: Annotated[
         list[str],
         typer.Argument(
-            metavar="[RUN] FILE...",
+            metavar="[RUN] FILE",
             help="A run's folder or the start of its id (default: the latest), then YAML files.",
         ),
     ],

@@ -24,7 +24,8 @@ _MARKS = {
 _MOST_ROWS = 50
 _MOST_CHANGES = 8
 _DEEPEST_INDENT = 20
-_GENERATED_KEY = re.compile(r"(?:^|\.)((?:\w+_)?(?:id|uuid|timestamp))$")
+_GENERATED_KEY = re.compile(r"(?:^|\.)(\w+_id|\w+(?:\[\d+\])*\.id|\w*uuid|timestamp)$")
+_INDEX = re.compile(r"\[\d+\]")
 
 
 def command(
@@ -169,7 +170,8 @@ def _verdict(diff: "RunDiff", rows: "list[Row]") -> Iterator[str]:
         counts = ", ".join(f"{count:,} {kind}" for kind, count in diff.counts.items() if count)
         yield paint("The runs differ.", "red", bold=True) + (f" Steps: {counts}." if rows else "")
         paths = {change.path for row in rows for change in row.changes if change.kind == "changed"}
-        if keys := sorted({match[1] for path in paths if (match := _GENERATED_KEY.search(path))}):
+        generated = map(_GENERATED_KEY.search, paths)
+        if keys := sorted({_INDEX.sub("", match[1]) for match in generated if match}):
             options = " ".join(f"--ignore {printable(key, 40)}" for key in keys[:5])
             yield f"If these are made up anew in each run, add: {options}"
     elif diff.same:

@@ -105,9 +105,10 @@ def _fatal(loaded: LoadedRun, chain: list[Step]) -> Finding:
         message += f", the last of {len(attempts) + 1:,} attempts from #{attempts[0].step_id} on"
     if callers:
         message += f", inside {label(callers[0])}"
-    return Finding(
-        "failure", "critical", f"{message}: {_error(origin)}", ids([origin, *attempts, *callers])
-    )
+    message += f": {_error(origin)}"
+    if (final := loaded.run.error) and str(final) != str(origin.error):
+        message += f" (the run ended with {printable(final)})"
+    return Finding("failure", "critical", message, ids([origin, *attempts, *callers]))
 
 
 def _earlier_attempts(loaded: LoadedRun, last: Step) -> list[Step]:

@@ -47,7 +47,8 @@ class LoadedRun:
         self.is_upstream = "format_version" not in run.meta
         self.steps: list[Step] = []
         self._unreadable_steps: list[Step] = []
-        for step in sorted(run.steps(), key=lambda step: step.step_id):
+        self._ending_order = {step: position for position, step in enumerate(run.steps())}
+        for step in sorted(self._ending_order, key=lambda step: step.step_id):
             (self.steps if _is_readable(step) else self._unreadable_steps).append(step)
         self.snapshots = Snapshots(run)
         self.roots = build_tree(self.steps)
@@ -79,6 +80,11 @@ class LoadedRun:
         if lost := wanted.difference(self.snapshots.ids, [""]) | self.snapshots.unreadable:
             found.append(f"the memory snapshot {printable(min(lost))} is missing or unreadable")
         return found
+
+    def outlived(self, child: Step, parent: Step) -> bool:
+        """By the order of lines, which is exact where times from two clocks are not."""
+        ended_later = self._ending_order[child] > self._ending_order[parent]
+        return ended_later and parent.status not in OPEN_STATUSES
 
     def final_memory(self) -> Any:
         return self.snapshots.memory(self.snapshots.last)

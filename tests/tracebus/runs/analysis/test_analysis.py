@@ -70,7 +70,10 @@ def test_a_wrapped_exception_leads_to_its_cause():
                 call("log")
                 raise Boom("no customer") from error
 
-    assert findings(record(agent)) == [("failure", "lookup", "outer")]
+    run = record(agent)
+    assert findings(run) == [("failure", "lookup", "outer")]
+    message = analyze_run(run).findings[0].message
+    assert message.endswith("KeyError: 'id' (the run ended with Boom: no customer)")
 
 
 def test_a_step_that_raises_by_itself_is_not_blamed_on_a_child():
@@ -228,8 +231,10 @@ def test_memory_that_keeps_growing(length, grows):
 def test_the_critical_path_takes_the_slowest_of_parallel_steps():
     def agent():
         with acp.step("act", name="job"):
-            for name in ("plan", "quick", "slow", "after_quick", "background", "answer"):
+            for name in ("plan", "quick", "slow", "after_quick", "answer"):
                 call(name)
+            background = acp.bind(call)
+        background("background")
 
     run = retimed(
         record(agent),
@@ -238,7 +243,7 @@ def test_the_critical_path_takes_the_slowest_of_parallel_steps():
         quick=(1, 2),
         slow=(1, 7),
         after_quick=(2, 4),
-        background=(5, 30),
+        background=(10, 30),
         answer=(8, 10),
     )
     path = [
