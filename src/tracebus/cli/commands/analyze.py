@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
+from tracebus.cli._progress import progress
 from tracebus.cli._terminal import json_text, paint, paint_status
 from tracebus.runs import find_run, trace_directory
 from tracebus.runs.text import format_duration, format_usage, printable
@@ -49,12 +50,8 @@ def command(
 
 @contextmanager
 def working(activity: str) -> Iterator[None]:
-    """For work on a whole run in memory: shows a spinner on a terminal's stderr."""
-    with ExitStack() as stack:
-        if sys.stderr.isatty():
-            from rich.console import Console
-
-            stack.enter_context(Console(stderr=True).status(f"{activity}..."))
+    """For work on a whole run in memory."""
+    with progress(activity), ExitStack() as stack:
         # Steps form no cycles, and searching them for some takes a third of the time.
         if gc.isenabled():
             gc.disable()
