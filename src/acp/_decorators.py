@@ -64,6 +64,7 @@ def tool(
     return _decorate(
         first,
         phase="tool",
+        call="tool",
         name=name if first is None or _is_function(first) else first,
         attempts=_count("retry_policy", retry_policy, 0) + 1,
         pause=_RETRY_PAUSE_SECONDS,
@@ -100,6 +101,7 @@ def llm_wrapper(
     return _decorate(
         first,
         phase="reason",
+        call="model",
         name=name if first is None or _is_function(first) else first,
         output=ModelOutput,
         capture_input=capture_input,

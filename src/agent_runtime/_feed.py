@@ -40,6 +40,9 @@ class Feed:
     def inside(self, span_id: str) -> AbstractContextManager[object]:
         return self.recording.inside(span_id)
 
+    def perform(self, span_id: str, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        return self.recording.perform(span_id, call)
+
     async def delivered(self) -> None:
         """Wait until `on_event` has seen every event so far, and had the chance to raise."""
         if self.recording.waits:

@@ -4,16 +4,20 @@ Every event that comes here has a `span_id`; the reader works them out for the G
 """
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from tracebus.events import ErrorInfo, Usage
 from tracebus.recorder import JoinedRun, PathLike, Scope, Step
 
 from ._failure import Failure
 from ._job import Job
+from ._replaying import replayable
 from ._values import Object
+
+T = TypeVar("T")
 
 _ENVELOPE = frozenset({"event", "ts", "run_id", "span_id", "parent_id", "node"})
 _CALL_DETAILS = ("node", "attempt", "repair")
@@ -49,6 +53,7 @@ class _Open:
     children: "dict[_Open, None]" = field(default_factory=dict)
     #: Why a call failed. Its step stays open until the node says whether it will retry.
     error: _Error | None = None
+    input: object = None
 
     def __enter__(self) -> None:
         self.step.__enter__()
@@ -122,6 +127,14 @@ class Recording:
         """Make a call's step the current one, and keep the exception that the call raises."""
         return self._open.get(span_id) or nullcontext()
 
+    async def perform(self, span_id: str, call: Callable[[], Awaitable[T]]) -> T:
+        """Make a call of the bundled engine inside its step, in a way that can be replayed."""
+        span = self._open.get(span_id)
+        if span is None:
+            return await call()
+        with span:
+            return await replayable(span.step, span.input, call)
+
     async def written(self) -> None:
         await self._root().step.written()
 
@@ -152,6 +165,7 @@ class Recording:
         step = Step(parent.step, phase, event.get(name, ""), event.get(given, {}), source="flow")
         step.model = event.get("model")
         span = self._open[event["span_id"]] = _Open(event["span_id"], step.start(), parent)
+        span.input = event.get(given, {})
         parent.children[span] = None
         return span
 

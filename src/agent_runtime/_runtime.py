@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import anyio
 import anyio.to_thread
 
+from tracebus.recorder import active_replay
+
 from . import _engine
 from ._blocking import HandBack, run_blocking
 from ._bundle import InvalidBundle, cached_bundle, load_bundle
@@ -192,6 +194,9 @@ class Runtime:
         if not self._command:
             run = await _engine.prepare(await _obtain_bundle(job.bundle), job, tools)
             return await _engine.execute(run, feed)
+
+        if replay := active_replay():
+            replay.require_live("A flow on a subprocess engine")
 
         from ._reader import run_in_subprocess
 

@@ -74,10 +74,14 @@ class Toolbox:
                 raise
             # A task group would take this for its own cancellation, and lose the item.
             raise Failure("something that it awaited was cancelled") from error
-        if not isinstance(result, dict):
-            raise Failure(f"it must return a dict, not {type(result).__name__}")
-        try:
-            output: Object = admit(result)
-        except NotJSON as error:
-            raise Failure(f"its result is not JSON: {error}") from None
-        return output
+        return tool_output(result)
+
+
+def tool_output(result: object) -> Object:
+    if not isinstance(result, dict):
+        raise Failure(f"it must return a dict, not {type(result).__name__}")
+    try:
+        output: Object = admit(result)
+    except NotJSON as error:
+        raise Failure(f"its result is not JSON: {error}") from None
+    return output

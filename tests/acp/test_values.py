@@ -102,7 +102,10 @@ class Text(str):
         (datetime.datetime(2026, 1, 2, 3, 4, tzinfo=datetime.UTC), "2026-01-02T03:04:00+00:00"),
         ([uuid.UUID(int=1), pathlib.PurePosixPath("/a")], [str(uuid.UUID(int=1)), "/a"]),
         ([Colour.RED, Level.HIGH], ["red", 3]),
-        ([b"abc", threading.Lock(), Point], ["<bytes, 3 long>", "<_thread.lock>", "<type>"]),
+        (
+            [b"abc", threading.Lock(), int],
+            ["<bytes, 3 long, crc 352441c2>", "<_thread.lock>", "<class int>"],
+        ),
         ([math.nan, {"a": [math.inf]}, -math.inf], ["NaN", {"a": ["Infinity"]}, "-Infinity"]),
         ([10**30, 10**5000], [10**30, hex(10**5000)]),
         ({1: "a", "1": "b", None: "c"}, {"1": "b", "1 (2)": "a", "null": "c"}),

@@ -288,4 +288,4 @@ runtime.run("test.agent")
         [sys.executable, "-c", program], env=env, capture_output=True, text=True
     )
     assert result.stdout == "[]\n"
-    assert result.stderr.endswith("pip install 'tracebus[openai]'\n")
+    assert result.stderr.endswith('`pip install ".[openai]"` in a clone of tracebus.\n')

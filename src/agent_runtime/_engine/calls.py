@@ -1,8 +1,11 @@
 """A node's calls to tools and models, with their events."""
 
+from functools import partial
 from typing import Any
 
 import anyio
+
+from tracebus.recorder import ReplayError
 
 from .._bundle.model import ModelSettings
 from .._failure import Failure, describe
@@ -18,16 +21,16 @@ async def call_tool(step: Step, ref: str, args: Object, **labels: Any) -> Object
     span = Span(run, step, step.name)
     span.emit("tool_start", tool=ref, args=args, **labels)
     signature = run.bundle.signatures.get(ref)
+    if signature and signature.timeout_seconds:
+        call = partial(_call_within, signature.timeout_seconds, span, ref, args)
+    else:
+        call = partial(run.tools.call, ref, args, span.id)
     try:
         await run.observer.delivered()
-        with run.observer.inside(span.id):
-            if signature and signature.timeout_seconds:
-                output = await _call_within(signature.timeout_seconds, span, ref, args)
-            else:
-                output = await run.tools.call(ref, args, span.id)
+        output = await run.observer.perform(span.id, call)
     except BaseException as error:
         span.fail("tool_error", error, tool=ref, **labels)
-        if isinstance(error, Exception) and not isinstance(error, Failure):
+        if isinstance(error, Exception) and not isinstance(error, Failure | ReplayError):
             raise Failure(describe(error)) from error
         raise
     span.finish("tool_done", tool=ref, output=output, **labels)
@@ -60,8 +63,7 @@ async def call_model(step: Step, model: str, request: ModelRequest, **labels: An
     span.emit("llm_request", model=model, inputs=_show_request(request), **labels)
     try:
         await run.observer.delivered()
-        with run.observer.inside(span.id):
-            reply = await run.models.complete(request)
+        reply = await run.observer.perform(span.id, partial(run.models.complete, request))
     except BaseException as error:
         span.fail("llm_error", error, model=model, **labels)
         if isinstance(error, Failure):

@@ -5,6 +5,8 @@ import contextlib
 import anyio
 import anyio.to_thread
 
+from tracebus.recorder import active_replay
+
 from .._bundle.model import Bundle, is_hosted
 from .._failure import Failure, nearest
 from .._files import read_file_value, reason
@@ -43,7 +45,9 @@ async def prepare(bundle: Bundle, job: Job, tools: Tools) -> Run:
         if node and node not in flow.nodes:
             hint = nearest(node, flow.nodes)
             raise RuntimeError(f"{role} node {node!r} not found in flow {flow.ref!r}.{hint}")
-    require_access(bundle.models, job.env)
+    replay = active_replay()
+    if replay is None or replay.may_go_live:
+        require_access(bundle.models, job.env)
 
     if job.resume:
         start = await anyio.to_thread.run_sync(read_snapshot, job.resume)

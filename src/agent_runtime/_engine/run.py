@@ -3,8 +3,7 @@
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from .._bundle.model import Bundle, Signature
 from .._failure import Failure, describe
@@ -13,6 +12,8 @@ from .._providers import Models
 from .._values import Object, export
 from .checkpoint import Snapshot
 from .reuse import Pool
+
+T = TypeVar("T")
 
 # After this many nodes have run into a recursion limit, `on_error` no longer applies to that:
 # skipping or retrying at every level of a recursion takes exponential time.
@@ -35,8 +36,8 @@ class Observer(Protocol):
     async def delivered(self) -> None:
         """Awaited before each call to a tool or a model."""
 
-    def inside(self, span_id: str) -> AbstractContextManager[object]:
-        """Entered around each call to a tool or a model."""
+    def perform(self, span_id: str, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """Make a call to a tool or a model, or stand in for it."""
 
 
 class Run:

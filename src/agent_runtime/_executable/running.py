@@ -6,8 +6,9 @@ import json
 import signal
 import sys
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeVar
 
 import anyio
 import anyio.abc
@@ -25,6 +26,8 @@ from .remote_tools import RemoteTools
 
 # Banked outputs are saved during the run, so that even a kill loses only the latest.
 _SECONDS_BETWEEN_SAVES = 0.1
+
+T = TypeVar("T")
 
 
 class Terminated(Exception):
@@ -97,8 +100,8 @@ class _Printer:
     async def delivered(self) -> None:
         pass
 
-    def inside(self, span_id: str) -> contextlib.nullcontext[None]:
-        return contextlib.nullcontext()
+    def perform(self, span_id: str, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        return call()
 
 
 class _RunFolder:

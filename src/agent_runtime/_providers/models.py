@@ -44,7 +44,7 @@ def require_access(models: Sequence[tuple[str, "ModelSettings"]], env: Mapping[s
     if absent := [name for name in providers if not _installed(PROVIDERS[name].client_module)]:
         raise RuntimeError(
             f"This bundle uses models of {' and '.join(absent)}, whose client is not installed. "
-            f"Run: pip install 'tracebus[{','.join(absent)}]'"
+            f'Run `pip install ".[{",".join(absent)}]"` in a clone of tracebus.'
         )
 
 

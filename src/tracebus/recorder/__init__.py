@@ -16,11 +16,20 @@ Values are frozen and masked for the producer, and not at all while nobody hears
 keeps a run open across calls makes a ``Recording`` itself and enters ``Scope(recording)`` for each.
 """
 
+import os
+
 from tracebus.recorder._freezing import freeze
+from tracebus.recorder._instrumenting import instrument
 from tracebus.recorder._masking import Masking
 from tracebus.recorder._outputs import BoundaryOutput, ModelOutput
 from tracebus.recorder._process import find_scope, scope_for, start_default, stop_current
 from tracebus.recorder._recording import Recording
+from tracebus.recorder._replaying import (
+    REPLAY_VARIABLE,
+    ReplayDivergence,
+    ReplayError,
+    active_replay,
+)
 from tracebus.recorder._replies import Reply
 from tracebus.recorder._scope import Scope, Watcher
 from tracebus.recorder._session import JoinedRun, Session
@@ -42,18 +51,27 @@ __all__ = [
     "ModelOutput",
     "PathLike",
     "Recording",
+    "ReplayDivergence",
+    "ReplayError",
     "Reply",
     "Scope",
     "Session",
     "Settings",
     "Step",
     "Watcher",
+    "active_replay",
     "directory_if_asked",
     "find_scope",
     "freeze",
+    "instrument",
     "resolve_masking",
     "scope_for",
     "start_default",
     "stop_current",
     "wrap",
 ]
+
+if os.environ.get(REPLAY_VARIABLE):
+    from tracebus.recorder.replay._program import replay_this_program
+
+    replay_this_program()

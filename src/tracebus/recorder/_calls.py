@@ -11,9 +11,9 @@ import anyio
 
 from tracebus.bus import current_loop
 from tracebus.events import ErrorInfo
-from tracebus.recorder._arguments import ArgumentNamer
 from tracebus.recorder._outputs import ModelOutput, Output
 from tracebus.recorder._process import scope_for
+from tracebus.recorder._replaying import ReplayError
 from tracebus.recorder._step import NOT_RECORDED, Step
 from tracebus.recorder._streams import StreamStep, is_generator, is_stream, watch
 
@@ -25,9 +25,10 @@ class Recipe:
     """How the calls of one function are recorded. The wait after attempt n is n times *pause*."""
 
     function: Callable[..., Any]
-    name_arguments: ArgumentNamer
+    name_arguments: Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
     phase: str
     name: str
+    call: str | None = None  # "tool" or "model" if a replay stands in for its calls.
     output: type[Output] = Output
     attempts: int = 1
     pause: float = 0.0
@@ -99,6 +100,8 @@ class Call:
                 result = handed_over.take() if handed_over else self._invoke()
                 handed_over = None
                 if step and isawaitable(result):
+                    if step.replay:
+                        step.replay["awaited"] = True
                     with step:
                         result = await result
                 elif isawaitable(result):
@@ -133,7 +136,7 @@ class Call:
 
     def failed(self, error: BaseException, *, wait: bool = True) -> bool:
         """End the attempt's step, unless it has ended, and say whether another attempt follows."""
-        retrying = isinstance(error, Exception) and self._attempt < self._attempts
+        retrying = self._attempt < self._attempts and _may_retry(error)
         if step := self._step:
             if retrying:
                 step.phase = "retry"
@@ -179,7 +182,10 @@ class Call:
             scope.recording.complain(recipe.complaint)
         arguments = recipe.name_arguments(self._args, self._kwargs)
         kind = _FailureOnly if recipe.only_failures else Step
-        step = kind(scope, recipe.phase, recipe.name, arguments, capture_input=recipe.capture_input)
+        withheld = None if recipe.capture_input else NOT_RECORDED
+        step = kind(scope, recipe.phase, recipe.name, arguments, frozen_input=withheld)
+        if recipe.call:
+            step.replay = {"call": recipe.call}
         if not recipe.capture_output:
             step.output_json = NOT_RECORDED
         if recipe.attempts > 1:
@@ -189,8 +195,7 @@ class Call:
         if recipe.output is ModelOutput:
             model = arguments.get("model", self._kwargs.get("model"))
             step.model = model if type(model) is str and recipe.capture_input else None
-            if step.counted is None:
-                step.counted = []
+            step.counted = (*step.counted, [])
         self._step = step.start()
 
     def _invoke(self) -> Any:
@@ -215,14 +220,20 @@ class Call:
         step, recipe = self._step, self._recipe
         if step is None or recipe.only_failures:
             return stream
-        output = recipe.output(step, capture=recipe.capture_output)
-        return watch(stream, StreamStep(step, output, self))
+        output = recipe.output(step, stream, capture=recipe.capture_output)
+        return watch(stream, StreamStep(step, output, self.failed))
 
     def _continued(self, coroutine: "CoroutineType[Any, Any, Any]") -> Coroutine[Any, Any, Any]:
         """A plain function returned *coroutine*, so the step ends when that does."""
         continued: Any = self.run_async(_Unawaited(coroutine, self._step))
         continued.__name__, continued.__qualname__ = coroutine.__name__, coroutine.__qualname__
         return continued  # type: ignore[no-any-return]
+
+
+def _may_retry(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup) and error.subgroup(ReplayError):
+        return False
+    return isinstance(error, Exception) and not isinstance(error, ReplayError)
 
 
 class _Unawaited:

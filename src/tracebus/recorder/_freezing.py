@@ -1,13 +1,13 @@
 """Freezing a value into masked, strict JSON, at the moment when it is recorded."""
 
-import re
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
+from tracebus.recorder._contents import label, lost
 from tracebus.recorder._masking import Masking, mask_text
-from tracebus.recorder._plain import MAX_DEPTH, PlainCopy, label, put_unique, valid_text
+from tracebus.recorder._plain import MAX_DEPTH, PlainCopy, mask_strings, valid_text
 
 # Past these, the careful path takes over. They bound the work that a failed proof wastes.
 _MOST_QUICK_VALUES = 50_000
@@ -16,21 +16,32 @@ _MOST_QUICK_CHARACTERS = 16 * 2**20
 _encode = msgspec.json.Encoder().encode
 
 
-def freeze(value: object, masking: Masking) -> Raw:
-    """Never raises, and never changes *value*."""
+def freeze(value: object, masking: Masking, notes: dict[str, Any] | None = None) -> Raw:
+    """Never raises, and never changes *value*.
+
+    *notes* gets what replay must know of the result: its ``shape``, and whether it is ``masked``.
+    """
+    shape, masked = None, False
     try:
         try:
             encoded = _encode(value) if _is_plain(value, masking) else None
         except (UnicodeError, RuntimeError):  # A lone surrogate, or a dict that is being changed.
             encoded = None
         if encoded is None:
-            value = PlainCopy(masking).convert(value)
-            encoded = _encode(value)
+            copier = PlainCopy(masking, shapes=notes is not None)
+            value, shape = copier.convert(value)
+            encoded, masked = _encode(value), copier.masked
         if patterns := masking._suspects(encoded):
-            encoded = _encode(_mask_strings(value, patterns))
-        return Raw(encoded)
+            clear, encoded = encoded, _encode(mask_strings(value, patterns))
+            masked = masked or encoded != clear
     except Exception:
-        return Raw(_encode(valid_text(label(value))))
+        encoded, shape = _encode(valid_text(label(value))), lost("it could not be encoded")
+    if notes is not None:
+        if shape:
+            notes["shape"] = shape
+        if masked:
+            notes["masked"] = True
+    return Raw(encoded)
 
 
 def freeze_text(value: object, masking: Masking) -> str:
@@ -83,17 +94,3 @@ def _is_plain(value: object, masking: Masking) -> bool:
             return characters >= 0
         level = deeper
     return False
-
-
-def _mask_strings(value: Any, patterns: list[re.Pattern[str]]) -> Any:
-    """Masks decoded text, so that a match cannot cut through a JSON escape."""
-    if type(value) is str:
-        return mask_text(value, patterns)
-    if type(value) is list:
-        return [_mask_strings(item, patterns) for item in value]
-    if type(value) is dict:
-        copy: dict[str, Any] = {}
-        for key, item in value.items():
-            put_unique(copy, mask_text(key, patterns), _mask_strings(item, patterns))
-        return copy
-    return value

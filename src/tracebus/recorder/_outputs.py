@@ -1,20 +1,24 @@
 """What a step holds of its function's result, or of the items that its stream delivered."""
 
+from collections import defaultdict
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from tracebus.recorder._masking import mask_across
-from tracebus.recorder._plain import TOO_LARGE, valid_text
+from tracebus.events import Usage
+from tracebus.recorder._masking import Masking, mask_across
+from tracebus.recorder._plain import TOO_LARGE
 from tracebus.recorder._replies import Reply
 from tracebus.recorder._step import Step
+from tracebus.recorder._stream_kinds import describe_stream
 
 # A stream may never end, and its items wait in memory until it does.
 MAX_STREAM_BYTES = 256 * 2**20
 _ITEM_OVERHEAD_BYTES = 100
 
 _encode = msgspec.json.encode
+_decode = msgspec.json.decode
 
 
 class Output:
@@ -24,40 +28,83 @@ class Output:
     def set_result(step: Step, result: object) -> None:
         step.output = result
 
-    def __init__(self, step: Step, *, capture: bool) -> None:
-        self._recording = step.recording
-        self._items: list[Raw] = []
-        self._room = MAX_STREAM_BYTES if capture else 0
-        self._only_text = True
-        self._items_cut = 0
+    def __init__(self, step: Step, stream: object, *, capture: bool) -> None:
         self.returned: object = None
-        self.source: object = None  # The stream itself, if it may know more than its items.
+        self.entered = False
+        self._recording = step.recording
+        self._about: dict[str, Any] = {}
+        step._guarded(lambda _: self._about.update(describe_stream(stream)))
+        self._items: list[Raw] = []
+        # Items mostly share their notes, so each has the number of an entry in a table.
+        self._notes: dict[bytes, int] = {}
+        self._note_numbers: list[int] = []
+        self._room = MAX_STREAM_BYTES if capture else 0
+        self._items_cut = 0
 
     def add(self, item: object) -> None:
         if self._room <= 0:
             self._items_cut += 1
             return
-        frozen = self._recording.freeze(item)
-        self._room -= len(frozen) + _ITEM_OVERHEAD_BYTES
-        self._only_text = self._only_text and isinstance(item, str)
+        notes: dict[str, Any] = {}
+        frozen = self._recording.freeze(item, notes)
+        encoded = _encode(notes)
+        self._room -= (
+            len(frozen) + _ITEM_OVERHEAD_BYTES + len(encoded) * (encoded not in self._notes)
+        )
         self._items.append(frozen)
+        self._note_numbers.append(self._notes.setdefault(encoded, len(self._notes)))
 
     def fill(self, step: Step) -> None:
         if step.output_json is None:
-            step.output_json = Raw(_encode(self._collected()))
+            only_text = all(bytes(memoryview(item)[:1]) == b'"' for item in self._items)
+            items = self._masked_across() if only_text else self._items
+            step.output_json = Raw(_encode(self._listed(items)))
+        self._take_notes(step)
 
-    def _collected(self) -> dict[str, Any]:
-        items: list[Any] = list(self._items)
-        if self._only_text and self._recording.channel.heard:
-            # A secret may come a few characters at a time.
-            texts = [valid_text(str(msgspec.json.decode(item))) for item in items]
-            items = mask_across(texts, self._recording.masking._suspects(_encode("".join(texts))))
-        collected: dict[str, Any] = {"items": items}
+    def _listed(self, items: list[Any]) -> dict[str, Any]:
+        listed: dict[str, Any] = {"items": items}
         if self._items_cut:
-            collected |= {"items": [*items, TOO_LARGE], "items_cut": self._items_cut}
+            listed = {"items": [*items, TOO_LARGE], "items_cut": self._items_cut}
         if self.returned is not None:
-            collected["result"] = self._recording.freeze(self.returned)
-        return collected
+            listed["result"] = self._recording.freeze(self.returned)
+        return listed
+
+    def _masked_across(self) -> list[Any]:
+        items = [_decode(item) for item in self._items]
+        if _mask_pieces(items, self._recording.masking):
+            self._about["masked"] = True
+        return items
+
+    def _take_notes(self, step: Step, **more: Any) -> None:
+        if step.replay:
+            notes = {"notes": list(map(Raw, self._notes)), "note_numbers": self._note_numbers}
+            about = self._about | notes | more | {"entered": self.entered, "cut": self._items_cut}
+            if self.returned is not None and self._room > 0:
+                about["result"] = self._recording.capture(self.returned)
+            step.replay["stream"] = about
+
+
+def _mask_pieces(items: list[Any], masking: Masking) -> bool:
+    """A secret may come a few characters at a time, at the same place in each of *items*."""
+    places: defaultdict[tuple[Any, ...], list[tuple[Any, Any]]] = defaultdict(list)
+    pending: list[tuple[tuple[Any, ...], Any, Any]] = [((), items, n) for n in range(len(items))]
+    for path, holder, key in pending:
+        value = holder[key]
+        if type(value) is str:
+            places[path].append((holder, key))
+        elif type(value) is dict:
+            pending += [((*path, name), value, name) for name in value]
+        elif type(value) is list:
+            pending += [((*path, index), value, index) for index in range(len(value))]
+    changed = False
+    for slots in places.values():
+        pieces = [holder[key] for holder, key in slots]
+        masked = mask_across(pieces, masking._suspects(_encode("".join(pieces))))
+        if masked != pieces:
+            changed = True
+            for (holder, key), piece in zip(slots, masked, strict=True):
+                holder[key] = piece
+    return changed
 
 
 class BoundaryOutput(Output):
@@ -71,7 +118,10 @@ class ModelOutput(Output):
 
     @staticmethod
     def set_result(step: Step, result: object) -> None:
-        step.output = {} if isinstance(result, str) else {"response": result}
+        key = "text" if isinstance(result, str) else "response"
+        step.output = {key: result}
+        if step.replay:
+            step.replay["key"] = key
 
         def read_reply(step: Step) -> None:
             reply = Reply()
@@ -81,33 +131,32 @@ class ModelOutput(Output):
 
         step.before_finish = read_reply
 
-    def __init__(self, step: Step, *, capture: bool) -> None:
-        super().__init__(step, capture=capture)
+    def __init__(self, step: Step, stream: object, *, capture: bool) -> None:
+        super().__init__(step, stream, capture=capture)
         self._reply = Reply()
-        self._only_text_was_known = True
 
     def add(self, item: object) -> None:
-        if self._reply.add(item):
-            self._only_text_was_known &= isinstance(item, str)
-        elif self._only_text_was_known:  # Otherwise it is a client's ping or derived event.
-            super().add(item)
+        self._reply.add(item)
+        super().add(item)
 
     def fill(self, step: Step) -> None:
         reply = self._reply
-        reply.catch_up_with(self.source)
         _set_model_and_usage(step, reply)
+        chunks = self._masked_across()
         if step.output_json is None:
-            output = {k: self._recording.freeze(v) for k, v in reply.summary().items()}
-            if self._items or self.returned is not None:
-                output |= self._collected()
+            output = {key: self._recording.freeze(value) for key, value in reply.summary().items()}
+            if chunks and not reply.recognised:
+                output |= self._listed(chunks)
             step.output_json = Raw(_encode(output))
+        self._take_notes(step, chunks=chunks)
 
 
 def _set_model_and_usage(step: Step, reply: Reply) -> None:
+    """A wrapper that hands on the replies of steps inside it must not count their tokens again."""
     step.model = reply.model or step.model
-    if reply.usage is None or step.counted is None:
-        step.usage = reply.usage
-    # A wrapper that hands on the reply of another must not count its tokens again.
-    elif not any(carrier is reply.usage_carrier for carrier in step.counted):
-        step.counted.append(reply.usage_carrier)
-        step.usage = reply.usage
+    *outer, inside = step.counted
+    usage = reply.usage
+    if usage and usage not in inside and not (inside and usage == sum(inside, Usage())):
+        step.usage = usage
+        for counted in outer:
+            counted.append(usage)

@@ -1,24 +1,26 @@
-"""The careful path: copying any Python value into plain JSON data, within fixed bounds.
+"""The careful path: copying any Python value into plain JSON data, within fixed bounds."""
 
-It reads no iterator and calls no ``repr``, which could run a query or show a key.
-"""
-
-import dataclasses
+import base64
 import math
-import numbers
-import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from datetime import date, time, timedelta
+import re
+from collections.abc import Iterable
 from enum import Enum
 from itertools import islice
-from pathlib import PurePath
-from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 import msgspec
 
-from tracebus.recorder._masking import MASK, Masking
+from tracebus.recorder._contents import (
+    Entries,
+    Items,
+    Shape,
+    class_name,
+    content,
+    instance,
+    label,
+    lost,
+)
+from tracebus.recorder._masking import MASK, Masking, mask_text
 
 MAX_DEPTH = 200
 MAX_VALUES = 5_000_000
@@ -35,14 +37,11 @@ CYCLE = "<cycle>"
 TOO_DEEP = "<cut: nested too deeply>"
 TOO_LARGE = "<cut: too large>"
 
-# By module and class, so that none of them has to be imported.
-_TEXT_TYPES = (
-    ("decimal", "Decimal"),
-    ("fractions", "Fraction"),
-    ("uuid", "UUID"),
-    ("pydantic.networks", "AnyUrl"),
-)
-_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_CUT = lost("it was too large to record whole")
+
+_encode = msgspec.json.encode
+
+Copy = tuple[Any, Shape | None]
 
 
 def valid_text(text: str) -> str:
@@ -52,28 +51,39 @@ def valid_text(text: str) -> str:
     return str.encode(text, errors="backslashreplace").decode()
 
 
-def label(value: object) -> str:
-    kind = type(value)
-    size = f", {len(value)} long" if kind in (bytes, bytearray) else ""  # type: ignore[arg-type]
-    module = type.__getattribute__(kind, "__module__")
-    name = type.__getattribute__(kind, "__qualname__")
-    return f"<{name if module == 'builtins' else f'{module}.{name}'}{size}>"
+def mask_strings(value: Any, patterns: list[re.Pattern[str]]) -> Any:
+    """Masks the text in plain data once decoded, so that no match cuts through a JSON escape."""
+    if type(value) is str:
+        return mask_text(value, patterns)
+    if type(value) is list:
+        return [mask_strings(item, patterns) for item in value]
+    if type(value) is dict:
+        copy: dict[str, Any] = {}
+        for key, item in value.items():
+            copy[_unique(mask_text(key, patterns), copy)] = mask_strings(item, patterns)
+        return copy
+    return value
 
 
-def put_unique(mapping: dict[str, Any], key: str, value: Any) -> None:
-    """Keep both entries when two keys have become the same text."""
+def _unique(key: str, *taken: dict[str, Any]) -> str:
+    """Keeps both entries when two keys have become the same text."""
     name, number = key, 1
-    while name in mapping:
-        number = max(number + 1, len(mapping))
+    while any(name in names for names in taken):
+        number = max(number + 1, len(taken[0]))
         name = f"{key} ({number})"
-    mapping[name] = value
+    return name
 
 
 class PlainCopy:
-    """One value's conversion. Values under secret names are masked on the way."""
+    """One value's conversion. Values under secret names are masked on the way.
 
-    def __init__(self, masking: Masking) -> None:
-        self._is_secret = masking._is_secret
+    Each method returns the plain data and its shape. Only with *shapes* are those complete.
+    """
+
+    def __init__(self, masking: Masking, *, shapes: bool = False) -> None:
+        self.masked = False
+        self._masking = masking
+        self._shapes = shapes
         self._ancestors: set[int] = set()
         self._seen: dict[int, object] = {}  # Holds each object, so that its id is not reused.
         self._repeating = 0
@@ -82,68 +92,118 @@ class PlainCopy:
         self._repeated_values = MAX_REPEATED_VALUES
         self._repeated_characters = MAX_REPEATED_CHARACTERS
 
-    def convert(self, value: Any) -> Any:
+    def convert(self, value: Any) -> Copy:
         self._values -= 1
         if self._repeating:
             self._repeated_values -= 1
         kind = type(value)
         if value is None or kind is bool:
-            return value
+            return value, None
         try:
-            if issubclass(kind, Enum):
-                return self.convert(value.value)
-            if issubclass(kind, str):
+            if kind is str:
                 return self._text(value)
-            if issubclass(kind, int):
-                return self._integer(int.__int__(value))
-            if issubclass(kind, float):
-                return _number(float.__float__(value))
+            if kind is int:
+                return self._integer(value)
+            if kind is float:
+                return _number(value)
+            if kind is bytes or kind is bytearray:
+                return label(value), self._bytes_shape(value) if self._shapes else None
             return self._composite(value)
         except Exception:
-            return label(value)
+            return label(value), lost(f"{label(value)} raised an error when it was read")
 
-    def _integer(self, number: int) -> int | str:
+    def _integer(self, number: int) -> Copy:
         bits = number.bit_length()
         if bits > _MOST_INTEGER_BITS:
-            return self._text(hex(number))
+            text, shape = self._text(hex(number))
+            return text, shape or {"is": "hex"}
         self._characters -= bits // 3
-        return number if self._characters >= 0 else TOO_LARGE
+        return (number, None) if self._characters >= 0 else (TOO_LARGE, _CUT)
 
-    def _text(self, text: str) -> str:
-        size = str.__len__(text)
+    def _afford(self, value: str | bytes | bytearray) -> bool:
+        size = len(value)
         if size > _SHORT_TEXT:
-            if id(text) in self._seen:
+            if id(value) in self._seen:
                 self._repeated_characters -= size
                 if self._repeated_characters < 0:
-                    return TOO_LARGE
+                    return False
             if size > self._characters:
-                return TOO_LARGE
-            self._seen[id(text)] = text
+                return False
+            self._seen[id(value)] = value
         self._characters -= size
-        return valid_text(text)
+        return True
 
-    def _composite(self, value: Any) -> Any:
+    def _text(self, text: str) -> Copy:
+        if not self._afford(text):
+            return TOO_LARGE, _CUT
+        valid = valid_text(text)
+        return valid, None if len(valid) == len(text) else lost("it held half a surrogate pair")
+
+    def _bytes_shape(self, value: bytes | bytearray) -> Shape:
+        if not self._afford(value):
+            return _CUT
+        text = self._masked(value.decode("latin-1"))
+        return {
+            "is": type(value).__name__,
+            "base64": base64.b64encode(text.encode("latin-1")).decode(),
+        }
+
+    def _masked(self, plain: Any) -> Any:
+        """For what goes into a shape, which is not masked as a whole."""
+        patterns = self._masking._suspects(_encode(plain))
+        masked = mask_strings(plain, patterns) if patterns else plain
+        self.masked = self.masked or masked != plain
+        return masked
+
+    def _composite(self, value: Any) -> Copy:
         identity = id(value)
         if identity in self._ancestors:
-            return CYCLE
+            return CYCLE, lost("it refers to itself")
         if len(self._ancestors) >= MAX_DEPTH:
-            return TOO_DEEP
+            return TOO_DEEP, lost("it is nested too deeply to record whole")
         repeated = identity in self._seen
         self._seen[identity] = value
         self._ancestors.add(identity)
         self._repeating += repeated
         try:
-            content = _content(value)
-            if _is_secret_pair(value, self._is_secret):
-                return [self.convert(value[0]), MASK]
-            if isinstance(content, _Entries):
-                return self._mapping(content.pairs)
-            if isinstance(content, _Items):
-                return self._sequence(content.items)
-            return self.convert(content)
+            held, shape = _scalar_content(value) or content(value)
+            if self._is_secret_pair(value):
+                self.masked = True
+                held = Items([value[0], MASK])
+            if isinstance(held, Entries):
+                plain, inner = self._mapping(held.pairs)
+            elif isinstance(held, Items):
+                plain, inner = self._sequence(held.items)
+            else:
+                plain, wrapped = self.convert(held)
+                inner = wrapped and {"of": wrapped}
+            if not self._shapes:
+                return plain, None
+            return plain, self._completed(shape, inner)
         finally:
             self._repeating -= repeated
             self._ancestors.remove(identity)
+
+    def _completed(self, shape: Shape | None, inner: Shape | None) -> Shape | None:
+        if shape and shape["is"] == "lost":
+            return shape
+        if inner is _CUT:
+            return _CUT
+        if shape and "with" in shape:
+            shape["with"] = {name: self._embedded(item) for name, item in shape["with"].items()}
+        return shape | inner if shape and inner else shape or inner
+
+    def _embedded(self, value: object) -> list[Any]:
+        plain, shape = self.convert(value)
+        return [self._masked(plain), shape]
+
+    def _is_secret_pair(self, value: Any) -> bool:
+        """Headers often come as a list of tuples. Two plain words are more likely just words."""
+        if type(value) is not tuple or len(value) != 2 or not all(type(v) is str for v in value):
+            return False
+        name, text = value
+        looks_like_data = " " not in name and not text.replace(" ", "").replace("_", "").isalpha()
+        return looks_like_data and self._masking._is_secret(name)
 
     def _spent(self) -> bool:
         too_repetitive = self._repeating > 0 and self._repeated_values <= 0
@@ -154,123 +214,60 @@ class PlainCopy:
         room = min(self._values, self._repeated_values) if self._repeating else self._values
         return list(islice(members, max(room, 0) + 1))
 
-    def _sequence(self, items: Iterable[Any]) -> list[Any]:
-        copy = []
+    def _sequence(self, items: Iterable[Any]) -> Copy:
+        copy: list[Any] = []
+        shapes = {}
         for item in self._snapshot(items):
             if self._spent():
-                copy.append(TOO_LARGE)
-                break
-            copy.append(self.convert(item))
-        return copy
+                return [*copy, TOO_LARGE], _CUT
+            plain, shape = self.convert(item)
+            if shape:
+                shapes[str(len(copy))] = shape
+            copy.append(plain)
+        return copy, {"at": shapes} if shapes else None
 
-    def _mapping(self, pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    def _mapping(self, pairs: Iterable[tuple[Any, Any]]) -> Copy:
         copy: dict[str, Any] = {}
-        # Text keys go first, so that they keep their names in a collision.
+        shapes, keys = {}, {}
         entries = self._snapshot(pairs)
-        if any(type(key) is not str for key, _ in entries):
-            entries.sort(key=lambda entry: type(entry[0]) is not str)
+        # In a collision, a key that is text keeps its name.
+        texts = {key: None for key, _ in entries if type(key) is str}
         for key, item in entries:
             if self._spent():
-                put_unique(copy, TOO_LARGE, None)
-                break
-            name = self._text(key) if type(key) is str else self._key(key)
-            hidden = item is not None and self._is_secret(name)
-            put_unique(copy, name, MASK if hidden else self.convert(item))
-        return copy
-
-    def _key(self, key: Any) -> str:
-        plain = key.decode(errors="backslashreplace") if type(key) is bytes else self.convert(key)
-        return plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
-
-
-@dataclasses.dataclass(slots=True)
-class _Entries:
-    pairs: Iterable[tuple[Any, Any]]
-
-
-@dataclasses.dataclass(slots=True)
-class _Items:
-    items: Iterable[Any]
+                return copy | {_unique(TOO_LARGE, copy): None}, _CUT
+            name, key_shape = self._text(key) if type(key) is str else (None, None)
+            if name is None or key_shape or name in copy:
+                embedded = self._embedded(key)
+                name = _unique(_key_text(key, embedded[0]), copy, texts)
+                keys[self._masked(name)] = embedded
+            if item is not None and self._masking._is_secret(name):
+                copy[name], self.masked = MASK, True
+                continue
+            copy[name], shape = self.convert(item)
+            if shape and self._shapes:
+                shapes[self._masked(name)] = shape
+        shape = ({"at": shapes} if shapes else {}) | ({"keys": keys} if keys else {})
+        return copy, shape or None
 
 
-def _number(number: float) -> float | str:
-    if math.isfinite(number):
-        return number
-    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
-
-
-def _content(value: Any) -> Any:
-    """What *value* holds. Its type decides: a proxy or a mock may claim anything of itself."""
-    kind: Any = type(value)
-    if issubclass(kind, dict):
-        return _Entries(dict.items(value))
-    for base in (list, tuple, deque):
+def _scalar_content(value: Any) -> tuple[Any, Shape] | None:
+    kind = type(value)
+    if issubclass(kind, Enum):
+        return value.value, {"is": "enum", "class": class_name(kind)}
+    for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
         if issubclass(kind, base):
-            return _Items(base.__iter__(value))
-    if issubclass(kind, set | frozenset):
-        return _Items(_in_stable_order(value))
-    if kind in _VIEWS:
-        return _Items(value)
-    if kind is MappingProxyType:
-        return _Entries(value.items())
-    if kind is SimpleNamespace:
-        return _Entries(vars(value).items())
-    if issubclass(kind, date | time):
-        return value.isoformat()
-    if kind is timedelta:
-        return msgspec.to_builtins(value)
-    if issubclass(kind, PurePath) or _is_text_type(kind):
-        return str(value)
-    if issubclass(kind, numbers.Real):
-        return int(value) if issubclass(kind, numbers.Integral) else float(value)
-    if issubclass(kind, BaseException):
-        return f"{kind.__name__}: {value}"
-    if callable(getattr(kind, "model_dump", None)):
-        return _model_content(value)
-    if dataclasses.is_dataclass(kind):
-        return _Entries(_fields(value, [field.name for field in dataclasses.fields(kind)]))
-    if issubclass(kind, msgspec.Struct):
-        return _Entries(_fields(value, kind.__struct_fields__))
-    return label(value)
+            return exact(value), instance(base.__name__, value)
+    return None
 
 
-def _is_secret_pair(value: Any, is_secret: Callable[[str], bool]) -> bool:
-    """Headers often come as a list of tuples. Two plain words are more likely just words."""
-    if type(value) is not tuple or len(value) != 2 or not all(type(v) is str for v in value):
-        return False
-    return " " not in value[0] and not value[1].isalpha() and is_secret(value[0])
+def _key_text(key: object, plain: object) -> str:
+    if type(key) is bytes:
+        return key.decode(errors="backslashreplace")
+    return plain if isinstance(plain, str) else _encode(plain).decode()
 
 
-def _is_text_type(kind: type) -> bool:
-    return any(issubclass(kind, getattr(sys.modules.get(m), name, ())) for m, name in _TEXT_TYPES)
-
-
-def _in_stable_order(members: set[Any] | frozenset[Any]) -> Iterable[Any]:
-    """The order of a set changes from one process to the next."""
-    kinds = set(map(type, members))
-    return sorted(members) if kinds == {str} or kinds <= {int, float} else members
-
-
-def _fields(value: object, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
-    for name in names:
-        try:
-            yield name, getattr(value, name)
-        except Exception:
-            yield name, "<unreadable>"
-
-
-def _model_content(model: Any) -> Any:
-    """Read a pydantic model's fields directly, since its own dump is unbounded and may warn."""
-    kind = type(model)
-    base = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
-    if base is None or not issubclass(kind, base) or kind.model_dump is not base.model_dump:
-        return model.model_dump()
-    decorators = kind.__pydantic_decorators__
-    if decorators.field_serializers or decorators.model_serializers:
-        return model.model_dump(warnings=False)  # They may be there to hide something.
-    if kind.__pydantic_root_model__:
-        return model.root
-    values = vars(model)
-    fields = kind.__pydantic_fields__
-    shown = {k: v for k, v in values.items() if k in fields and not fields[k].exclude}
-    return shown | (model.__pydantic_extra__ or {})
+def _number(number: float) -> Copy:
+    if math.isfinite(number):
+        return number, None
+    text = "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+    return text, {"is": "nonfinite"}

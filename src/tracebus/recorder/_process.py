@@ -8,6 +8,7 @@ import threading
 
 from tracebus.bus import block, inside_sink, shut_down
 from tracebus.recorder._recording import Recording, logger, open_recordings
+from tracebus.recorder._replaying import active_replay
 from tracebus.recorder._scope import Scope, current, innermost
 from tracebus.recorder._settings import Settings
 from tracebus.recorder._step import open_steps
@@ -33,9 +34,11 @@ def find_scope() -> Scope | None:
         scope = innermost()
     if scope is None or scope.recording.stopped:
         default = _default
-        if default is None:
-            return None
-        scope = default.root
+        scope = default.root if default else None
+    if (replay := active_replay()) and (scope is None or scope.recording.replay is not replay):
+        scope = replay.own_scope(scope)
+    if scope is None:
+        return None
     if scope.recording.pid != _pid:
         hook_worker_exit()
         return scope.recording.continuation().root
@@ -97,6 +100,11 @@ def stop_current(reason: str) -> None:
         raise RuntimeError("There is no active run to stop. Call acp.init() first.")
 
 
+def stop_if_default(recording: Recording, reason: str) -> None:
+    if recording is _default:
+        _stop(recording, reason)
+
+
 def _stop(recording: Recording, reason: str) -> None:
     global _default
     recording.stopped = True
@@ -139,7 +147,7 @@ def _finish_everything() -> None:
         recording.waits_for_steps = True  # For the steps of later exit handlers.
         if error is not None:
             endings.append(recording.finish("failure", error=error))
-        elif recording is _default or recording.is_continuation:
+        elif recording is _default or recording.is_continuation or recording.replay:
             endings.append(recording.finish("success"))
         else:
             endings.append(recording.finish("stopped", reason="exit"))

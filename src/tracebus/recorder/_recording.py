@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 from msgspec import Raw
 
@@ -23,6 +24,7 @@ from tracebus.bus import (
 from tracebus.events import NULL, Event, MemoryUpdated, RunFinished, RunStarted
 from tracebus.recorder._errors import describe_error
 from tracebus.recorder._freezing import freeze, freeze_text
+from tracebus.recorder._replaying import active_replay
 from tracebus.recorder._scope import Scope, innermost
 from tracebus.recorder._settings import Settings, resolve_masking
 from tracebus.sinks._files import RunFiles, claim_folder, new_run_id
@@ -50,6 +52,10 @@ class Recording:
     def __init__(
         self, settings: Settings, *, on_this_loop: bool = False, parent: "Recording | None" = None
     ) -> None:
+        muted = inside_sink.get()
+        self.replay = active_replay()
+        if self.replay and not parent:
+            settings = self.replay.settings_for_run(settings)
         self.settings = settings
         self.masking = resolve_masking(settings.masking)
         self.pid = os.getpid()
@@ -66,7 +72,10 @@ class Recording:
         self._warned: set[str] = set()
         self._continuations: dict[int, tuple[threading.RLock, list[Recording]]] = {}
 
-        muted = inside_sink.get()
+        if os.environ.get("TRACEBUS_FORWARD") and not muted:
+            from tracebus.sinks._environment import forward_from_environment
+
+            forward_from_environment()
         if settings.directory and not muted:
             self.path, error = claim_folder(settings.directory)
             fsync = settings.durability == "fsync"
@@ -89,6 +98,8 @@ class Recording:
         self.root = Scope(self, outer.watchers if outer else ())
         open_recordings[self] = True
         self._publish_start()
+        if self.replay:
+            self.replay.run_started(self)
 
     def _publish_start(self) -> None:
         settings = self.settings
@@ -109,8 +120,14 @@ class Recording:
         )
         self.channel.publish(event)
 
-    def freeze(self, value: object) -> Raw:
-        return freeze(value, self.masking) if self.channel.heard else NULL
+    def freeze(self, value: object, notes: dict[str, Any] | None = None) -> Raw:
+        return freeze(value, self.masking, notes) if self.channel.heard else NULL
+
+    def capture(self, value: object) -> dict[str, Any]:
+        """*value* for replay alone: frozen, together with its notes."""
+        notes: dict[str, Any] = {}
+        frozen = self.freeze(value, notes)
+        return notes | {"value": frozen}
 
     def text(self, value: object) -> str:
         """A name or a status as masked text."""

@@ -10,14 +10,6 @@ from typing import Any
 
 from tracebus.events import Usage
 
-# Where the stream helpers of anthropic and openai keep what they have read. Their text_stream and
-# get_final_... read past any wrapper.
-_SNAPSHOTS = (
-    "current_message_snapshot",
-    "current_completion_snapshot",
-    "_state._completed_response",
-)
-
 _ANTHROPIC_COUNTS = (
     "input_tokens",
     "output_tokens",
@@ -73,7 +65,6 @@ class Reply:
         self.recognised = False
         self.model = ""
         self.usage: Usage | None = None
-        self.usage_carrier: object = None  # The object that reported the usage.
         self._pieces: list[str] = []
         self._calls: dict[object, _ToolCall] = {}
         self._anthropic_counts = [0] * len(_ANTHROPIC_COUNTS)
@@ -110,14 +101,6 @@ class Reply:
         self.recognised = True
         return True
 
-    def catch_up_with(self, stream: object) -> None:
-        """Take what a stream helper has read, which may be more than went through ``add``."""
-        for path in _SNAPSHOTS:
-            if (snapshot := _get(stream, path)) is not None:
-                whole = Reply()
-                if whole.add(snapshot):
-                    vars(self).update(vars(whole))
-
     def _tool_call(self, key: object, id: str, name: str, arguments: Any = None) -> _ToolCall:
         """With no *key*, a new call."""
         call = self._calls.setdefault(object() if key is None else key, _ToolCall())
@@ -129,7 +112,6 @@ class Reply:
     def _set_usage(self, carrier: object, path: str, *counts: str) -> None:
         if (usage := _get(carrier, path)) is not None:
             self.usage = Usage(*(_count(usage, count) for count in counts))
-            self.usage_carrier = carrier
 
     def _openai_chat(self, reply: Any) -> None:
         self.model = _text(reply, "model") or self.model
@@ -217,7 +199,6 @@ class Reply:
         self._anthropic_counts = [_count(usage, name) or count for name, count in earlier]
         fresh, output, read, written, thinking = self._anthropic_counts
         self.usage = Usage(fresh + read + written, output, read, written, thinking)
-        self.usage_carrier = carrier
 
     def _gemini(self, reply: Any) -> None:
         self.model = _text(reply, "model_version") or self.model
@@ -236,7 +217,6 @@ class Reply:
                 cached_tokens=_count(usage, "cached_content_token_count"),
                 reasoning_tokens=thoughts,
             )
-            self.usage_carrier = reply
 
     def _langchain(self, message: Any) -> None:
         self.model = (

@@ -3,6 +3,8 @@
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Protocol
 
+from tracebus.events import Usage
+
 if TYPE_CHECKING:
     from tracebus.recorder._recording import Recording
     from tracebus.recorder._step import Step
@@ -26,8 +28,8 @@ class Scope:
         self.recording = recording
         self.step_id: int | None = None
         self.watchers = watchers
-        # Inside a model call: the replies whose tokens a step already holds.
-        self.counted: list[object] | None = None
+        # For each model call that this scope is in: the usage that steps inside it already hold.
+        self.counted: tuple[list[Usage], ...] = ()
         self.abandoned = False
         self._outer: Scope | None = None
         self._token: Token[Scope | None] | None = None

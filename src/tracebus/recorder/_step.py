@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 from msgspec import Raw
 
 from tracebus.bus import block, suspend
@@ -13,6 +14,8 @@ from tracebus.recorder._recording import logger
 from tracebus.recorder._scope import Scope
 
 NOT_RECORDED = Raw(b'"[not recorded]"')
+
+_encode = msgspec.json.Encoder().encode
 
 # Whoever pops a step from here finishes it, so that happens once. A forked child empties it.
 open_steps: dict["Step", bool] = {}
@@ -39,6 +42,7 @@ class Step(Scope):
         "output",
         "output_json",
         "phase",
+        "replay",
         "source",
         "status",
         "usage",
@@ -52,7 +56,7 @@ class Step(Scope):
         input: object = None,
         *,
         source: str = "acp",
-        capture_input: bool = True,
+        frozen_input: Raw | None = None,
     ) -> None:
         recording = parent.recording
         if recording.settings.strict:
@@ -68,11 +72,13 @@ class Step(Scope):
         self.metadata: dict[str, Any] = {}
         self.model: str | None = None
         self.usage: Usage | None = None
+        # Set for a call that replay can stand in for: {"call": "tool"} or {"call": "model"}.
+        self.replay: dict[str, Any] | None = None
         self.before_finish: Callable[[Step], None] | None = None
         self._parent_id = parent.step_id
         self._parent = (parent, input) if self.watchers else None
         self._snapshot_id = recording.snapshot_id
-        self._input = recording.freeze(input) if capture_input else NOT_RECORDED
+        self._input = frozen_input or recording.freeze(input)
         self._start_time = time.time()
         self._clock = time.perf_counter()
 
@@ -126,6 +132,10 @@ class Step(Scope):
         self.status = status
         if self.before_finish:
             self._guarded(self.before_finish)
+        notes = self.replay
+        output = self.output_json or recording.freeze(self.output, notes)
+        if notes and isinstance(error, BaseException):
+            notes["error"] = recording.capture(error)
         event = StepFinished(
             recording.id,
             0,
@@ -140,18 +150,19 @@ class Step(Scope):
             status,
             self._start_time,
             duration * 1000,
-            self.output_json or recording.freeze(self.output),
+            output,
             recording.freeze(self.metadata) if self.metadata else EMPTY,
             None if error is None else self._describe(error),
             self.model and recording.text(self.model),
             self.usage,
+            Raw(_encode(notes)) if notes else EMPTY,
         )
         recording.channel.publish(event)
         for watcher in self.watchers:
             self._guarded(watcher.finished)
         # A task that was started inside this step keeps it alive, but must not keep its values.
         self._input = self.output_json = NULL
-        self.output = self.before_finish = self.counted = None
+        self.output = self.before_finish = self.replay = None
         self.metadata = {}
         if wait and recording.waits_for_steps:
             block(recording.lines_written())

@@ -6,14 +6,12 @@ import sys
 from collections.abc import Awaitable, Callable
 from functools import cache
 from types import AsyncGeneratorType, GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracebus.recorder._outputs import Output
 from tracebus.recorder._scope import Scope, current
 from tracebus.recorder._step import Step, open_steps
-
-if TYPE_CHECKING:
-    from tracebus.recorder._calls import Call
+from tracebus.recorder._stream_kinds import is_http_response, is_stream_manager
 
 # Python looks these up on the type, so __getattr__ would not pass them on.
 _PASSED_ON = ("__len__", "__getitem__", "__contains__", "__bool__", "__repr__", "__str__")
@@ -35,17 +33,16 @@ def is_stream(value: object) -> bool:
     kind = type(value)
     if kind.__module__ == "unittest.mock":
         return False
-    iterates = hasattr(kind, "__next__") or hasattr(kind, "__anext__")
-    return iterates or kind.__name__.endswith("StreamManager")
+    return hasattr(kind, "__next__") or hasattr(kind, "__anext__") or is_stream_manager(value)
 
 
 class StreamStep:
     """One stream's step: runs the stream's code under it, and ends it with the stream."""
 
-    def __init__(self, step: Step, output: Output, call: "Call") -> None:
+    def __init__(self, step: Step, output: Output, failed: Callable[..., object]) -> None:
         self.step = step
         self.output = output
-        self._call = call
+        self._on_failure = failed
         self._inner: Scope | None = step  # The stream may hold steps open between items.
         step.before_finish = output.fill
 
@@ -92,12 +89,12 @@ class StreamStep:
                 current.reset(token)
                 self._inner = inner
 
-    def end(self, error: BaseException | None = None, *, early: bool = True) -> None:
+    def end(self, error: BaseException | None = None) -> None:
         """The caller has let go of the stream, because of *error* if there is one."""
         if error is not None and not isinstance(error, GeneratorExit):
             self.step.fail(error)
             return
-        if early and self.step in open_steps:
+        if self.step in open_steps:
             self.step.metadata["closed_early"] = True
         self.step.finish()
 
@@ -110,7 +107,7 @@ class StreamStep:
         if isinstance(error, GeneratorExit):
             self.end()
         else:
-            self._call.failed(error, wait=wait)
+            self._on_failure(error, wait=wait)
 
 
 class _Proxy:
@@ -136,6 +133,8 @@ class _Proxy:
             return lambda *args: self._tracebus_stream.async_advance(attribute, *args)
         if name in ("close", "aclose") and callable(attribute):
             return lambda *args, **kwargs: _close(self, stream, lambda: attribute(*args, **kwargs))
+        if name == "response" and is_http_response(attribute):
+            return watch(attribute, stream, owner=self)  # A stream helper closes this instead.
         return attribute
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -166,27 +165,32 @@ def _close(proxy: _Proxy, stream: StreamStep, close: Callable[[], Any]) -> Any:
 
 
 class _Ending:
-    """Ends the step after the stream's own clean-up, with the error of either."""
+    """Ends the step after the stream's own clean-up, whose error is the step's.
 
-    def __init__(self, stream: StreamStep, error: BaseException | None = None) -> None:
-        self._stream, self._error = stream, error
+    An Exception of the consumer's, *leaving* its ``with`` block, is no failure of the stream.
+    """
+
+    def __init__(self, stream: StreamStep, leaving: BaseException | None = None) -> None:
+        self._stream = stream
+        self._interruption = None if isinstance(leaving, Exception) else leaving
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        stream = self._stream
-        # A helper may have been read to its end past the proxy.
-        stream.end(self._error if error is None else error, early=stream.output.source is None)
+        self._stream.end(self._interruption if error is None else error)
 
 
-def _entered(proxy: _Proxy, value: object) -> object:
+def _entered(proxy: _Proxy, value: Any) -> object:
+    stream = proxy._tracebus_stream
+    stream.output.entered = True
     if value is proxy._tracebus_target:
         return proxy
-    if not is_stream(value):
+    # A client's helper has many ways to be read, and all of them read this.
+    if is_stream(raw := getattr(value, "_raw_stream", None)):
+        value._raw_stream = watch(raw, stream, owner=proxy)
         return value
-    proxy._tracebus_stream.output.source = value
-    return watch(value, proxy._tracebus_stream, owner=proxy)
+    return watch(value, stream, owner=proxy) if is_stream(value) else value
 
 
 class _Protocols(_Proxy):

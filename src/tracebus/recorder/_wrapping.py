@@ -8,6 +8,7 @@ from typing import Any
 
 from tracebus.recorder._arguments import ArgumentNamer
 from tracebus.recorder._calls import Call, Recipe
+from tracebus.recorder._replaying import recorded_call
 from tracebus.recorder._streams import drive
 
 
@@ -18,9 +19,9 @@ def wrap(function: Any, *, name: str | None, **options: Any) -> Any:
     if not callable(function):
         raise TypeError(f"Only a function can be recorded, not a {type(function).__name__}.")
     named = function.func if isinstance(function, functools.partial) else function
+    options.setdefault("name_arguments", ArgumentNamer(function))
     recipe = Recipe(
         function=function,
-        name_arguments=ArgumentNamer(function),
         name=name or getattr(named, "__name__", type(named).__name__),
         **options,
     )
@@ -39,6 +40,8 @@ def wrap(function: Any, *, name: str | None, **options: Any) -> Any:
 
 def _plain_function(recipe: Recipe) -> Callable[..., Any]:
     def recorded(*args: Any, **kwargs: Any) -> Any:
+        if found := recorded_call(recipe, args, kwargs):
+            return found.play()
         return Call(recipe, args, kwargs).run()
 
     return recorded
@@ -46,6 +49,8 @@ def _plain_function(recipe: Recipe) -> Callable[..., Any]:
 
 def _coroutine_function(recipe: Recipe) -> Callable[..., Any]:
     async def recorded(*args: Any, **kwargs: Any) -> Any:
+        if found := recorded_call(recipe, args, kwargs):
+            return await found.play_async()
         return await Call(recipe, args, kwargs).run_async()
 
     return recorded
@@ -53,6 +58,8 @@ def _coroutine_function(recipe: Recipe) -> Callable[..., Any]:
 
 def _generator_function(recipe: Recipe) -> Callable[..., Any]:
     def recorded(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        if found := recorded_call(recipe, args, kwargs):
+            return (yield from found.play())
         call = Call(recipe, args, kwargs)
         while True:
             _, stream = call.open_generator()
@@ -81,6 +88,11 @@ def _generator_function(recipe: Recipe) -> Callable[..., Any]:
 
 def _async_generator_function(recipe: Recipe) -> Callable[..., Any]:
     async def recorded(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        if found := recorded_call(recipe, args, kwargs):
+            items = found.play_items()
+            while (item := await anext(items, items)) is not items:
+                yield item
+            return
         call = Call(recipe, args, kwargs)
         while True:
             generator, stream = call.open_generator()

@@ -51,7 +51,7 @@ def test_show_prints_the_latest_run_as_a_tree(runs):
         "└─ #6 tool abs",
     ]
     assert re.search(r"act plan  [\d.]+ m?s", shown)
-    assert "?" in cli("show", env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert r"\xe9" in cli("show", env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
 def test_show_as_json_is_the_whole_tree(runs):

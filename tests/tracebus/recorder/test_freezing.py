@@ -33,7 +33,7 @@ secretish = st.lists(st.sampled_from(fragments), max_size=14).map("".join)
 @given(anything)
 def test_any_value_gives_strict_json_of_the_careful_paths_shape(value):
     unmasked = resolve_masking(False)
-    assert strict_json(bytes(freeze(value, unmasked))) == PlainCopy(unmasked).convert(value)
+    assert strict_json(bytes(freeze(value, unmasked))) == PlainCopy(unmasked).convert(value)[0]
     strict_json(bytes(freeze(value, MASKING)))
 
 

@@ -1,0 +1,140 @@
+"""Records a marked test's run on request, and replays it from then on.
+
+pytest loads this module in every project that has tracebus installed, so it imports the rest of
+the library only when a test asks for it.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import warnings
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from tracebus import Run
+
+_MARKER = "tracebus"
+_FIXTURE = "tracebus_run"
+_OPTIONS = {"ignore", "masking", "overrides", "live_from", "on_miss"}
+_LONGEST_NAME = 100
+
+_replayer_key: "pytest.StashKey[Replayer]" = pytest.StashKey()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("tracebus").addoption(
+        "--tracebus-record",
+        action="store_true",
+        help="run the tests marked tracebus for real, and store their recordings",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "tracebus(**options): replay this test's recording; see acp.replay for options"
+    )
+
+
+class RunOfTest:
+    """What the ``tracebus_run`` fixture gives."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        self._item = item
+        self.recording: bool = item.config.getoption("tracebus_record")
+        """Whether calls run for real."""
+
+    def load(self) -> "Run":
+        """The run that the test has made so far, for ``tracebus.testing``."""
+        from tracebus import flush, load_run
+
+        path = self._item.stash[_replayer_key].first_recording().path
+        assert path
+        flush()
+        return load_run(path)
+
+
+@pytest.fixture
+def tracebus_run(request: pytest.FixtureRequest) -> RunOfTest:
+    """Records or replays this test, like the tracebus marker, and gives access to its run."""
+    return RunOfTest(request.node)
+
+
+def _takes_part(item: pytest.Item) -> bool:
+    return _FIXTURE in getattr(item, "fixturenames", ()) or bool(item.get_closest_marker(_MARKER))
+
+
+def _recording_folder(item: pytest.Item) -> Path:
+    """Beside the test's file. Names that a file system would confuse get a digest."""
+    name = item.nodeid.partition("::")[2].replace("::", ".")
+    if not re.fullmatch(rf"[\w.]{{1,{_LONGEST_NAME}}}", name, re.ASCII):
+        digest = hashlib.sha256(ascii(name).encode()).hexdigest()[:8]
+        name = f"{re.sub(r'[^A-Za-z0-9_.]+', '-', name)[:_LONGEST_NAME].rstrip('-')}-{digest}"
+    return item.path.parent / "recordings" / item.path.stem / name
+
+
+def _options(item: pytest.Item) -> dict[str, Any]:
+    marker = item.get_closest_marker(_MARKER)
+    if marker and (marker.args or marker.kwargs.keys() - _OPTIONS):
+        known = ", ".join(sorted(_OPTIONS))
+        pytest.fail(f"The tracebus marker takes only the keywords {known}.", pytrace=False)
+    return dict(marker.kwargs) if marker else {}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if not _takes_part(item) or item.config.getoption("tracebus_record"):
+        return
+    folder = _recording_folder(item)
+    if not any(folder.glob("*/meta.json")):
+        message = f"There is no recording in {folder}. Make one with pytest --tracebus-record."
+        if os.environ.get("CI", "").lower() in ("", "0", "false"):
+            pytest.skip(message)
+        pytest.fail(message, pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    if not _takes_part(item):
+        return (yield)
+
+    from tracebus.bus import block
+    from tracebus.recorder.replay import Replayer, describe_unused
+    from tracebus.runs import list_runs
+
+    folder, options = _recording_folder(item), _options(item)
+    recording = item.config.getoption("tracebus_record")
+    scratch = Path(tempfile.mkdtemp(prefix="tracebus-test-"))
+    if recording:
+        masking = options.get("masking", True)
+        replayer = Replayer([], on_miss="live", trace_dir=scratch, masking=masking)
+    else:
+        runs, damaged = list_runs(folder)
+        for problem in damaged.values():
+            raise problem
+        replayer = Replayer(runs[::-1], trace_dir=scratch, **options)
+    item.stash[_replayer_key] = replayer
+    # For the whole process, since an async test's loop has a context of its own.
+    replayer.open(in_this_context=False)
+    error = None
+    try:
+        yield
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        block(replayer.close(error))
+        if error or replayer.problem:
+            item.add_report_section("call", "tracebus", f"This test's run is in {scratch}")
+        replayer.conclude(error)
+    if recording:
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns("*.log"))
+    shutil.rmtree(scratch)
+    if unused := replayer.unused:
+        warnings.warn(pytest.PytestWarning(describe_unused(unused)), stacklevel=1)

@@ -1,0 +1,225 @@
+"""What each kind of Python object holds, and what it takes to make such an object again.
+
+The type decides, since a proxy or a mock may claim anything of itself. No iterator is read and no
+``repr`` is called, which could run a query or show a key.
+"""
+
+import dataclasses
+import numbers
+import sys
+import zlib
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from datetime import date, datetime, time, timedelta
+from functools import cached_property
+from pathlib import PurePath
+from types import MappingProxyType, SimpleNamespace
+from typing import Any
+
+import msgspec
+
+# How a plain value becomes its Python self again: "is" names the kind and "class" the class, "at"
+# holds the shapes of members, and "with" further values. None stands for plain JSON.
+Shape = dict[str, Any]
+
+# By module and class, so that none of them has to be imported.
+TEXT_TYPES = (
+    ("decimal", "Decimal"),
+    ("fractions", "Fraction"),
+    ("uuid", "UUID"),
+    ("pydantic.networks", "AnyUrl"),
+)
+DEFAULT_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str, bool)}
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_CLIENT_PACKAGES = ("openai.", "anthropic.")
+
+
+@dataclasses.dataclass(slots=True)
+class Entries:
+    pairs: Iterable[tuple[Any, Any]]
+
+
+@dataclasses.dataclass(slots=True)
+class Items:
+    items: Iterable[Any]
+
+
+def class_name(kind: type) -> str:
+    read = type.__getattribute__
+    return f"{read(kind, '__module__')}:{read(kind, '__qualname__')}"
+
+
+def label(value: Any) -> str:
+    """A stand-in for a value that is not recorded."""
+
+    def dotted(kind: type) -> str:
+        return class_name(kind).removeprefix("builtins:").replace(":", ".")
+
+    kind = type(value)
+    if kind is bytes or kind is bytearray:
+        return f"<{dotted(kind)}, {len(value)} long, crc {zlib.crc32(value):08x}>"
+    return f"<class {dotted(value)}>" if issubclass(kind, type) else f"<{dotted(kind)}>"
+
+
+def lost(why: str) -> Shape:
+    return {"is": "lost", "why": why}
+
+
+def instance(kind: str, value: object, fields: Iterable[str] = ()) -> Shape:
+    """The shape of an object of some class, with its attributes beyond *fields*."""
+    cls = type(value)
+    shape: Shape = {"is": kind, "class": class_name(cls)}
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return shape
+    others = {
+        name: item
+        for name, item in attributes.items()
+        if name not in fields
+        and not name.startswith("__")
+        and not isinstance(getattr(cls, name, None), cached_property)
+    }
+    if private := [name for name in others if name.startswith("_")]:
+        return lost(f"the private attribute {cls.__name__}.{private[0]} is not recorded")
+    return shape | {"with": {"attributes": others}} if others else shape
+
+
+def content(value: Any) -> tuple[Any, Shape | None]:
+    """What *value* holds: :class:`Entries`, :class:`Items` or another value. And its shape."""
+    kind: Any = type(value)
+    if kind is dict:
+        return Entries(value.items()), None
+    if kind is list:
+        return Items(value), None
+    if kind is tuple:
+        return Items(value), {"is": "tuple"}
+    if issubclass(kind, dict):
+        return _dict_content(value)
+    for base in (list, tuple, deque):
+        if issubclass(kind, base):
+            shape = instance(base.__name__, value)
+            limit = {"maxlen": value.maxlen} if base is deque else {}
+            return Items(base.__iter__(value)), shape | limit
+    if issubclass(kind, set | frozenset):
+        base_name = "set" if issubclass(kind, set) else "frozenset"
+        return Items(_in_stable_order(value)), instance(base_name, value)
+    if kind in _VIEWS:
+        return Items(value), lost("a view of a dict cannot be made again")
+    if kind is MappingProxyType:
+        return Entries(value.items()), {"is": "mappingproxy"}
+    if kind is SimpleNamespace:
+        return Entries(vars(value).items()), {"is": "namespace"}
+    if issubclass(kind, date | time):
+        return value.isoformat(), _moment_shape(value)
+    if kind is timedelta:
+        return msgspec.to_builtins(value), {"is": "timedelta"}
+    if is_text_type(kind):
+        return str(value), {"is": "text", "class": class_name(kind)}
+    if issubclass(kind, numbers.Real):
+        number = int(value) if issubclass(kind, numbers.Integral) else float(value)
+        return number, {"is": "number", "class": class_name(kind)}
+    if issubclass(kind, BaseException):
+        return f"{kind.__name__}: {value}", exception_shape(value)
+    if callable(getattr(kind, "model_dump", None)):
+        return _model_content(value)
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+        return Entries(_fields(value, names)), instance("dataclass", value, names)
+    if issubclass(kind, msgspec.Struct):
+        return Entries(_fields(value, kind.__struct_fields__)), instance("struct", value)
+    return label(value), lost(f"only a stand-in for {label(value)} is recorded")
+
+
+def _dict_content(value: Any) -> tuple[Entries, Shape]:
+    if isinstance(value, OrderedDict):
+        return Entries(OrderedDict.items(value)), instance("OrderedDict", value)
+    shape = instance("dict", value)
+    if isinstance(value, defaultdict) and (factory := value.default_factory):
+        known = factory in DEFAULT_FACTORIES.values()
+        why = "the factory of a defaultdict is not recorded"
+        shape = shape | {"factory": factory.__name__} if known else lost(why)
+    return Entries(dict.items(value)), shape
+
+
+def _moment_shape(value: date | time) -> Shape:
+    if type(value) not in (date, time, datetime):
+        return lost(f"only the text of {label(value)} is recorded")
+    zone = getattr(getattr(value, "tzinfo", None), "key", None)
+    return {"is": type(value).__name__} | ({"zone": zone} if isinstance(zone, str) else {})
+
+
+def is_text_type(kind: type) -> bool:
+    loaded = (getattr(sys.modules.get(module), name, ()) for module, name in TEXT_TYPES)
+    return issubclass(kind, (PurePath, *loaded))
+
+
+def _in_stable_order(members: set[Any] | frozenset[Any]) -> Iterable[Any]:
+    """The order of a set changes from one process to the next."""
+    kinds = set(map(type, members))
+    return sorted(members) if kinds == {str} or kinds <= {int, float} else members
+
+
+def _fields(value: object, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    for name in names:
+        try:
+            yield name, getattr(value, name)
+        except Exception:
+            yield name, Unreadable()
+
+
+class Unreadable:
+    """Takes the place of a field that raised when it was read."""
+
+
+def is_validation_error(kind: type) -> bool:
+    """Pydantic's is a native class, which keeps nothing in ``args``."""
+    return kind is getattr(sys.modules.get("pydantic_core"), "ValidationError", None)
+
+
+def exception_shape(error: BaseException) -> Shape:
+    kind = type(error)
+    arguments = error.args
+    if isinstance(error, OSError) and error.filename is not None:
+        arguments = (error.errno, error.strerror, error.filename, None, error.filename2)
+    attributes = {name: item for name, item in vars(error).items() if not name.startswith("_")}
+    values = {"args": list(arguments), "attributes": attributes}
+    if is_validation_error(kind):
+        invalid: Any = error
+        values["args"] = [invalid.title, invalid.errors(include_url=False)]
+    return {"is": "exception", "class": class_name(kind), "with": values}
+
+
+def _model_content(model: Any) -> tuple[Any, Shape]:
+    """Read a pydantic model's fields directly, since its own dump is unbounded and may warn."""
+    kind = type(model)
+    dumped = lost(f"only what {kind.__name__} dumps of itself is recorded")
+    base = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
+    if base is None or not issubclass(kind, base) or kind.model_dump is not base.model_dump:
+        return model.model_dump(), dumped
+    decorators = kind.__pydantic_decorators__
+    if decorators.field_serializers or decorators.model_serializers:
+        return model.model_dump(warnings=False), dumped  # They may be there to hide something.
+    # Model[T] exists only where some code has spelt it out, which a replay may not.
+    origin = kind.__pydantic_generic_metadata__["origin"] or kind
+    shape: Shape = {"is": "model", "class": class_name(origin)}
+    if kind.__pydantic_root_model__:
+        return model.root, shape | {"is": "root"}
+
+    # A client hides only what it has parsed from the reply, and such things as the request's id.
+    of_client = kind.__module__.startswith(_CLIENT_PACKAGES)
+    fields, shown, hidden = kind.__pydantic_fields__, {}, []
+    for name, value in vars(model).items():
+        if name in fields and (of_client or not fields[name].exclude):
+            shown[name] = value
+        elif name in fields and name in model.__pydantic_fields_set__:
+            hidden.append(name)
+    if unset := [name for name in shown if name not in model.__pydantic_fields_set__]:
+        shape["unset"] = unset
+    if model.__pydantic_private__ and not of_client:
+        declared = kind.__private_attributes__
+        private = model.__pydantic_private__.items()
+        hidden += [name for name, value in private if value is not declared[name].default]
+    if hidden:
+        shape = lost(f"the hidden field {kind.__name__}.{hidden[0]} is not recorded")
+    return Entries((shown | (model.__pydantic_extra__ or {})).items()), shape

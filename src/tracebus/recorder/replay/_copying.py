@@ -1,0 +1,68 @@
+"""Publishing recorded steps again, as steps of the replay's own run."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from tracebus import runs
+from tracebus.recorder._scope import Scope
+from tracebus.recorder._step import Step
+from tracebus.recorder.replay._tape import Tape
+
+
+def frozen(step: runs.Step, field: str) -> Raw:
+    """A stored value as JSON, without decoding it unless part of it is in a side file."""
+    if step._line.blobs:
+        return Raw(msgspec.json.encode(getattr(step, field)))
+    return getattr(step._line, field)  # type: ignore[no-any-return]
+
+
+def start_copy(parent: Scope, original: runs.Step, arguments: Any, input: Raw) -> Step:
+    """*arguments* are for whoever watches the real values."""
+    step = Step(
+        parent, original.phase, original.name, arguments, source=original.source, frozen_input=input
+    )
+    return step.start()
+
+
+def take_over(step: Step, original: runs.Step) -> None:
+    """Give *step* the results of *original*."""
+    step.output_json = frozen(original, "output")
+    step.metadata = original.metadata | {"replayed_from": original.step_id}
+    step.model, step.usage, step.replay = original.model, original.usage, original._replay
+
+
+def finish_copy(step: Step, original: runs.Step, new_ids: dict[int, int | None]) -> None:
+    take_over(step, original)
+    new_ids[original.step_id] = step.step_id
+    if "retry_of" in step.metadata:
+        step.metadata["retry_of"] = new_ids.get(step.metadata["retry_of"])
+    ended = original.status not in ("running", "unfinished")
+    step.finish(original.status if ended else "cancelled", original.error)
+
+
+def copy_inside(tape: Tape, run: runs.Run, original: runs.Step, step: Step) -> None:
+    """Publish the steps and memory updates inside *original* under *step*, in their order."""
+
+    def contents(of: runs.Step) -> list[runs.Step | str]:
+        snapshots = tape.snapshots_of(run, of)
+        if not snapshots:
+            return of.children[::-1]  # type: ignore[return-value]
+        timed: list[tuple[Any, Any]] = [(child.start_time, child) for child in of.children]
+        return [entry for _, entry in sorted(snapshots + timed, key=lambda pair: pair[0])][::-1]
+
+    new_ids: dict[int, int | None] = {}
+    stack = [(original, step, contents(original))]
+    while stack:
+        source, copy, remaining = stack[-1]
+        if not remaining:
+            stack.pop()
+            if stack:
+                finish_copy(copy, source, new_ids)
+        elif isinstance(entry := remaining.pop(), str):
+            copy.recording.update_memory(run.memory(entry), copy.step_id)
+        else:
+            arguments = entry.input if copy.watchers else None
+            child = start_copy(copy, entry, arguments, frozen(entry, "input"))
+            stack.append((entry, child, contents(entry)))

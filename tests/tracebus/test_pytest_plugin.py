@@ -1,0 +1,91 @@
+"""The plugin, in a project of its own."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from recorded import run_command
+
+TESTS = """
+import contextlib, os, pathlib
+import pytest
+import acp
+
+PROMPT = os.environ.get("PROMPT", "hello")
+
+@acp.tool
+def search(query):
+    with open("calls.txt", "a") as file:
+        file.write("x")
+    return ("hit", query)
+
+@acp.tool
+async def fetch(url):
+    return search(url)
+
+@pytest.mark.tracebus
+@pytest.mark.parametrize("query", ["a/b", "A/B"])
+def test_marked(query):
+    with contextlib.suppress(Exception):
+        assert search(query + PROMPT) == ("hit", query + PROMPT)
+
+def test_fixture(tracebus_run):
+    for _ in range(2):
+        with acp.session():
+            search("own session")
+    assert [step.name for step in tracebus_run.load().steps()] == ["search"]
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+@pytest.mark.tracebus(ignore=["url"])
+async def test_async(anyio_backend):
+    assert (await fetch(PROMPT))[0] == "hit"
+"""
+
+
+def run_pytest(*arguments, exit_code=0, **env):
+    plugins = ["-p", "tracebus.pytest_plugin", "-p", "anyio.pytest_plugin"]
+    command = [sys.executable, "-m", "pytest", "-q", "-rs", *plugins, *arguments]
+    env = {"CI": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "TMPDIR": str(Path.cwd()), **env}
+    return run_command(command, exit_code=exit_code, env=env).stdout
+
+
+@pytest.fixture(autouse=True)
+def project(scratch_directory):
+    Path("test_agent.py").write_text(TESTS)
+
+
+def test_a_missing_recording_skips_locally_and_fails_in_ci():
+    output = run_pytest()
+    assert "5 skipped" in output and "--tracebus-record" in output
+    assert "5 errors" in run_pytest(CI="true", exit_code=1)
+    assert not Path("calls.txt").exists()
+
+
+def test_tests_are_recorded_on_request_and_replayed_afterwards():
+    assert "5 passed" in run_pytest("--tracebus-record")
+    recordings = {path.name.lower() for path in Path("recordings/test_agent").iterdir()}
+    assert len(recordings) == 5 and "test_fixture" in recordings
+    assert "5 passed" in run_pytest(CI="true")
+    output = run_pytest(PROMPT="changed", exit_code=1)
+    assert "2 failed, 3 passed" in output and "ReplayDivergence" in output
+    assert Path("calls.txt").read_text() == "x" * 6 and not Path("traces").exists()
+
+
+def test_a_failing_test_keeps_its_old_recording_and_unused_calls_warn():
+    run_pytest("--tracebus-record", "-k", "fixture")
+    Path("test_agent.py").write_text(
+        "def test_fixture(tracebus_run):\n    assert not tracebus_run.recording"
+    )
+    run_pytest("--tracebus-record", exit_code=1)
+    assert "did not make 2 of the recorded calls" in run_pytest()
+
+
+def test_other_projects_load_nothing_but_the_plugin():
+    Path("test_agent.py").write_text(
+        "import sys\n"
+        "def test_light():\n"
+        "    loaded = [m for m in sys.modules if m.startswith(('tracebus', 'msgspec', 'acp'))]\n"
+        "    assert sorted(loaded) == ['tracebus', 'tracebus.pytest_plugin']\n"
+    )
+    assert "1 passed" in run_command([sys.executable, "-m", "pytest", "-q"]).stdout
