@@ -100,7 +100,11 @@ def hostile_run():
 
 
 def many_steps(count, **session):
-    """Batches of 99 tool calls, each under a step of its own. *count* is a multiple of 100."""
+    """Steps that each hold a model call and 98 tool calls. *count* is a multiple of 100."""
+
+    @acp.llm_wrapper
+    def choose(prompt):
+        return reply("Look them all up.")
 
     @acp.tool
     def look_up(key):
@@ -109,8 +113,9 @@ def many_steps(count, **session):
     with acp.session(tool_logs=False, **session) as run:
         for batch in range(count // 100):
             with acp.step("act", name=f"batch {batch}"):
-                for item in range(99):
-                    look_up(batch * 99 + item)
+                choose(f"What comes in batch {batch}?")
+                for item in range(98):
+                    look_up(batch * 98 + item)
     return run
 
 

@@ -17,7 +17,7 @@ from tracebus.runs.text import printable
 from tracebus.viewer._cursor import Cursors
 from tracebus.viewer._memory import Snapshots
 from tracebus.viewer._shelf import NotFound
-from tracebus.viewer._summary import summarise
+from tracebus.viewer._summary import price, summarise
 from tracebus.viewer._values import UNREADABLE, change_list, packet, problem
 
 VALUE_FIELDS = ("input", "output", "metadata")
@@ -59,7 +59,7 @@ class Reading:
                 "cursor": self._cursors.at(len(self._rows)),
                 "whole": since is None,
                 "rows": self._rows[since:],
-                "run": summarise(self._name, run),
+                "run": summarise(self._name, run) | price(run),
                 "details": {
                     "origin": self._origin and self._origin * 1000,
                     "usage": run.usage,

@@ -16,7 +16,7 @@ from tracebus.runs._format import META
 from tracebus.runs._run import load_resolved
 from tracebus.runs.text import printable
 from tracebus.viewer._cursor import Cursors
-from tracebus.viewer._summary import address_name, summarise, summarise_damage
+from tracebus.viewer._summary import address_name, price, summarise, summarise_damage
 
 
 class NotFound(Exception):
@@ -29,6 +29,7 @@ class _Entry:
     version: int = 0
     summary: dict[str, Any] | None = None
     follower: RunFollower | None = None
+    unpriced: Run | None = None
 
 
 class Shelf:
@@ -65,7 +66,10 @@ class Shelf:
         return load_run(folder)
 
     def changes(self, cursor: str) -> dict[str, Any]:
-        """The runs that are new, changed or gone since the answer that gave *cursor*."""
+        """The runs that are new, changed or gone since the answer that gave *cursor*.
+
+        The very first answer leaves costs for the second, and is marked ``partial``.
+        """
         with self._lock:
             self._refresh()
             since = self._cursors.position(cursor)
@@ -73,6 +77,7 @@ class Shelf:
             return {
                 "cursor": self._cursors.at(self._version),
                 "whole": since is None,
+                "partial": self._version == 1,
                 "runs": [entry.summary for entry in entries if entry.version > (since or 0)],
                 "removed": [name for name, at in self._removed.items() if at > (since or 0)],
                 "directory": printable(self._served, 1000),
@@ -90,17 +95,24 @@ class Shelf:
                 summary = self._summarise(self._directory / name, entry)
                 if summary and summary != entry.summary:
                     entry.summary, entry.version = summary, self._version
+            elif entry.summary and (run := entry.unpriced):
+                entry.unpriced = None
+                entry.summary, entry.version = entry.summary | price(run), self._version
         self._removed |= dict.fromkeys(map(address_name, earlier), self._version)
 
     def _summarise(self, folder: Path, entry: _Entry) -> dict[str, Any] | None:
-        follower, entry.follower = entry.follower, None
+        follower, entry.follower, entry.unpriced = entry.follower, None, None
         try:
             run = self.load(folder)
             if run.status == "active":
                 follower = follower or RunFollower(run)
                 deque(follower.poll(), maxlen=0)
                 run, entry.follower = follower.run, follower
-            return summarise(address_name(folder.name), run)
+            summary = summarise(address_name(folder.name), run)
+            if self._version > 1:
+                return summary | price(run)
+            entry.unpriced = run if summary["tokens"] else None
+            return summary
         except RunRewritten:
             return self._summarise(folder, entry)
         except Exception as error:  # Whatever is wrong with one run must hide no other.

@@ -20,7 +20,6 @@ def address_name(folder_name: str) -> str:
 def summarise(name: str, run: Run) -> dict[str, Any]:
     meta, usage = run.meta, run.usage_by_model
     tokens = sum(each.total_tokens for each in usage.values())
-    cost = run_cost(run) if tokens else None
     tags = meta.get("tags")
     metadata = json.dumps(meta["metadata"], ensure_ascii=False) if meta.get("metadata") else ""
     models = [*usage] or [str(meta.get("llm") or "")]
@@ -32,14 +31,18 @@ def summarise(name: str, run: Run) -> dict[str, Any]:
         "duration": run.duration_ms,
         "steps": run.step_count,
         "tokens": tokens,
-        "usd": cost and cost.usd,
-        "cost": cost and str(cost),
         "agent": printable(meta.get("agent_version") or ""),
         "models": [printable(model) for model in models if model and model != "unknown"],
         "tags": [printable(tag) for tag in tags] if isinstance(tags, list) else [],
         "error": run.error and printable(run.error, 500),
         "metadata": metadata[:_SEARCHED_METADATA_CHARACTERS],
     }
+
+
+def price(run: Run) -> dict[str, Any]:
+    """The rest of a summary. It is apart because the first call takes half a second."""
+    cost = run_cost(run) if run.usage_by_model else None
+    return {"usd": cost and cost.usd, "cost": cost and str(cost)}
 
 
 def summarise_damage(folder: Path, error: Exception) -> dict[str, Any]:

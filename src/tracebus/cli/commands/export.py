@@ -40,7 +40,7 @@ def command(
         str | None, typer.Option("--url", metavar="URL", help="For otlp and nats: the server.")
     ] = None,
     no_content: Annotated[
-        bool, typer.Option("--no-content", help="For otlp and nats: send no recorded values.")
+        bool, typer.Option("--no-content", help="For otlp: send no recorded values.")
     ] = False,
     target: Annotated[
         str | None,
@@ -66,7 +66,7 @@ def command(
     for flag, given, destinations in (
         ("--output", output, _FILES),
         ("--url", url, _SERVICES),
-        ("--no-content", no_content, _SERVICES),
+        ("--no-content", no_content, (Destination.OTLP,)),
         ("--target", target, (Destination.ECP_MANIFEST,)),
     ):
         if given and to not in destinations:

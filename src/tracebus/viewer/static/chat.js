@@ -88,7 +88,7 @@ function bubble(message) {
     role === "tool" && !isItem ? jsonTree(decoded(said)) : partsOf(isItem ? message : said),
     [tool_calls ?? []].flat().map(toolCall),
   ];
-  const who = h("header", role, labels(name, tool_call_id));
+  const who = h("header", role, !isItem && labels(name, tool_call_id));
   return h("article.message", { "data-role": role }, who, body);
 }
 

@@ -7,6 +7,7 @@ import { Rows } from "./rows.js";
 import { follow } from "./source.js";
 
 const POLL_MS = 500;
+const PAINT_MS = 50;
 const COLUMNS = {
   id: "Run",
   status: "Status",
@@ -181,7 +182,7 @@ export function runsPage({ signal, setTrouble }) {
     for (const run of answer.runs) runs.set(run.name, run);
     if (answer.whole || answer.runs.length || answer.removed.length) draw();
     else rows.refresh();
-    return POLL_MS;
+    return answer.partial ? PAINT_MS : POLL_MS;
   }
 
   function onKey({ key }) {
