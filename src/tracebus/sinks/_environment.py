@@ -113,7 +113,7 @@ class _Accounted:
 
     def __init__(self, sink: "Forwarder[Any]") -> None:
         self._sink = sink
-        self.__qualname__ = f"for {sink._destination}"  # What the bus calls it in its warnings.
+        self.__qualname__ = type(sink).__name__  # What the bus calls it in its warnings.
         self.subscription = subscribe(self)
 
     async def write(self, batch: Sequence[Event]) -> None:

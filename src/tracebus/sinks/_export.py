@@ -39,7 +39,7 @@ def send_run(
     """
     start = _stored.start_of(run)
     try:
-        sink = _otlp_sink(url, content) if to == "otlp" else _nats_sink(url, content, start)
+        sink = _otlp_sink(url, content) if to == "otlp" else _nats_sink(url, content, run, start)
     except (ValueError, ModuleNotFoundError) as error:
         raise ForwardingError(str(error)) from None
     sink._retrier.seconds_until_reached = _RETRY_SECONDS_UNTIL_REACHED
@@ -58,17 +58,19 @@ def _otlp_sink(url: str | None, content: bool) -> Forwarder[Any]:
     return sinks.OTLPSink(url, content=None if content else False, retry_for=_RETRY_SECONDS)
 
 
-def _nats_sink(url: str | None, content: bool, start: RunStarted) -> Forwarder[Any]:
+def _nats_sink(url: str | None, content: bool, run: Run, start: RunStarted) -> Forwarder[Any]:
     if not content:
         raise ValueError(
             "Content can be left out only for OTLP: a collector rebuilds the whole run folder. "
             "Drop --no-content."
         )
-    if not wire.PLAIN_NAME.fullmatch(start.run_id):
-        raise ValueError(
-            f"A collector would refuse the run id {start.run_id!r}. Change it in meta.json to "
-            "lower-case letters, digits, - and _."
-        )
+    snapshots = (path.stem for path in _stored.snapshot_files(run))
+    for name in (start.run_id, *snapshots):
+        if not wire.PLAIN_NAME.fullmatch(name):
+            raise ValueError(
+                f"A collector would refuse the name {name!r} in {run.path}. The id of a run or a "
+                "snapshot takes up to 100 lower-case letters, digits, - and _."
+            )
     return sinks.NATSSink(url or _environment.nats_servers(), retry_for=_RETRY_SECONDS)
 
 
@@ -125,7 +127,8 @@ def _for_otlp(run: Run, start: RunStarted) -> Iterator[Event]:
             event = _stored.step_finished(step, start.run_id)
             latest = max(latest, event.time)
             yield event
-    if run.status != "active":
+    # The upstream SDK leaves runs active for good, and names no process to look for.
+    if run.status != "active" or not start.pid:
         yield _stored.end_of(run, start, run.end_time.timestamp() if run.end_time else latest)
 
 

@@ -16,6 +16,7 @@ _SECONDS_BETWEEN_WARNINGS = 60.0
 # An attempt that is cancelled after this long was hanging, not merely interrupted.
 _HANGING_SECONDS = 2.0
 _REST_AFTER_HANG_SECONDS = 30.0
+_LONGEST_REST_SECONDS = 3600.0
 _REMEDY = "Check its address and credentials, and that it is running."
 
 # Not the shared generator: the agent may have seeded that.
@@ -62,7 +63,7 @@ class Retrier:
         """Raises ForwardingError on giving up."""
         began = time.monotonic()
         if began < self._resting_until:
-            raise self._giving_up("it did not answer a moment ago")
+            raise self._giving_up("a moment ago it hung, or asked for a pause")
         pause, attempt_began = _FIRST_PAUSE_SECONDS, None
         try:
             while True:
@@ -90,6 +91,7 @@ class Retrier:
         patience = self.seconds if self._reached else min(self.seconds, self.seconds_until_reached)
         pause = max(pause * _jitter(0.5, 1), failure.retry_after or 0)
         if self._written_off or now + pause > began + patience:
+            self._resting_until = now + min(failure.retry_after or 0, _LONGEST_REST_SECONDS)
             raise self._giving_up(str(failure)) from None
         if self.warns and now >= self._quiet_until:
             self._quiet_until = now + _SECONDS_BETWEEN_WARNINGS

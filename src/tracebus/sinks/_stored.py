@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
@@ -50,8 +50,12 @@ def end_of(run: Run, start: RunStarted, time: float) -> RunFinished:
     return RunFinished(start.run_id, 0, time, start.source, run.status, reason, run.error)
 
 
+def snapshot_files(run: Run) -> list[Path]:
+    return sorted((run.path / _format.SNAPSHOTS).glob("*.json"))
+
+
 def snapshots_of(run: Run, start: RunStarted) -> Iterator[Event]:
-    for path in sorted((run.path / _format.SNAPSHOTS).glob("*.json")):
+    for path in snapshot_files(run):
         stored = _read_object(_format.file_inside(run.path, f"{_format.SNAPSHOTS}/{path.name}"))
         time = _seconds(parse_time(stored.get("timestamp")))
         step_id = stored["step_id"] if type(stored.get("step_id")) is int else None

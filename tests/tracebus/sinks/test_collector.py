@@ -61,7 +61,7 @@ def store(*batches, directory="fleet", now=None, tool_logs=True):
     partition = PartitionStore(Path(directory).absolute(), PARTITION, tool_logs=tool_logs)
     with contextlib.closing(partition):
         for batch in batches:
-            partition.store([Message(data, now or time.time()) for data in batch])
+            partition.store([Message(0, data, now or time.time()) for data in batch])
     return partition.counts
 
 
@@ -196,6 +196,16 @@ def test_a_workers_own_folder_is_left_alone(caplog):
     assert "worker's own folder" in caplog.text
 
 
+def test_a_workers_own_folder_is_recognised_before_its_meta_is_written(monkeypatch):
+    path, events = record()
+    (path / "meta.json").rename("meta.json")
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "sleep", lambda _: os.rename("meta.json", path / "meta.json"))
+        store(messages_of(events), directory="traces")
+
+    assert sorted(os.listdir("traces")) == [".collector", RUN_ID]
+
+
 def test_a_link_in_the_place_of_a_run_is_not_followed():
     _, events = record()
     for name in ("fleet", "elsewhere"):
@@ -218,7 +228,7 @@ def test_a_folder_that_is_deleted_during_its_run_starts_again_as_truncated():
 
     with contextlib.closing(PartitionStore(Path("fleet"), PARTITION, tool_logs=True)) as partition:
         for batch in batches():
-            partition.store([Message(data, 0) for data in batch])
+            partition.store([Message(0, data, 0) for data in batch])
 
     assert only_folder("fleet").meta["truncated"]
     assert only_folder("fleet").column("name") == ["look_up", "reserve", "quote"]
@@ -259,7 +269,7 @@ BAD_MESSAGES = {
     "line break": [envelope(input=[1, 2]).replace(b"[1, 2]", b"[1,\n2]")],
     "out of range": [envelope(time=1e300), envelope(duration_ms=1e308)],
     "not a time in UTC": [envelope(start_time="2026-01-01T00:00:00")],
-    "levels deep": [nested(400), nested(100_000)],
+    "levels deep": [nested(700), nested(100_000)],
     "claims to be part": [b"part 1 %s %s 3 2\nx" % (b"0" * 16, b"0" * 64)],
     "over 1024 MiB": [b"part 1 %s %s 0 9999999\n" % (b"0" * 16, b"0" * 64) + b"x" * 1000],
     "checksum is wrong": [b"part 1 %s %s 0 1\nx" % (b"0" * 16, b"0" * 64)],
@@ -270,7 +280,7 @@ BAD_MESSAGES = {
 def test_a_bad_message_is_set_aside_and_its_neighbours_are_stored(why):
     path, events = record()
     good, bad = messages_of(events), BAD_MESSAGES[why]
-    counts = store(good[:4] + bad + good[4:])
+    counts = store(good[:4] + bad + good[4:], bad)
 
     assert counts.set_aside == len(bad)
     assert collected() == files_of(path)
@@ -286,11 +296,19 @@ def test_a_tools_name_stays_inside_its_folder():
     assert os.listdir(f"fleet/{RUN_ID}/tools") == ["_._.._.._escaped_001.log"]
 
 
-def test_the_deepest_value_that_is_recorded_is_collected():
+def test_the_strangest_values_that_are_recorded_are_collected():
     value = []
     for _ in range(1000):
         value = [value, {}]
-    path, events = record(lambda: look_up(value))
+    others = [10**30, 10**5000, float("nan"), "\ud800\n\r\0", b"\xff", {1: 2, "1": 3}, object()]
+
+    def task():
+        for each in (value, *others):
+            look_up(each)
+        with acp.step(7, name="\udfff/") as step:
+            step.set_status(None)
+
+    path, events = record(task)
     store(messages_of(events))
 
     assert collected() == files_of(path)

@@ -7,6 +7,7 @@ import signal
 import ssl
 from pathlib import Path
 
+import nkeys
 import pytest
 from nats_servers import Server, cluster, collector, process, stream_info, with_jetstream
 from receiver import make_certificate
@@ -180,6 +181,21 @@ def test_an_export_fills_in_what_an_outage_lost(server):
     assert (counts["steps"], counts["duplicate_steps"]) == (4, 20)
 
 
+def test_a_worker_and_a_collector_outlast_a_restart_of_their_server(server):
+    def task():
+        work("before")
+        eventually(lambda: lines_in("fleet") == 4, seconds=60)
+        server.kill()
+        work("during")
+        server.start()
+
+    with collector(server.url, "fleet"):
+        run = record(NATSSink(server.url), task=task)
+        eventually(lambda: only_folder("fleet").meta["end_time"], seconds=60)
+
+    assert_collected(run)
+
+
 def test_collectors_share_the_runs_by_partition(server):
     sink = NATSSink([server.url], stream="shared")
     runs = [record(sink) for _ in range(24)]
@@ -187,10 +203,12 @@ def test_collectors_share_the_runs_by_partition(server):
         collect(server.url, "--stream", "shared", "--partition", " 2 / 2 ", directory="two")
         eventually(lambda: stream_info(server.url, "shared").state.messages == 0, seconds=60)
         again = cli("collect", server.url, "--dir", "one", exit_code=2)
+        rival = cli("collect", server.url, "--stream", "shared", "--until-empty", exit_code=2)
         first.send_signal(signal.SIGTERM)
         counts = json.loads(first.communicate(timeout=60)[0])
 
     assert "Another collector is writing" in again.stderr
+    assert "Another collector is reading" in rival.stderr
     assert first.returncode == 0 and 0 < counts["runs"] == 24 - len(folders("two")) < 24
     for run in runs:
         assert_collected(run, ("one", "two")[partition_of(run.id) % 2])
@@ -250,6 +268,16 @@ def test_a_login_and_tls_pass_through_and_stay_out_of_logs(caplog):
     assert "hunter2" not in caplog.text + str(refused.value) + only_folder().everything()
 
 
+def test_an_nkey_logs_in():
+    seed = nkeys.encode_seed(bytes(range(32)), nkeys.PREFIX_BYTE_USER)
+    public = nkeys.from_seed(bytearray(seed)).public_key.decode()
+    Path("user.nk").write_bytes(seed)
+    with Server("nats", config=f"authorization {{ users: [{{ nkey: {public} }}] }}") as server:
+        run = record(NATSSink(server.url, nkeys_seed="user.nk"))
+
+    assert run.subscriptions[0].statistics().delivered == 11
+
+
 def test_a_token_in_the_url_logs_in():
     with Server("nats", "--auth", "hunter2") as server:
         run = record(NATSSink(server.url.replace("//", "//hunter2@")))
@@ -278,6 +306,13 @@ def test_a_mistake_in_the_command_is_explained(arguments, cause):
 def test_an_export_without_content_is_refused_for_nats():
     with pytest.raises(ForwardingError, match="only for OTLP"):
         send_run(tracebus.load_run(record().path), "nats", "nats://a.invalid", content=False)
+
+
+def test_an_export_that_a_collector_would_set_aside_is_refused():
+    run = record()
+    (run.path / "snapshots" / "My copy.json").write_text("{}")
+    with pytest.raises(ForwardingError, match="would refuse the name 'My copy'"):
+        send_run(tracebus.load_run(run.path), "nats", "nats://a.invalid")
 
 
 def test_a_misspelt_option_is_refused():

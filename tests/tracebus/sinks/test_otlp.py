@@ -236,6 +236,15 @@ def test_an_active_run_is_exported_without_what_may_yet_end(receiver):
     assert [span.name for span in receiver.spans()] == ["execute_tool look_up"]
 
 
+def test_a_run_of_the_upstream_sdk_gets_a_root_although_it_stays_active(receiver):
+    Path("meta.json").write_text('{"run_id": "run_1", "status": "active", "created_at": 1e9}')
+    line = {"step_id": 1, "phase": "tool", "status": "ok", "input": {"toolName": "find"}}
+    Path("steps.jsonl").write_text(json.dumps(line) + "\n")
+    send_run(tracebus.load_run("."), "otlp", receiver.url)
+
+    assert receiver.parents() == [("execute_tool find", ROOT), (ROOT, "")]
+
+
 def test_a_value_over_the_limit_is_cut_and_says_so(receiver):
     record(OTLPSink(receiver.url), task=lambda: acp.tool(name="read")(lambda: "é" * 3_000_000)())
 

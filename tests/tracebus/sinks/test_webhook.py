@@ -81,6 +81,13 @@ def test_nothing_more_is_sent_after_410_gone(receiver):
     assert (len(receiver.requests), counts.failed) == (1, 11)
 
 
+def test_a_pause_that_was_asked_for_holds_for_later_batches_too(receiver):
+    receiver.script = [Answer(429, {"Retry-After": "3000"})]
+    counts = record(WebhookSink(receiver.url), lambda: (tracebus.flush(60), work()))
+
+    assert (len(receiver.requests), counts.failed) == (1, 11)
+
+
 def test_a_batch_that_is_too_large_is_split(receiver, caplog):
     receiver.default = lambda request: 413 if len(request.body) > 4000 else 200
     record(WebhookSink(receiver.url), lambda: [look_up(sku) for sku in [*"abcdefghij", "x" * 3000]])

@@ -1,5 +1,6 @@
 """The collector: for each of its partitions, read, store, and only then acknowledge."""
 
+import asyncio
 import contextlib
 import math
 from collections.abc import Callable, Iterable
@@ -20,6 +21,7 @@ from tracebus.sinks._retry import ForwardingError, Retrier, Unavailable
 _SECONDS_UNTIL_REACHED = 2.0
 # For what must end: the start, and a collector that is to stop once the stream is empty.
 _BOUNDED_PATIENCE_SECONDS = 30.0
+_SHARING_REMEDY = "Stop it, or give each its own share, as in --partition 1/2 and --partition 2/2."
 _DISK_REMEDY = "Free some space, or choose another folder with --dir."
 
 
@@ -42,8 +44,8 @@ class Collector:
             self.__exit__()
             if isinstance(error, BlockingIOError):
                 raise ForwardingError(
-                    f"Another collector is writing the same partitions to {directory}. Stop it, "
-                    "or give each its own share, as in --partition 1/2 and --partition 2/2."
+                    f"Another collector is writing the same partitions to {directory}. "
+                    + _SHARING_REMEDY
                 ) from None
             raise ForwardingError(
                 f"{directory} cannot be written to: {error.strerror}. Choose another with --dir."
@@ -71,8 +73,7 @@ class Collector:
             with connection.sorting_failures():
                 await connection.ensure_stream()
 
-        async def follow(partition: int, store: PartitionStore) -> None:
-            reader = PartitionReader(connection, self._address, partition)
+        async def follow(reader: PartitionReader, store: PartitionStore) -> None:
             while True:
                 batch = await network.run(reader.read)
                 if batch.messages:
@@ -83,12 +84,18 @@ class Collector:
 
         async with contextlib.aclosing(Connection(self._address)) as connection:
             await network.run(start)
+            readers = [PartitionReader(connection, self._address, each) for each in self._stores]
+            if any(await asyncio.gather(*(reader.has_rival() for reader in readers))):
+                raise ForwardingError(
+                    f"Another collector is reading the same partitions of {self._address}, and "
+                    f"each would get pieces of a run. {_SHARING_REMEDY}"
+                )
             network.seconds = patience
             ready()
             try:
                 async with anyio.create_task_group() as group:
-                    for partition, store in self._stores.items():
-                        group.start_soon(follow, partition, store)
+                    for reader, store in zip(readers, self._stores.values(), strict=True):
+                        group.start_soon(follow, reader, store)
             except* ForwardingError as errors:
                 failure = errors.exceptions[0]
             else:

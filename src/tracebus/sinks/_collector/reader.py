@@ -6,7 +6,6 @@ Only order depends on that: a message is acknowledged only as delivered, and aft
 """
 
 import contextlib
-import logging
 from dataclasses import dataclass, field
 
 import anyio
@@ -18,14 +17,13 @@ from nats.js.errors import NotFoundError
 from tracebus.sinks._collector.store import Message
 from tracebus.sinks._nats.address import Address
 from tracebus.sinks._nats.connection import Connection
+from tracebus.sinks._retry import Unavailable
 
 _FETCH_SECONDS = 0.5
 _REDELIVERY_SECONDS = 5
 _MOST_MESSAGES = 256
 # All partitions share one connection, which the server cuts if 64 MiB wait to be read.
 _BATCH_BYTES = 2 * 2**20
-
-logger = logging.getLogger("tracebus")
 
 
 @dataclass
@@ -69,8 +67,17 @@ class PartitionReader:
                 return batch
             return await self._fetch(jetstream)
 
+    async def has_rival(self) -> bool:
+        """Whether another collector is waiting for messages. One that is busy goes unseen."""
+        with contextlib.suppress(Unavailable), self._connection.sorting_failures():
+            jetstream = await self._connection.jetstream()
+            if (await jetstream.consumer_info(self._stream, self._consumer)).num_waiting:
+                await anyio.sleep(2 * _FETCH_SECONDS)  # By then a dead one's request has expired.
+                info = await jetstream.consumer_info(self._stream, self._consumer)
+                return bool(info.num_waiting)
+        return False
+
     async def _subscribe(self, jetstream: JetStreamContext) -> None:
-        first = self._subscription is None
         if self._subscription:
             with contextlib.suppress(nats.errors.Error):
                 await self._subscription.unsubscribe()
@@ -84,12 +91,6 @@ class PartitionReader:
                 filter_subject=self._subject,
                 ack_policy=api.AckPolicy.EXPLICIT,
                 ack_wait=_REDELIVERY_SECONDS,
-            )
-        if first and info.num_waiting:
-            logger.warning(
-                "Another collector seems to be reading %s. Two that write to different directories "
-                "would each get pieces of a run: give each its own --partition.",
-                self._subject,
             )
         self._subscription = await jetstream.pull_subscribe_bind(self._consumer, self._stream)
         assert info.delivered and info.ack_floor
@@ -110,7 +111,7 @@ class PartitionReader:
                 self._missed = range(0)
                 break
             self._missed = range(found.seq + 1, self._missed.stop)
-            batch.messages.append(Message(found.data or b"", 0.0))
+            batch.messages.append(Message(found.seq, found.data or b"", 0.0))
             size += len(found.data or b"")
         return batch
 
@@ -129,7 +130,8 @@ class PartitionReader:
             if about.sequence.consumer != self._next_delivery:
                 return batch
             self._next_delivery += 1
-            batch.messages.append(Message(delivery.data, about.timestamp.timestamp()))
+            message = Message(about.sequence.stream, delivery.data, about.timestamp.timestamp())
+            batch.messages.append(message)
             batch.deliveries.append(delivery)
         largest = max((len(delivery.data) for delivery in deliveries), default=0)
         fitting = _BATCH_BYTES // (largest + 1)

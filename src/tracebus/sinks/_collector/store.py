@@ -9,6 +9,7 @@ import hashlib
 import itertools
 import logging
 import os
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ import msgspec
 
 from tracebus.events import Event, RunFinished, StepFinished
 from tracebus.runs import RunFolderError, load_run
+from tracebus.runs._format import META
 from tracebus.runs.text import printable
 from tracebus.sinks._collector.folder import CollectedFolder
 from tracebus.sinks._collector.parts import PartSpool
@@ -28,6 +30,7 @@ from tracebus.sinks._stored import NAMESAKE_MARK, start_of
 
 # Any other folder is read again when its run next has news.
 _MOST_FOLDERS_IN_MEMORY = 512
+_SECONDS_FOR_A_WORKERS_META = 2
 _SECONDS_BETWEEN_TIDYING = 3600
 _SECONDS_UNTIL_PARTS_ARE_ABANDONED = 24 * 3600
 
@@ -36,8 +39,9 @@ logger = logging.getLogger("tracebus")
 
 @dataclass(frozen=True)
 class Message:
-    """*time* is when the stream took it."""
+    """*seq* is its place in the stream, and *time* when the stream took it."""
 
+    seq: int
     data: bytes
     time: float
 
@@ -82,7 +86,7 @@ class PartitionStore:
 
     def store(self, messages: Sequence[Message]) -> None:
         """All of *messages* are on disk once this returns. After an OSError, call it again."""
-        by_run: dict[Origin, list[tuple[wire.Envelope[Event], bytes]]] = {}
+        by_run: dict[Origin, list[tuple[wire.Envelope[Event], int, bytes]]] = {}
         completing: list[wire.Part] = []
         for message in messages:
             data: bytes | None = message.data
@@ -91,17 +95,18 @@ class PartitionStore:
                     completing.append(part)
                 if data is not None:
                     envelope = wire.read_envelope(data, self._partition)
-                    by_run.setdefault(envelope.run, []).append((envelope, data))
+                    by_run.setdefault(envelope.run, []).append((envelope, message.seq, data))
             except wire.BadMessage as problem:
-                self._set_aside(data or message.data, str(problem))
+                self._set_aside(message.seq, data or message.data, str(problem))
         for origin, received in by_run.items():
             try:
-                self._store_run(origin, [envelope for envelope, _ in received])
+                self._store_run(origin, [envelope for envelope, _, _ in received])
             except OSError:
                 raise
             except Exception as error:  # Such as a folder that was edited by hand.
-                for _, data in received:
-                    self._set_aside(data, f"{origin.run_id} cannot take it ({printable(error)})")
+                why = f"the folder of {origin.run_id} cannot take it ({printable(error)})"
+                for _, seq, data in received:
+                    self._set_aside(seq, data, why)
         for part in completing:
             self._parts.forget(part)
         self.counts.messages += len(messages)
@@ -157,8 +162,10 @@ class PartitionStore:
                 path,
             )
 
-    def _set_aside(self, data: bytes, why: str) -> None:
-        path = self._aside / f"{self._partition}-{hashlib.sha256(data).hexdigest()[:16]}.msg"
+    def _set_aside(self, seq: int, data: bytes, why: str) -> None:
+        path = self._aside / f"{seq}-{hashlib.sha256(data).hexdigest()[:16]}.msg"
+        if path.exists():
+            return
         self._aside.mkdir(mode=0o700, exist_ok=True)
         # Through a folder of this partition's, since all partitions share that one.
         for target, content in ((path.with_suffix(".txt"), f"{why}\n".encode()), (path, data)):
@@ -201,6 +208,10 @@ def _same_run(one: Origin, other: Origin) -> bool:
 
 
 def _is_folder_of(path: Path, origin: Origin) -> bool:
+    # A worker that writes here too has its folder a moment before its meta.json.
+    deadline = time.monotonic() + _SECONDS_FOR_A_WORKERS_META
+    while not (path.is_symlink() or (path / META).exists()) and time.monotonic() < deadline:
+        time.sleep(0.01)
     try:
         return _same_run(origin_of(start_of(load_run(path))), origin)
     except RunFolderError:

@@ -18,6 +18,7 @@ SCHEMES = ("nats", "tls")
 _STREAM_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _QUERY_OPTIONS = ("stream", "replicas", "creds", "ca", "cert", "key")
 _MOST_REPLICAS = 5
+_RESERVED_OPTIONS = {"self", "servers", "error_cb", "disconnected_cb"}
 
 
 class Address:
@@ -107,7 +108,7 @@ def _options_in(urls: list[SplitResult], query: dict[str, str]) -> dict[str, Any
 
 
 def _check_options(options: dict[str, Any]) -> None:
-    known = inspect.signature(Client.connect).parameters.keys() - {"self", "servers", "error_cb"}
+    known = inspect.signature(Client.connect).parameters.keys() - _RESERVED_OPTIONS
     if unknown := sorted(options.keys() - known):
         raise ValueError(
             f"{unknown[0]} is no option of NATSSink. It passes on those of nats.connect, such as "

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import anyio
@@ -26,6 +27,7 @@ _MOST_MESSAGE_BYTES = 2**18
 _HEADER_BYTES = 128
 _CLUSTER_REPLICAS = 3
 _MOST_NOTED_ERRORS = 16
+_LOST = "the connection was lost"
 # Error codes of JetStream's API.
 _NOT_CLUSTERED = 10074
 _NO_PEERS_YET = 10005
@@ -45,6 +47,7 @@ class Connection:
         self._address = address
         self._client: Client | None = None
         self._connecting = anyio.Lock()
+        self._waiting: set[anyio.CancelScope] = set()
         self._noted: deque[str] = deque(maxlen=_MOST_NOTED_ERRORS)
 
     async def jetstream(self) -> JetStreamContext:
@@ -78,14 +81,19 @@ class Connection:
     @contextlib.contextmanager
     def sorting_failures(self) -> Iterator[None]:
         """Turn the client's errors into Unavailable, or ForwardingError if no retry can help."""
+        scope = anyio.CancelScope()
+        self._waiting.add(scope)
         try:
-            yield
+            with scope:
+                yield
+            if scope.cancelled_caught:
+                raise Unavailable(_LOST)
         except asyncio.CancelledError:
             task = asyncio.current_task()
             if task and task.cancelling():
                 raise
             # A client that closes cancels what was waiting on it.
-            raise Unavailable("the connection closed") from None
+            raise Unavailable(_LOST) from None
         except (nats.errors.Error, OSError) as error:
             why = self._describe(error)
             if isinstance(error, BadRequestError) and error.err_code != _NO_PEERS_YET:
@@ -95,6 +103,8 @@ class Connection:
                 ) from None
             reached = bool(self._client and self._client.is_connected)
             raise Unavailable(why, reached=reached) from None
+        finally:
+            self._waiting.discard(scope)
 
     async def aclose(self) -> None:
         client, self._client = self._client, None
@@ -107,14 +117,23 @@ class Connection:
 
     async def _connected(self) -> Client:
         async with self._connecting:
-            if self._client and (self._client.is_connected or self._client.is_reconnecting):
+            if self._client and self._client.is_connected:
                 return self._client
+            if self._client and self._client.is_reconnecting:
+                raise Unavailable(_LOST)
             await self.aclose()
             self._client = client = Client()
             options = _DEFAULT_OPTIONS | self._address.options
-            await client.connect(list(self._address.servers), error_cb=self._note, **options)
+            options |= {"error_cb": self._note, "disconnected_cb": partial(self._lost, client)}
+            await client.connect(list(self._address.servers), **options)
             self._noted.clear()
             return client
+
+    async def _lost(self, client: Client) -> None:
+        """The client would let each request wait out its time for an answer that cannot come."""
+        if client is self._client:
+            for scope in self._waiting:
+                scope.cancel()
 
     async def _note(self, error: Exception) -> None:
         self._noted.append(_text_of(error))
@@ -133,4 +152,6 @@ def _text_of(error: Exception) -> str:
         if error.err_code == _NO_PEERS_YET:
             return f"{error.description} (a cluster of two servers needs replicas=1)"
         return error.description or "JetStream does not answer (is the server run with -js?)"
+    if isinstance(error, TimeoutError):
+        return "no answer came in time"
     return str(error).removeprefix("nats: ") or type(error).__name__

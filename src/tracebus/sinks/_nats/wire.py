@@ -34,8 +34,9 @@ PARTITIONS = 16
 MAX_EVENT_BYTES = 2**30
 # Escapes can lengthen an error's text.
 MAX_ENVELOPE_BYTES = 2 * MAX_EVENT_BYTES
-# The recorder cuts values at 200 levels. Much deeper ones would exhaust a reader's stack.
-MAX_DEPTH = 300
+# The recorder cuts values at 200 levels, and replay's notes take two for each. Much deeper ones
+# would exhaust a reader's stack.
+MAX_DEPTH = 600
 
 # Lower case only, since some file systems would take two names for one.
 PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,99}")
