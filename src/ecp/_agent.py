@@ -1,5 +1,6 @@
 """Finding the name, capabilities and hooks of the object that is served."""
 
+from collections.abc import Callable
 from typing import Any
 
 _MARK = "_ecp_hook"
@@ -50,6 +51,13 @@ class Agent:
         self.instance = instance
         names = _hook_names(instance)
         self.step_hook, self.reset_hook = names.get("step"), names.get("reset")
+
+    def step(self) -> Callable[..., Any]:
+        """The step hook, as the instance has it now."""
+        if self.step_hook is None:
+            owner = type(self.instance).__name__
+            raise NotImplementedError(f"{owner} has no step hook. Put @on_step on a method.")
+        return getattr(self.instance, self.step_hook)  # type: ignore[no-any-return]
 
     @property
     def name(self) -> str:

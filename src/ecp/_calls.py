@@ -9,7 +9,7 @@ import msgspec
 
 from ecp._json import snapshot
 from tracebus.events import Usage
-from tracebus.recorder import Masking, Scope, Step, Watcher
+from tracebus.recorder import Masking, Scope, Step
 from tracebus.recorder._step import NOT_RECORDED
 
 
@@ -21,13 +21,6 @@ class FrameworkWatcher:
 
     def finished(self, step: Step) -> None:
         pass
-
-
-def start_watched(parent: Scope, name: str, input: object, watcher: Watcher) -> Step:
-    """Start an ``act`` step whose descendants *watcher* sees."""
-    step = Step(parent, "act", name, input, source="ecp").start()
-    step.watchers += (watcher,)
-    return step
 
 
 def token_counts(usage: Usage) -> dict[str, int]:
@@ -56,16 +49,17 @@ class _Call:
 class CallLog:
     """A watcher. *masking* is that of the run in which the request is recorded."""
 
-    __slots__ = ("_calls", "_closed", "_masking", "_usages")
+    __slots__ = ("_calls", "_masking", "_usages", "closed")
 
     def __init__(self, masking: Masking) -> None:
         self._masking = masking
         self._calls: dict[Step, _Call] = {}
         self._usages: list[Usage] = []
-        self._closed = False
+        #: Set at the end: work that outlives the request must not fill this log for ever.
+        self.closed = False
 
     def started(self, step: Step, parent: Scope, input: object) -> None:
-        if step.phase != "tool" or self._closed:
+        if step.phase != "tool" or self.closed:
             return
         arguments = snapshot({} if input is None else input)
         guarded = step._input is NOT_RECORDED or step.recording.masking is not self._masking
@@ -82,41 +76,37 @@ class CallLog:
         )
 
     def finished(self, step: Step) -> None:
-        if self._closed:
+        if self.closed:
             return
         if step.usage:
             self._usages.append(step.usage)
         if step.status == "retry":  # The attempt that follows stands for the call.
             self._calls.pop(step, None)
 
-    def close(self) -> None:
-        """Work that outlives the request still has this watcher, and must not fill it for ever."""
-        self._closed = True
-
     def usage(self) -> dict[str, int] | None:
         return token_counts(sum(self._usages, Usage())) if self._usages else None
 
     def tool_calls(self) -> list[dict[str, Any]] | None:
+        if not self._calls:
+            return None
         return [{"name": c.name, "arguments": c.arguments} for c in self._distinct()] or None
 
-    def for_the_record(self, sent: Any) -> Any:
-        """The calls that were *sent*, without the arguments that their own steps keep out."""
+    def for_the_record(self, result: Any) -> Any:
+        """A step's *result*, without the arguments that the calls' own steps keep out."""
         guarded = [call for call in list(self._calls.values()) if call.guarded_arguments]
-        if not (guarded and sent):
-            return sent
+        if not (guarded and isinstance(result, dict) and result.get("tool_calls")):
+            return result
         kept = []
-        for written in sent:
+        for written in result["tool_calls"]:
             for call in guarded:
                 if call.name == written["name"]:
                     guarded.remove(call)
                     written = written | {"arguments": msgspec.json.decode(call.guarded_arguments)}
                     break
             kept.append(written)
-        return kept
+        return result | {"tool_calls": kept}
 
     def _distinct(self) -> list[_Call]:
-        if not self._calls:
-            return []
         calls = list(self._calls.values())
         reported = Counter(call.identity for call in calls if not call.decorated)
         distinct = []

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from ecp._jobs import Job, on_hook_loop, on_thread
 from ecp._sigterm import OrderlyExit
+from ecp.decorators import Result
 from tracebus.bus import Waits, block, suspend
 
 T = TypeVar("T")
@@ -36,7 +37,8 @@ class BlockingHost:
         self._orderly_exit = orderly_exit
 
     async def call(self, hook: Callable[..., Any], *args: object) -> Any:
-        return finish_on_hook_loop(self._orderly_exit.call_killable(hook, *args))
+        returned = self._orderly_exit.call_killable(hook, *args)
+        return returned if type(returned) is Result else finish_on_hook_loop(returned)
 
     async def wait(self, waits: Waits) -> None:
         block(waits)
@@ -58,7 +60,7 @@ class LoopHost:
             returned = hook(*args)
         else:
             returned = await self._start_plain(Job(hook, *args)).async_result()
-            if not isawaitable(returned):
+            if type(returned) is Result or not isawaitable(returned):
                 return returned
         return await (on_hook_loop(_awaited, returned).async_result() if self._apart else returned)
 

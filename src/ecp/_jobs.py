@@ -2,32 +2,69 @@
 
 import atexit
 import contextlib
+import logging
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar, copy_context
-from queue import Empty, SimpleQueue
+from contextvars import Context, ContextVar, copy_context
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from tracebus.bus import Signal
 
 _IDLE_SECONDS = 60.0
-_CLEAN_UP_SECONDS = 0.5
+_CLEAN_UP_SECONDS = 0.25
+
+logger = logging.getLogger("ecp")
+
+
+def running_asyncio_loop() -> Any:
+    """None if there is none. It does not import asyncio, which a plain agent never needs."""
+    try:
+        return sys.modules["asyncio"].get_running_loop()
+    except (KeyError, AttributeError, RuntimeError):
+        return None
+
+
+class _Mailbox:
+    """Callbacks for an asyncio loop from other threads. A burst of them wakes it only once."""
+
+    def __init__(self) -> None:
+        self._callbacks: deque[Callable[[], object]] = deque()
+        self._announced = False
+
+    def post(self, loop: Any, callback: Callable[[], object]) -> None:
+        self._callbacks.append(callback)
+        if not self._announced:
+            self._announced = True
+            loop.call_soon_threadsafe(self._empty, context=Context())
+
+    def _empty(self) -> None:
+        self._announced = False
+        while self._callbacks:
+            self._callbacks.popleft()()
+
+
+_mailboxes: WeakKeyDictionary[Any, _Mailbox] = WeakKeyDictionary()
 
 
 class Job:
     """A call whose outcome a thread or a task of any loop can wait for."""
 
-    __slots__ = ("_args", "_context", "_error", "_function", "_value", "done")
+    __slots__ = ("_args", "_context", "_error", "_function", "_task", "_value", "done")
 
     def __init__(self, function: Callable[..., Any], *args: object) -> None:
         self._function, self._args = function, args
         self._context = copy_context()
         self._value: Any = None
         self._error: BaseException | None = None
+        self._task: Any = None
         self.done = Signal()
-        if sniffio := sys.modules.get("sniffio"):  # It may name the caller's loop.
+        sniffio = sys.modules.get("sniffio")
+        if sniffio and sniffio.current_async_library_cvar.get():  # It names the caller's loop.
             self._context.run(sniffio.current_async_library_cvar.set, None)
 
     def run(self) -> None:
@@ -42,7 +79,14 @@ class Job:
             self._value = await self._function(*self._args)
         except BaseException as error:
             self._error = error
+        self._task = None
         self.done.set()
+
+    def cancel(self) -> None:
+        """Stop a job of the hooks' loop, and give it a moment to unwind."""
+        if task := self._task:
+            task.get_loop().call_soon_threadsafe(task.cancel)
+            self.done.wait(_CLEAN_UP_SECONDS)
 
     def result(self) -> Any:
         self.done.wait()
@@ -50,7 +94,15 @@ class Job:
 
     async def async_result(self) -> Any:
         """Cancelling this leaves the job running."""
-        await self.done.async_wait()
+        if loop := running_asyncio_loop():
+            mailbox = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox())
+            woken = loop.create_future()
+            self.done.then(
+                partial(mailbox.post, loop, lambda: woken.done() or woken.set_result(None))
+            )
+            await woken
+        else:
+            await self.done.async_wait()
         return self._outcome()
 
     def _outcome(self) -> Any:
@@ -61,34 +113,67 @@ class Job:
         return self._value
 
 
-# The inboxes of idle threads, the most recently used last.
-_idle: list[SimpleQueue[Job]] = []
+class _Threads:
+    """As many threads as there are jobs in progress. Unlike an executor's, none delays exit.
+
+    Only one thread is being woken at a time, and it wakes the next if jobs are left. So a burst of
+    quick jobs is done by one or two, instead of dozens that fight for the interpreter.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._jobs: deque[Job] = deque()
+        self._sleepers: list[threading.Lock] = []
+        self._waking = False
+
+    def start(self, job: Job) -> Job:
+        with self._lock:
+            self._jobs.append(job)
+            self._wake_one()
+        return job
+
+    def _wake_one(self) -> None:
+        if self._waking or not self._jobs:
+            return
+        if self._sleepers:
+            self._sleepers.pop().release()
+        else:
+            try:
+                threading.Thread(target=self._work, name="ecp hook", daemon=True).start()
+            except RuntimeError:  # The system allows no more: the job waits for a busy thread.
+                logger.exception("ecp could not start a thread for a hook.")
+                return
+        self._waking = True
+
+    def _work(self) -> None:
+        alarm = threading.Lock()
+        alarm.acquire()
+        woken = True
+        while True:
+            with self._lock:
+                self._waking = self._waking and not woken
+                job = self._jobs.popleft() if self._jobs else None
+                if job:
+                    self._wake_one()
+                else:
+                    self._sleepers.append(alarm)
+            woken = job is None
+            if job:
+                job.run()
+                job.done.set()
+            elif not alarm.acquire(timeout=_IDLE_SECONDS):
+                with self._lock:
+                    if not alarm.acquire(blocking=False):
+                        return self._sleepers.remove(alarm)
+
+
+_threads: dict[int, _Threads] = {}  # By process id: a forked child has none of its parent's.
 
 
 def on_thread(job: Job) -> Job:
-    """Start *job* on a thread with no loop. Unlike a stock executor's, it never delays exit."""
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = SimpleQueue()
-        threading.Thread(target=_work, args=(inbox,), name="ecp hook", daemon=True).start()
-    inbox.put(job)
-    return job
-
-
-def _work(inbox: SimpleQueue[Job]) -> None:
-    while True:
-        try:
-            job = inbox.get(timeout=_IDLE_SECONDS)
-        except Empty:
-            with contextlib.suppress(ValueError):  # Taken just now, so a job is on its way.
-                _idle.remove(inbox)
-                return
-            continue
-        job.run()
-        _idle.append(inbox)  # First, so that requests in turn all get this thread.
-        job.done.set()
-        del job
+    """Start *job* on a thread with no loop."""
+    pid = os.getpid()
+    return (_threads.get(pid) or _threads.setdefault(pid, _Threads())).start(job)
 
 
 class _HookLoop:
@@ -97,16 +182,17 @@ class _HookLoop:
 
         self._loop = asyncio.new_event_loop()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._mailbox = _Mailbox()
         self._pid = os.getpid()
         self.thread = threading.Thread(target=self._run, name="ecp hook loop", daemon=True)
         self.thread.start()
         atexit.register(self._clean_up)
 
     def start(self, job: Job) -> None:
-        self._loop.call_soon_threadsafe(self._create_task, job)
+        self._mailbox.post(self._loop, partial(self._create_task, job))
 
     def _create_task(self, job: Job) -> None:
-        task = self._loop.create_task(job._run_async(), context=job._context)
+        job._task = task = self._loop.create_task(job._run_async(), context=job._context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -151,7 +237,3 @@ def on_hook_loop(function: Callable[..., Awaitable[Any]], *args: object) -> Job:
     job._context.run(_depth.set, depth)
     _loops[pid, depth].start(job)
     return job
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)

@@ -1,9 +1,8 @@
 """JSON as the evaluator needs it: strict, pure ASCII, and with a form for every value.
 
-The standard module does the work, since agents rely on all that it accepts.
+Agents rely on all that the standard module accepts, so msgspec takes only the plainest values.
 """
 
-import codecs
 import dataclasses
 import json
 import math
@@ -25,17 +24,28 @@ def _refuse_constant(word: str) -> NoReturn:
     raise ValueError(f"{word} is not JSON")
 
 
+_decode_quickly = msgspec.json.Decoder().decode
+_encode_quickly = msgspec.json.Encoder().encode
 _decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
 _encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
 def decode(data: bytes | bytearray) -> Any:
     """Raises ValueError or RecursionError."""
-    return _decode(data.removeprefix(codecs.BOM_UTF8).decode())
+    try:
+        return _decode_quickly(data)
+    except ValueError:  # It also refuses a byte-order mark and an escaped lone surrogate.
+        return _decode(data.decode("utf-8-sig"))
 
 
 def encode(value: object) -> tuple[str, Any]:
     """Return the JSON text, and *value* in the form in which it was written."""
+    try:
+        data = _encode_quickly(value)
+        if data.isascii() and _decode_quickly(data) == value:  # So nothing was converted.
+            return data.decode(), value
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        pass
     try:
         return _encode(value), value
     except (TypeError, ValueError, RecursionError):

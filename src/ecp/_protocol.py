@@ -9,13 +9,11 @@ from typing import Any, Protocol
 
 from ecp import _json
 from ecp._agent import Agent
-from ecp._calls import CallLog, start_watched
+from ecp._calls import CallLog
 from ecp._scenario import Scenarios
 from ecp._sigterm import Terminated
 from ecp.decorators import Result
 from tracebus.bus import Waits, is_cancellation
-from tracebus.events import ErrorInfo
-from tracebus.recorder import Step
 
 PROTOCOL_VERSION = "1.0"
 JSON_RPC_VERSION = "2.0"
@@ -85,28 +83,25 @@ class Dispatcher:
         self._resident = resident
         self._reset_on_initialize = reset_on_initialize
 
-    async def answer(self, message: Any) -> str | None:
+    async def answer(self, message: Any, *, in_batch: bool = False) -> str | None:
         """The response to a parsed message or batch, as ASCII, or None if it gets none."""
-        if type(message) is not list or not message:
-            return await self._answer_one(message)
-        responses = [response for member in message if (response := await self._answer_one(member))]
-        return f"[{','.join(responses)}]" if responses else None
-
-    async def _answer_one(self, message: Any) -> str | None:
         if type(message) is not dict:
-            return _invalid("a request is a JSON object, and a batch a non-empty array of them")
+            if in_batch or type(message) is not list or not message:
+                return _invalid("a request is a JSON object, and a batch a non-empty array of them")
+            responses = [await self.answer(member, in_batch=True) for member in message]
+            return f"[{','.join(filter(None, responses))}]" if any(responses) else None
+        id, method = message.get("id"), message.get("method")
         if "method" not in message and ("result" in message or "error" in message):
             return None
-        id = message.get("id")
         kind = type(id)
         if not (kind is int or kind is str or id is None or (kind is float and math.isfinite(id))):
             return _invalid("id must be a string, a number or null")
         if message.get("jsonrpc") != JSON_RPC_VERSION:
             return _invalid('jsonrpc must be "2.0"', id)
-        if type(message.get("method")) is not str:
+        if type(method) is not str:
             return _invalid("method must be a string", id)
         try:
-            result = await self._record(message["method"], message.get("params"))
+            result = await self._perform(method, message.get("params"))
         except Refusal as refusal:
             return refusal.response(id) if "id" in message else None
         if "id" not in message:
@@ -114,92 +109,77 @@ class Dispatcher:
         written_id = id if kind is int else _json.encode(id)[0]
         return f'{{"jsonrpc":"2.0","id":{written_id},"result":{result}}}'
 
-    async def _record(self, method: str, params: Any) -> str:
-        """Perform a request as a step, and return its result as JSON once that is on disk."""
+    async def _perform(self, method: str, params: Any) -> str:
+        """Return a request's result as JSON, once its step is on disk."""
         params = {} if params is None else params
         refusal = _refusal(method, params)
         if method == "agent/initialize" and self._resident and not refusal:
             await self._host.wait(self._scenarios.end())
+        request = None
         try:
-            scope = self._scenarios.scope()
-            calls = CallLog(scope.recording.masking)
-            step = start_watched(scope, method, params, calls)
-        except RuntimeError as error:  # A strict run that can no longer be written.
-            raise Refusal(HOOK_FAILED, _describe(error)) from None
-        try:
-            if refusal is None:
-                with step:
-                    result = await self._perform(step, params, calls)
-                step.finish(wait=False)
+            request = self._scenarios.begin(method, params)
+            if refusal:
+                request.refuse(str(refusal))
             else:
-                step.finish("failure", ErrorInfo("Refusal", str(refusal), "ecp"), wait=False)
+                with request.scope:
+                    if method == "agent/step":
+                        returned = await self._host.call(self._agent.step(), params["input"])
+                        result = _step_result(returned, request.calls)
+                    else:
+                        result = await self._start_afresh(method)
+                text, written = _json.encode(result)
+                request.succeed(written)
         except BaseException as error:
-            if _stops_the_server(error):
-                step.fail(error, wait=False)
+            stopping = _stops_the_server(error)
+            if request:
+                request.fail(error, cancelled=stopping)
+            if stopping:
                 raise
-            step.finish("failure", error, wait=False)
-            self._scenarios.hook_failed(step.recording, error)
             logger.info("%s failed.", method, exc_info=error)
-            refusal = Refusal(HOOK_FAILED, _describe(error))
-        finally:
-            calls.close()
-        if step.recording.path:  # The evaluator may kill the process as soon as it has its answer.
-            await self._host.wait(step.recording.all_written())
+            refusal = Refusal(HOOK_FAILED, f"{type(error).__name__}: {_json.as_text(error)}")
+        # The evaluator may kill the process as soon as it has its answer.
+        if request and request.scope.recording.path:
+            await self._host.wait(request.scope.recording.all_written())
         if refusal:
             raise refusal
-        return result
-
-    async def _perform(self, step: Step, params: Any, calls: CallLog) -> str:
-        agent = self._agent
-        if step.name == "agent/step":
-            if agent.step_hook is None:
-                raise NotImplementedError(
-                    f"{type(agent.instance).__name__} has no step hook. Put @on_step on a method."
-                )
-            hook = getattr(agent.instance, agent.step_hook)
-            return _step_result(await self._host.call(hook, params["input"]), step, calls)
-        result: object = True
-        initializing = step.name == "agent/initialize"
-        if initializing:
-            step.metadata["target"] = self._scenarios.target
-            result = {
-                "name": agent.name,
-                "protocol_version": PROTOCOL_VERSION,
-                "capabilities": agent.capabilities,
-            }
-        if agent.reset_hook and (self._reset_on_initialize or not initializing):
-            await self._host.call(getattr(agent.instance, agent.reset_hook))
-        text, step.output = _json.encode(result)
         return text
 
-
-def _step_result(returned: object, step: Step, calls: CallLog) -> str:
-    calls.close()
-    result = returned if isinstance(returned, Result) else Result(public_output=str(returned))
-    text, step.output = _json.encode(
-        {
-            "status": result.status,
-            "public_output": result.public_output,
-            "evaluation_context": result.evaluation_context,
-            "private_thought": result.private_thought,
-            "tool_calls": calls.tool_calls() if result.tool_calls is None else result.tool_calls,
-            "logs": result.logs,
-            "usage": calls.usage() if result.usage is None else result.usage,
+    async def _start_afresh(self, method: str) -> Any:
+        agent, resetting = self._agent, method == "agent/reset"
+        if agent.reset_hook and (resetting or self._reset_on_initialize):
+            await self._host.call(getattr(agent.instance, agent.reset_hook))
+        return resetting or {
+            "name": agent.name,
+            "protocol_version": PROTOCOL_VERSION,
+            "capabilities": agent.capabilities,
         }
-    )
-    step.output["tool_calls"] = calls.for_the_record(step.output["tool_calls"])
-    return text
+
+
+def _step_result(returned: object, calls: CallLog) -> Any:
+    result = returned if isinstance(returned, Result) else Result(public_output=str(returned))
+    return {
+        "status": result.status,
+        "public_output": result.public_output,
+        "evaluation_context": result.evaluation_context,
+        "private_thought": result.private_thought,
+        "tool_calls": calls.tool_calls() if result.tool_calls is None else result.tool_calls,
+        "logs": result.logs,
+        "usage": calls.usage() if result.usage is None else result.usage,
+    }
 
 
 def _refusal(method: str, params: Any) -> Refusal | None:
+    if method == "agent/step" and type(params) is dict and type(params.get("input")) is str:
+        return None
     if method not in _METHODS:
         known = ", ".join(_METHODS)
         return Refusal(METHOD_NOT_FOUND, f"Unknown method {method[:100]!r}. ECP has {known}.")
     if type(params) is not dict:
         return Refusal(INVALID_PARAMS, "Invalid params: params must be an object.")
-    if method == "agent/step" and type(params.get("input")) is not str:
+    if method == "agent/step":
         return Refusal(INVALID_PARAMS, "Invalid params: input must be a string.")
-    if method == "agent/initialize" and (version := params.get("protocol_version")) is not None:
+    if method == "agent/initialize" and "protocol_version" in params:
+        version = params["protocol_version"]
         if type(version) is not str or not _VERSION.fullmatch(version):
             return Refusal(
                 INVALID_PARAMS,
@@ -215,10 +195,6 @@ def _refusal(method: str, params: Any) -> Refusal | None:
 
 def _invalid(reason: str, id: object = None) -> str:
     return Refusal(INVALID_REQUEST, f"Invalid request: {reason}.").response(id)
-
-
-def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {_json.as_text(error)}"
 
 
 def _stops_the_server(error: BaseException) -> bool:

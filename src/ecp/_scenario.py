@@ -1,9 +1,20 @@
-"""The run that a server's requests are recorded in."""
+"""Recording a server's requests: each as a step, in the run of its scenario."""
 
 import threading
+from typing import Any
 
+from ecp._calls import CallLog
 from tracebus.bus import Waits
-from tracebus.recorder import PathLike, Recording, Scope, Settings, directory_if_asked, find_scope
+from tracebus.events import ErrorInfo
+from tracebus.recorder import (
+    PathLike,
+    Recording,
+    Scope,
+    Settings,
+    Step,
+    directory_if_asked,
+    find_scope,
+)
 
 
 class Scenarios:
@@ -23,14 +34,17 @@ class Scenarios:
         self._error: BaseException | None = None
         self._lock = threading.RLock()
 
-    def scope(self) -> Scope:
-        scope = find_scope() or self.outer
-        if scope and not scope.recording.stopped:
-            return scope
+    def begin(self, method: str, params: object) -> "Request":
+        parent = find_scope() or self.outer
+        if parent is None or parent.recording.stopped:
+            parent = (self._own or self._open()).root
+        return Request(self, parent, method, params)
+
+    def _open(self) -> Recording:
         with self._lock:
             if self._own is None:
                 self._own = Recording(self._settings)
-            return self._own.root
+            return self._own
 
     def hook_failed(self, recording: Recording, error: BaseException) -> None:
         if recording is self._own:
@@ -44,3 +58,38 @@ class Scenarios:
         if recording is None:
             return iter(())
         return recording.finish("failure" if error else "success", error=error)
+
+
+class Request:
+    """A request in progress. Hooks run inside its ``scope``, where ``calls`` sees their steps."""
+
+    __slots__ = ("_scenarios", "_step", "calls", "scope")
+
+    def __init__(self, scenarios: Scenarios, parent: Scope, method: str, params: object) -> None:
+        self._scenarios = scenarios
+        self.calls = CallLog(parent.recording.masking)
+        self._step = None
+        # A step that nobody hears would cost as much as all the rest of a quick request.
+        if parent.recording.channel.heard:
+            self._step = Step(parent, "act", method, params, source="ecp").start()
+            if method == "agent/initialize":
+                self._step.metadata["target"] = scenarios.target
+        self.scope = self._step or parent.twin()
+        self.scope.watchers += (self.calls,)
+
+    def succeed(self, result: Any) -> None:
+        self.calls.closed = True
+        if step := self._step:
+            step.output = self.calls.for_the_record(result)
+            step.finish(wait=False)
+
+    def refuse(self, reason: str) -> None:
+        if step := self._step:
+            step.finish("failure", ErrorInfo("Refusal", reason, "ecp"), wait=False)
+
+    def fail(self, error: BaseException, *, cancelled: bool) -> None:
+        self.calls.closed = True
+        if step := self._step:
+            step.finish("cancelled" if cancelled else "failure", error, wait=False)
+        if not cancelled:
+            self._scenarios.hook_failed(self.scope.recording, error)

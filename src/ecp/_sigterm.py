@@ -1,5 +1,6 @@
 """Ending in an orderly way on SIGTERM, within the two seconds that the evaluator allows."""
 
+import _signal  # type: ignore[import-not-found]
 import os
 import signal
 import threading
@@ -8,6 +9,10 @@ from typing import Any, Self
 
 # For exit handlers and threads that will not end. After this the process is simply gone.
 _GRACE_SECONDS = 1.5
+
+# `signal.signal` without its conversions to enums, which take a quarter of a quick request's time.
+_set_handler = _signal.signal
+_SIGTERM, _DEFAULT = _signal.SIGTERM, _signal.SIG_DFL
 
 
 class Terminated(BaseException):
@@ -49,18 +54,16 @@ class OrderlyExit:
         """
         if not self._installed:
             return function(*args)
-        self._swap(self._handle, signal.SIG_DFL)
+        found = _set_handler(_SIGTERM, _DEFAULT)
+        if found != self._handle:  # The program has set a handler of its own since.
+            _set_handler(_SIGTERM, found)
+            self._installed = False
+            return function(*args)
         try:
             return function(*args)
         finally:
-            if self._installed:
-                self._swap(signal.SIG_DFL, self._handle)
-
-    def _swap(self, expected: Any, handler: Any) -> None:
-        found = signal.signal(signal.SIGTERM, handler)
-        if found != expected:  # The program has set a handler of its own since.
-            signal.signal(signal.SIGTERM, found)
-            self._installed = False
+            if (own := _set_handler(_SIGTERM, found)) != _DEFAULT:
+                _set_handler(_SIGTERM, own)
 
     def _handle(self, number: int, frame: object) -> None:
         if os.getpid() != self._pid:  # A forked worker is not the server.

@@ -50,12 +50,14 @@ def _is_pipe(descriptor: int) -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 
 
-def _divert(stack: contextlib.ExitStack, descriptor: int, destination: int) -> int:
-    """Point *descriptor* at *destination* for now, and return a private copy of what it was."""
-    private = os.dup(descriptor)
-    stack.callback(os.close, private)
+def _divert(stack: contextlib.ExitStack, descriptor: int, destination: int) -> io.FileIO:
+    """Point *descriptor* at *destination* for now, and return a private copy of what it was.
+
+    As a file, so that a straggler finds it closed, and not its number in other hands.
+    """
+    private = stack.enter_context(io.FileIO(os.dup(descriptor), "w" if descriptor else "r"))
     os.dup2(destination, descriptor)
-    stack.callback(os.dup2, private, descriptor)
+    stack.callback(os.dup2, private.fileno(), descriptor)
     return private
 
 
@@ -67,8 +69,8 @@ def _take_stdin(stack: contextlib.ExitStack) -> tuple[Callable[[], bytes], int |
         return lambda: stdin.readline(_CHUNK_BYTES).encode(errors="surrogatepass"), None
     with open(os.devnull, "rb") as nothing:
         private = _divert(stack, 0, nothing.fileno())
-    can_poll = os.name == "posix" and (_is_pipe(private) or os.isatty(private))
-    return partial(os.read, private, _CHUNK_BYTES), private if can_poll else None
+    can_poll = os.name == "posix" and (_is_pipe(private.fileno()) or private.isatty())
+    return partial(private.read, _CHUNK_BYTES), private.fileno() if can_poll else None
 
 
 def _take_stdout(stack: contextlib.ExitStack) -> Callable[[bytes], None]:
@@ -94,10 +96,10 @@ def _flush(stream: Any) -> None:
         stream.flush()
 
 
-def _write_all(descriptor: int, data: bytes) -> None:
-    written = os.write(descriptor, data)
+def _write_all(file: io.FileIO, data: bytes) -> None:
+    written = os.write(file.fileno(), data)
     while written < len(data):
-        written += os.write(descriptor, memoryview(data)[written:])
+        written += os.write(file.fileno(), memoryview(data)[written:])
 
 
 def _relieve_stderr(stack: contextlib.ExitStack) -> None:
@@ -111,7 +113,7 @@ def _relieve_stderr(stack: contextlib.ExitStack) -> None:
         # Room for a C library that writes without letting the relay's thread run.
         with contextlib.suppress(OSError):
             fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, 2**20)
-    relay = _Relay(source, os.dup(2))
+    relay = _Relay(source, io.FileIO(os.dup(2), "w"))
     stack.callback(_silence_if_unread, relay)
     _divert(stack, 2, sink)
     os.close(sink)
@@ -127,7 +129,7 @@ def _silence_if_unread(relay: "_Relay") -> None:
 class _Relay:
     """Always reads *source*, and passes on as much as *destination* takes. It closes both."""
 
-    def __init__(self, source: int, destination: int) -> None:
+    def __init__(self, source: int, destination: io.FileIO) -> None:
         self._chunks: deque[bytes] = deque()
         self._waiting = threading.Semaphore(0)
         self._taken = self._passed = 0
@@ -159,7 +161,7 @@ class _Relay:
         os.close(source)
         self._waiting.release()
 
-    def _write(self, destination: int) -> None:
+    def _write(self, destination: io.FileIO) -> None:
         while self._waiting.acquire() and self._chunks:
             chunk = self._chunks.popleft()
             try:
@@ -167,4 +169,4 @@ class _Relay:
             except OSError:
                 self._broken = True
             self._passed += len(chunk)
-        os.close(destination)
+        destination.close()

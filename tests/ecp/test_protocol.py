@@ -74,7 +74,7 @@ async def test_any_first_major_version_is_answered_with_1_0(echo, params):
         *[(request("step", given), (-32602, 1)) for given in (None, {"input": None}, {"input": 1})],
         *[
             (request("initialize", {"protocol_version": version}), (-32602, 1))
-            for version in ("1", "01.0", 1.0, "1.0\n", "1.\u0661")
+            for version in ("1", "01.0", 1.0, None, "1.0\n", "1.\u0661")
         ],
         (request("initialize", {"protocol_version": "10.0"}), (-32001, 1)),
     ],

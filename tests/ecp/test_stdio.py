@@ -80,9 +80,11 @@ def test_lines_are_answered_in_order_in_ascii_whatever_the_locale(way, from_file
     )
     Path("input").write_bytes(sent)
     ascii_locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
-    with open("input", "rb") as file:
-        with start(way, env=ascii_locale, stdin=file if from_file else subprocess.PIPE) as child:
-            output, errors = child.communicate(None if from_file else sent, PATIENCE)
+    with (
+        open("input", "rb") as file,
+        start(way, env=ascii_locale, stdin=file if from_file else subprocess.PIPE) as child,
+    ):
+        output, errors = child.communicate(None if from_file else sent, PATIENCE)
     text, not_json, not_utf8, batch, last = map(json.loads, output.decode("ascii").splitlines())
     assert text["result"]["public_output"] == "é😀"
     assert {(each["id"], each["error"]["code"]) for each in (not_json, not_utf8)} == {
@@ -93,8 +95,9 @@ def test_lines_are_answered_in_order_in_ascii_whatever_the_locale(way, from_file
     assert (last["id"], child.returncode, errors) == (4, 0, b"")
 
 
-def test_plain_hooks_run_on_the_serving_thread_and_awaitables_on_one_lasting_loop():
-    with start() as child:
+@pytest.mark.parametrize("way", ["plain", "inside a loop"])
+def test_plain_hooks_run_on_the_serving_thread_and_awaitables_on_one_lasting_loop(way):
+    with start(way) as child:
         assert child.say("database.execute('select 7').fetchone()") == "(7,)"
         assert child.say("asyncio.run(asyncio.sleep(0, 'no loop here'))") == "no loop here"
         assert child.say("asyncio.sleep(0, 'awaited')") == "awaited"
@@ -105,6 +108,7 @@ def test_plain_hooks_run_on_the_serving_thread_and_awaitables_on_one_lasting_loo
 
 def test_an_async_agent_keeps_its_tasks_running_and_resets_on_the_serving_thread():
     with start("async") as child:
+        child.say("1")
         child.say("asyncio.get_running_loop().call_later(0.05, touch, 'meanwhile')")
         eventually(Path("meanwhile").exists)
         assert child.ask(request("reset"))["result"] is True

@@ -7,7 +7,9 @@ that ``ecp.testing`` has to store to replay a step.
 
 import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator
+import math
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ from typing import Any, ParamSpec
 
 import msgspec
 
-from ecp._calls import FrameworkWatcher, start_watched, token_counts
+from ecp._calls import FrameworkWatcher, token_counts
 from ecp._json import as_text
 from ecp.adaptors._reading import ToolCall, calls_in, total, usage_in
 from ecp.decorators import Result, on_step
@@ -23,6 +25,8 @@ from tracebus.events import ErrorInfo, Usage
 from tracebus.recorder import JoinedRun, Scope, Step, find_scope
 
 P = ParamSpec("P")
+
+_CAPABILITIES = ("tool_calls", "evaluation_context", "usage")
 
 logger = logging.getLogger("ecp")
 
@@ -52,9 +56,11 @@ class Turn(FrameworkWatcher):
         self.expected_calls: list[ToolCall] = []
         self._open: dict[object, Step] = {}
         self._parents: dict[Step, Scope] = {}
-        self._decorated_usages: list[tuple[Scope, Usage]] = []
+        self._decorated_usages: list[tuple[Scope, Usage, float]] = []
+        self._began: dict[Step, float] = {}
         self._tokens_recorded = False
-        self.step = start_watched(scope, adaptor.name, {"input": input_text}, self)
+        self.step = Step(scope, "act", adaptor.name, {"input": input_text}, source="ecp").start()
+        self.step.watchers += (self,)
 
     def report(self, kind: str, payload: object) -> None:
         self.events.append((kind, payload))
@@ -86,6 +92,7 @@ class Turn(FrameworkWatcher):
         if parent is None or self not in parent.watchers:
             parent = self.step
         step = self._open[key] = Step(parent, phase, name, input, source="ecp")
+        self._began[step] = -math.inf if self.adaptor._HEARS_LATE else time.monotonic()
         return step.start()
 
     def end(
@@ -132,14 +139,15 @@ class Turn(FrameworkWatcher):
         if step.usage:
             self._tokens_recorded = True
             if parent:
-                self._decorated_usages.append((parent, step.usage))
+                self._decorated_usages.append((parent, step.usage, time.monotonic()))
 
     def _counted_by_decorator(self, call: Step, usage: Usage) -> bool:
         """Whether a step inside this model call, or an equal one beside it, holds its tokens."""
         for entry in list(self._decorated_usages):
-            parent, counted = entry
+            parent, counted, ended = entry
             under_tool = isinstance(parent, Step) and parent.phase == "tool"
-            if parent is call or (not under_tool and token_counts(counted) == token_counts(usage)):
+            beside = ended >= self._began[call] and not under_tool
+            if parent is call or (beside and token_counts(counted) == token_counts(usage)):
                 self._decorated_usages.remove(entry)
                 return True
         return False
@@ -180,14 +188,15 @@ class Reading:
 class Adaptor:
     """``captured_thoughts`` and ``captured_tool_calls`` are those of the step that ended last."""
 
-    _CAPABILITIES: Iterable[str] = ("tool_calls", "evaluation_context", "usage")
     _EMPTY_CONTEXT: str | None = None
+    # Whether the framework may report the start of a call only after that call has ended.
+    _HEARS_LATE = False
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.captured_thoughts: list[str] = []
         self.captured_tool_calls: list[ToolCall] = []
-        self._ecp_meta = {"name": name, "capabilities": {each: {} for each in self._CAPABILITIES}}
+        self._ecp_meta = {"name": name, "capabilities": {each: {} for each in _CAPABILITIES}}
 
     @on_step
     def step(self, input_text: str) -> Result:

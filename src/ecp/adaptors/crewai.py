@@ -43,6 +43,8 @@ class ECPCrewAIAdapter(Adaptor):
     *input_mapper* may turn the text into other inputs. A crew takes one step at a time.
     """
 
+    _HEARS_LATE = True
+
     def __init__(
         self,
         crew: Any,

@@ -54,7 +54,9 @@ class ECPFlowAdapter(Adaptor):
             given = json.loads(input_text)
         except (ValueError, RecursionError):
             given = input_text
-        if len(kinds) == 1:
+        if len(kinds) == 1 and not (
+            isinstance(given, dict) and given.keys() == self._inputs.keys()
+        ):
             return {next(iter(self._inputs)): given}
         if isinstance(given, dict):
             return given
@@ -74,7 +76,7 @@ class ECPFlowAdapter(Adaptor):
             with scope:
                 outputs = self.runtime.run(self.bundle, inputs=inputs, **self.run_kwargs)
         finally:
-            calls.close()
+            calls.closed = True
         turn.report("tool_calls", calls.tool_calls())
         turn.report("usage", calls.usage())
         return outputs

@@ -33,6 +33,8 @@ class ECPLlamaIndexAdapter(Adaptor):
     *input_mapper* may turn the input into other keyword arguments.
     """
 
+    _HEARS_LATE = True
+
     def __init__(
         self,
         workflow: Any,

@@ -14,6 +14,7 @@ import pytest
 from calculator import ANSWER, CALL, QUESTION, multiply
 from langchain_agent import ScriptedModel
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
@@ -23,6 +24,7 @@ from pydantic_ai.usage import RunUsage
 from recorded import Folder
 
 import acp
+import tracebus
 from ecp.adaptors import (
     ECPCrewAIAdapter,
     ECPLangChainAdapter,
@@ -120,6 +122,17 @@ def test_tokens_that_a_decorator_inside_the_model_has_counted_are_not_counted_ag
         each["usage"]["input_tokens"] for each in Folder(run.path).steps if each.get("usage")
     ]
     assert (result.usage["input_tokens"], recorded) == (22, [11, 11])
+
+
+def test_tokens_of_an_earlier_decorated_call_do_not_pass_for_the_models():
+    def chain(text):
+        acp.llm_wrapper(lambda: AIMessage("", usage_metadata=usage))()
+        return ScriptedModel().invoke(text)
+
+    usage = {"input_tokens": 11, "output_tokens": 7, "total_tokens": 18}
+    with acp.session() as run:
+        ECPLangChainAdapter(RunnableLambda(chain)).step(QUESTION)
+    assert tracebus.load_run(run.path).usage == tracebus.Usage(22, 14)
 
 
 def test_pydantic_ai_thoughts_leave_out_the_answer():
