@@ -101,6 +101,8 @@ CASES = [
         Client(run_result([Thing(part_kind="text", content=" why "), Slotted()], output=0)),
         ("0", "why", called(a=1)),
     ),
+    ("pydantic_ai", Client(run_result()), ("", None, None)),
+    ("llama_index", Client(["a", "b"]), ("['a', 'b']", None, None)),
     ("llama_index", Client("text"), ("text", None, None)),
     ("llama_index", Client(Thing(message="a", raw={"trace": " why "})), ("a", "why", None)),
     (

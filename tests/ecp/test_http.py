@@ -212,6 +212,7 @@ def test_sigterm_ends_the_process_in_the_middle_of_a_blocked_step():
     command = program("""
         import atexit, pathlib, time, ecp
         atexit.register(pathlib.Path("exited").touch)
+        ecp._sigterm._GRACE_SECONDS = 999  # So it is not the deadline that ends the process.
 
         class Agent:
             @ecp.on_step
@@ -226,7 +227,7 @@ def test_sigterm_ends_the_process_in_the_middle_of_a_blocked_step():
         pool.submit(httpx2.post, child.url, json=step("x"), timeout=PATIENCE)
         eventually(Path("started").exists)
         child.terminate()
-        assert child.wait(PATIENCE) in (0, 143)  # The latter if the machine is very busy.
+        assert child.wait(PATIENCE) == 0
     assert Path("exited").exists()
 
 

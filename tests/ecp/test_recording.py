@@ -229,10 +229,10 @@ def runtime():
     return runtime
 
 
-def bundle(inputs, outputs):
+def bundle(inputs, outputs, kind="string"):
     path = write_bundle({"n": call("text.shout", text="$.inputs.question")}, outputs=outputs)
     flow = path / "flows/main/v1/flow.json"
-    declared = ", ".join(f'"{name}": {{"type": "string"}}' for name in inputs)
+    declared = ", ".join(f'"{name}": {{"type": "{kind}"}}' for name in inputs)
     flow.write_text(
         f'\ufeff{{"Inputs": {{{declared}}},\r\n{flow.read_text()[1:]}', encoding="utf-8"
     )
@@ -252,6 +252,13 @@ def test_a_bundle_with_one_input_and_one_output_needs_no_settings(runtime):
         evaluation_context='{"answer":"{É}"}',
         tool_calls=[{"name": "text.shout", "arguments": {"text": "{é}"}}],
     )
+
+
+@pytest.mark.parametrize("text", ['["a"]', '{"question": ["a"]}'])
+def test_an_only_input_that_is_no_string_is_given_as_json(runtime, text):
+    path = bundle(["question"], {"answer": "$.inputs.question"}, "array")
+    runtime.tool("text.shout")(lambda text: {})
+    assert ECPFlowAdapter(runtime, path).step(text).public_output == '["a"]'
 
 
 def test_a_bundle_with_several_inputs_and_outputs_speaks_json(runtime):

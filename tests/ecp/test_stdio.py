@@ -58,8 +58,12 @@ WAYS = {
 every_way = pytest.mark.parametrize("way", WAYS)
 
 
-def start(way="plain", **options):
-    return Child(program(AGENT + WAYS.get(way, way)), **options)
+def start(way="plain", *, deadlines=False, **options):
+    """Without *deadlines*, a slow machine cannot cut the agent's exit short."""
+    patience = (
+        "" if deadlines else "ecp._sigterm._GRACE_SECONDS = ecp._streams._STALL_SECONDS = 99\n"
+    )
+    return Child(program(AGENT + patience + WAYS.get(way, way)), **options)
 
 
 def finish(child):
@@ -145,7 +149,7 @@ def test_other_output_goes_to_stderr_and_stdin_is_empty(way):
 
 @pytest.mark.parametrize("way", ["plain", "async", "aserve on asyncio"])
 def test_an_unread_stderr_blocks_neither_hooks_nor_the_exit(way):
-    with start(way) as child:
+    with start(way, deadlines=True) as child:
         child.say("atexit.register(print, 'x' * 100_000, file=sys.stderr)")
         for write in ("print('x' * 2**23)", "os.write(2, b'x' * 2**24)") * 2:
             child.say(write)
@@ -187,7 +191,7 @@ def test_sigterm_ends_an_idle_agent_in_an_orderly_way(way):
     with start(way, env={"TRACEBUS_DIR": "traces"}) as child:
         child.say("1")
         child.terminate()
-        assert child.wait(PATIENCE) in (0, 143)  # The latter if the machine is very busy.
+        assert child.wait(PATIENCE) == 0
     assert only_folder().meta["status"] == "success"
     assert Path("exited").exists()
 
@@ -201,7 +205,7 @@ def test_sigterm_ends_an_idle_agent_in_an_orderly_way(way):
     ],
 )
 def test_sigterm_ends_a_blocked_step(way, blocked):
-    with start(way) as child:
+    with start(way, deadlines=True) as child:
         child.send(step(f"touch('started'), {blocked}"))
         eventually(Path("started").exists)
         child.terminate()

@@ -79,7 +79,8 @@ def content_of(message: Any) -> str:
 
 
 def last_content(messages: Any) -> str | None:
-    return next(filter(str.strip, map(content_of, reversed(items(messages)))), None)
+    texts = (flatten(get(message, "content")) for message in reversed(items(messages)))
+    return next(filter(str.strip, texts), None)
 
 
 def thoughts_in(metadata: Any, keys: Iterable[str] = THOUGHT_KEYS) -> list[str]:
@@ -115,7 +116,7 @@ def calls_in(found: Any) -> list[ToolCall]:
     """The calls of a list, or of one dict. Those with no name are left out."""
     calls = []
     for call in [found] if isinstance(found, Mapping) else items(found):
-        nested = (get(call, "function"), get(call, "tool"))
+        nested = (call, get(call, "function"), get(call, "tool"))
         described = next((each for each in nested if first_text(each, ["name"])), call)
         if name := first_text(described, NAME_KEYS):
             arguments = first(described, ARGUMENT_KEYS)

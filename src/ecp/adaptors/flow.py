@@ -54,9 +54,8 @@ class ECPFlowAdapter(Adaptor):
             given = json.loads(input_text)
         except (ValueError, RecursionError):
             given = input_text
-        if len(kinds) == 1 and not (
-            isinstance(given, dict) and given.keys() == self._inputs.keys()
-        ):
+        by_name = isinstance(given, dict) and given.keys() == self._inputs.keys()
+        if len(kinds) == 1 and not by_name:
             return {next(iter(self._inputs)): given}
         if isinstance(given, dict):
             return given

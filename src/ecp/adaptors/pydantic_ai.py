@@ -78,9 +78,9 @@ class ECPPydanticAIAdapter(Adaptor):
                 elif text.strip() and kind == "text" and not is_answer:
                     thoughts.append(text.strip())
         answer = get(response, "data")
-        output = turn.text_of(
-            get(response, "output") if answer is None else answer, structured_text
-        )
+        if answer is None:
+            answer = getattr(response, "output", "")
+        output = turn.text_of(answer, structured_text)
         return Reading(output, thoughts, calls, turn.reported_usage() or _usage(response))
 
 
