@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 
 import anyio
@@ -14,6 +15,7 @@ import normalise
 import pydantic
 import pytest
 from bundles import node, write_bundle
+from model_server import FORMATS
 
 from agent_runtime import MissingAPIKeyError, RunError, Runtime
 
@@ -289,3 +291,30 @@ runtime.run("test.agent")
     )
     assert result.stdout == "[]\n"
     assert result.stderr.endswith('`pip install ".[openai]"` in a clone of tracebus.\n')
+
+
+def test_calls_that_share_an_index_are_told_apart_by_id(bundled, model_server, monkeypatch):
+    whole, stream = FORMATS["openai"]
+
+    def with_one_index(*arguments):
+        for chunk in stream(*arguments):
+            for choice in chunk["choices"]:
+                for piece in choice["delta"].get("tool_calls", []):
+                    piece["index"] = 0
+            yield chunk
+
+    monkeypatch.setitem(FORMATS, "openai", (whole, with_one_index))
+    model_server.play([{"tool_calls": [USE, USE | {"id": "c2", "args": {"n": 2}}]}, {"text": "."}])
+
+    bundled.run(asking("openai", tools=["echo@v1"]))
+
+    results = [(m["tool_call_id"], m["content"]) for m in bodies(model_server)[1]["messages"][2:]]
+    assert results == [("c1", '{"n":1}'), ("c2", '{"n":2}')]
+
+
+def test_a_timeout_does_not_wait_for_a_client_to_load(bundled, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr("agent_runtime._providers.Models._connect", lambda *_: release.wait())
+    with pytest.raises(TimeoutError):
+        bundled.run(asking("openai"), timeout=0.05)
+    release.set()

@@ -8,9 +8,10 @@ import anthropic
 import httpx2
 from anthropic import types
 
-from .._failure import Failure, describe
+from .._failure import Failure
 from .._values import admit
 from .exchange import Block, Message, ModelReply, ModelRequest, Refusal, token_counts
+from .network import connection_error, http_options
 
 _HOSTED_TOOLS: dict[str, types.ToolUnionParam] = {
     "anthropic:web_search": {"type": "web_search_20260209", "name": "web_search"},
@@ -41,8 +42,13 @@ _MAX_PAUSES = 10
 
 class Connection:
     def __init__(self, key: str, env: Mapping[str, str]) -> None:
-        base_url = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
-        self._client = anthropic.AsyncAnthropic(api_key=key, base_url=base_url, max_retries=0)
+        self._url = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
+        self._client = anthropic.AsyncAnthropic(
+            api_key=key,
+            base_url=self._url,
+            max_retries=0,
+            http_client=anthropic.DefaultAsyncHttpxClient(**http_options(env, self._url)),
+        )
         self._messages = self._client.messages  # Imports more, off the loop.
 
     async def aclose(self) -> None:
@@ -86,7 +92,7 @@ class Connection:
                 status = _STATUS_OF_ERROR.get(error.type or "", 400)
             raise Refusal(str(error), status, error.response.headers) from error
         except (anthropic.APIConnectionError, httpx2.TransportError) as error:
-            raise Refusal(f"{self._client.base_url.host}: {describe(error)}") from error
+            raise connection_error(self._url, error) from error
         if message.stop_reason is None:
             raise Refusal("the stream ended before the answer did")
         return message

@@ -7,9 +7,10 @@ import httpx2
 from google import genai
 from google.genai import errors, types
 
-from .._failure import Failure, describe
+from .._failure import Failure
 from .._values import admit, parse_object
 from .exchange import Block, Message, ModelReply, ModelRequest, Refusal, token_counts
+from .network import connection_error, http_options
 
 _HOSTED_TOOLS = {
     "gemini:code_execution": types.Tool(code_execution=types.ToolCodeExecution()),
@@ -22,13 +23,13 @@ _TIMEOUT_MS = 600_000  # As the other two clients have by default.
 
 class Connection:
     def __init__(self, key: str, env: Mapping[str, str]) -> None:
+        self._url = env.get("GOOGLE_GEMINI_BASE_URL") or "https://generativelanguage.googleapis.com"
         # The client's own choice of transport works on asyncio only.
-        self._http = httpx2.AsyncClient(limits=httpx2.Limits(max_connections=1000))
+        self._http = httpx2.AsyncClient(
+            limits=httpx2.Limits(max_connections=1000), **http_options(env, self._url)
+        )
         options = types.HttpOptions(
-            base_url=env.get("GOOGLE_GEMINI_BASE_URL")
-            or "https://generativelanguage.googleapis.com",
-            httpx_async_client=self._http,
-            timeout=_TIMEOUT_MS,
+            base_url=self._url, httpx_async_client=self._http, timeout=_TIMEOUT_MS
         )
         self._client = genai.Client(vertexai=False, api_key=key, http_options=options)
 
@@ -46,7 +47,7 @@ class Connection:
         except errors.APIError as error:
             raise Refusal(str(error), error.code, getattr(error.response, "headers", {})) from error
         except httpx2.TransportError as error:
-            raise Refusal(f"connection error: {describe(error)}") from error
+            raise connection_error(self._url, error) from error
 
 
 def _config(request: ModelRequest) -> types.GenerateContentConfig:

@@ -90,8 +90,10 @@ class Models:
     async def _client(self, provider: str) -> Client:
         async with self._connecting:
             if provider not in self._clients:
-                # Importing a client takes up to two seconds.
-                self._clients[provider] = await anyio.to_thread.run_sync(self._connect, provider)
+                # Importing a client takes up to two seconds, which no timeout should wait for.
+                self._clients[provider] = await anyio.to_thread.run_sync(
+                    self._connect, provider, abandon_on_cancel=True
+                )
         return self._clients[provider]
 
     def _connect(self, provider: str) -> Client:

@@ -8,11 +8,13 @@ from typing import cast
 import httpx2
 import openai
 from openai.types import ReasoningEffort, chat
+from openai.types.chat.chat_completion_chunk import ChoiceDeltaToolCall
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
-from .._failure import Failure, describe
+from .._failure import Failure
 from .._values import compact_json, parse_object
 from .exchange import Block, Message, ModelReply, ModelRequest, Refusal, token_counts
+from .network import connection_error, http_options
 
 # These refuse `max_tokens`, which many compatible servers still need.
 _REASONING_MODEL = re.compile(r"o[1-9]|gpt-[5-9]")
@@ -20,12 +22,14 @@ _REASONING_MODEL = re.compile(r"o[1-9]|gpt-[5-9]")
 
 class Connection:
     def __init__(self, key: str, env: Mapping[str, str]) -> None:
+        self._url = env.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
         self._client = openai.AsyncOpenAI(
             api_key=key,
-            base_url=env.get("OPENAI_BASE_URL") or "https://api.openai.com/v1",
+            base_url=self._url,
             organization=env.get("OPENAI_ORG_ID"),
             project=env.get("OPENAI_PROJECT_ID"),
             max_retries=0,
+            http_client=openai.DefaultAsyncHttpxClient(**http_options(env, self._url)),
         )
         self._completions = self._client.chat.completions  # Imports more, off the loop.
 
@@ -41,7 +45,7 @@ class Connection:
         except openai.APIStatusError as error:
             raise Refusal(str(error), error.status_code, error.response.headers) from error
         except (openai.APIConnectionError, httpx2.TransportError) as error:
-            raise Refusal(f"{self._client.base_url.host}: {describe(error)}") from error
+            raise connection_error(self._url, error) from error
         except openai.APIError as error:  # Sent within a stream, so it has a type and no status.
             raise Refusal(str(error), 500 if error.type == "server_error" else 400) from error
 
@@ -127,9 +131,14 @@ def _assistant_message(blocks: list[Block]) -> chat.ChatCompletionAssistantMessa
     return {"role": "assistant", "content": text}
 
 
+def _opens_call(piece: ChoiceDeltaToolCall) -> bool:
+    return bool(piece.id and piece.function and piece.function.name)
+
+
 async def _assemble(stream: AsyncIterable[chat.ChatCompletionChunk]) -> ModelReply:
     text, refusal = [], []
-    calls: dict[int, Block] = {}
+    calls: list[Block] = []
+    latest: dict[int, Block] = {}
     finish, usage = None, None
     async for chunk in stream:
         usage = chunk.usage or usage
@@ -140,7 +149,11 @@ async def _assemble(stream: AsyncIterable[chat.ChatCompletionChunk]) -> ModelRep
             text.append(choice.delta.content or "")
             refusal.append(choice.delta.refusal or "")
             for piece in choice.delta.tool_calls or []:
-                call = calls.setdefault(piece.index, Block("tool_use", args=""))
+                call = latest.get(piece.index)
+                # Some compatible servers give all calls one index, and only their ids differ.
+                if call is None or (_opens_call(piece) and call.call_id not in ("", piece.id)):
+                    call = latest[piece.index] = Block("tool_use", args="")
+                    calls.append(call)
                 call.call_id = piece.id or call.call_id
                 if piece.function:
                     call.tool = piece.function.name or call.tool
@@ -149,7 +162,7 @@ async def _assemble(stream: AsyncIterable[chat.ChatCompletionChunk]) -> ModelRep
         raise Refusal("the stream ended before the answer did")
     if any(refusal) or finish == "content_filter":
         raise Failure(f"it refused to answer: {''.join(refusal) or finish}")
-    for call in calls.values():
+    for call in calls:
         parsed = parse_object(call.args or "{}")
         call.args = call.args if parsed is None else parsed
     counts = token_counts(
@@ -158,4 +171,4 @@ async def _assemble(stream: AsyncIterable[chat.ChatCompletionChunk]) -> ModelRep
         cached_tokens=usage and getattr(usage.prompt_tokens_details, "cached_tokens", 0),
         reasoning_tokens=usage and getattr(usage.completion_tokens_details, "reasoning_tokens", 0),
     )
-    return ModelReply("".join(text), list(calls.values()), finish == "length", counts)
+    return ModelReply("".join(text), calls, finish == "length", counts)
