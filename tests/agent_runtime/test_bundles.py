@@ -230,3 +230,17 @@ def test_a_bundle_is_parsed_once_until_a_file_changes(bundled, model_server, cap
         assert system_prompt() == text
     file.unlink()
     assert system_prompt() == "U"
+
+
+def test_text_that_is_not_utf_8_runs_as_on_the_go_binary(runtime, model_server, caplog):
+    bundle = write_bundle({"ask": node("prompt", model="openai/m", system="Cafe")})
+    file = bundle / "nodes/ask/v1/node.json"
+    file.write_bytes(file.read_text().replace("Cafe", "Café").encode("latin-1"))
+    file.with_name("user.prompt").write_bytes("Hi,\nZoë.".encode("latin-1"))
+    model_server.play([{"text": "Hi."}])
+
+    runtime.run(bundle)
+
+    sent = [message["content"] for message in model_server.requests[0][2]["messages"]]
+    assert sent == ["Caf\ufffd", "Hi,\nZo\ufffd."]
+    assert "user.prompt: line 2: characters are lost. Save the file as UTF-8." in caplog.text

@@ -203,3 +203,25 @@ def test_a_file_in_a_subflows_output_stays_a_file(bundled):
 
     assert output == {"result": {"name": "a.png"}}
     assert '"size": 8' in json.dumps([vars(event) for event in trace])
+
+
+@pytest.mark.anyio
+async def test_branches_start_in_the_order_written(bundled):
+    branches = {name: call("echo") for name in "cab"}
+    bundle = write_bundle({"all": node("parallel", branches={n: n for n in branches}), **branches})
+    for _ in range(8):
+        trace = []
+        await bundled.arun(bundle, on_event=trace.append)
+        assert [event.node for event in trace if event.event == "node_start"] == ["all", *"cab"]
+
+
+def test_a_prompt_edited_during_a_run_does_not_inherit_the_old_ones_answer(bundled, model_server):
+    nodes = {"edit": call("edit"), "ask": node("prompt", model="openai/m")}
+    bundle = write_bundle(nodes, ["edit", "ask"], files={"nodes/ask/v1/user.prompt": "Old."})
+    bundled.tool("edit")(lambda: {"n": (bundle / "nodes/ask/v1/user.prompt").write_text("New.")})
+    model_server.play([{"when": "Old.", "text": "stale"}, {"when": "New.", "text": "fresh"}])
+    prior = PriorOutputs()
+
+    assert bundled.run(bundle, prior_outputs=prior) == {"result": {"text": "stale"}}
+    output = bundled.run(bundle, prior_outputs=PriorOutputs(prior.banked))
+    assert output == {"result": {"text": "fresh"}}

@@ -1,6 +1,5 @@
 """Loading a bundle, once for as long as its files stay the same."""
 
-import hashlib
 import json
 import os
 import re
@@ -63,17 +62,17 @@ class _Loader:
 
     def load(self) -> model.Bundle:
         bundle = model.Bundle(self._source, "", "", "", [], {}, {}, {})
-        for manifest, _ in self._open("manifest.json"):
+        for manifest in self._open("manifest.json"):
             bundle.name = manifest.text("name")
             bundle.version = manifest.text("bundle_version")
             bundle.entry = manifest.text("entry")
             bundle.tools_required = manifest.texts("tools_required")
             manifest.text("runtime_version")
-        for ref, fields, _ in self._versions("flows", "flow.json"):
+        for ref, fields in self._versions("flows", "flow.json"):
             bundle.flows[ref] = _parse_flow(fields, ref)
-        for ref, fields, digest in self._versions("nodes", "node.json"):
-            bundle.nodes[ref] = parse_node(fields, ref, digest, self._source)
-        for ref, fields, _ in self._versions("tools", "signature.json"):
+        for ref, fields in self._versions("nodes", "node.json"):
+            bundle.nodes[ref] = parse_node(fields, ref, self._source)
+        for ref, fields in self._versions("tools", "signature.json"):
             fields.get("output_schema", dict)
             bundle.signatures[ref] = model.Signature(
                 fields.text("description"),
@@ -86,7 +85,7 @@ class _Loader:
         check_bundle(bundle, self._findings, self._unread)
         return bundle
 
-    def _versions(self, top: str, file_name: str) -> Iterator[tuple[str, Fields, str]]:
+    def _versions(self, top: str, file_name: str) -> Iterator[tuple[str, Fields]]:
         for name in self._folders(top):
             for version in self._folders(f"{top}/{name}"):
                 folder = f"{top}/{name}/{version}"
@@ -95,8 +94,8 @@ class _Loader:
                 # A folder without the file is a mistake only if it was meant as a version.
                 meant = re.fullmatch(r"[vV]?[0-9.]+", version) and not is_stray(name)
                 if meant or self._source.exists(file):
-                    for fields, digest in self._open(file):
-                        yield f"{name}@{version}", fields, digest
+                    for fields in self._open(file):
+                        yield f"{name}@{version}", fields
 
     def _folders(self, path: str) -> list[str]:
         try:
@@ -105,15 +104,12 @@ class _Loader:
             self._findings.warnings.append(f"{path}: is skipped: {error}.")
             return []
 
-    def _open(self, file: str) -> Iterator[tuple[Fields, str]]:
-        """Yield the object in *file* and the file's digest, or note why there is none."""
+    def _open(self, file: str) -> Iterator[Fields]:
+        """Yield the object in *file*, or note why there is none."""
         try:
-            raw = self._source.read(file)
-            data = json.loads(as_text(raw))
+            data = json.loads(as_text(self._source.read(file), file, self._findings.warnings))
             admit(data)
             problem = "" if isinstance(data, dict | None) else "it must hold a JSON object"
-        except UnicodeDecodeError:
-            problem = "it is not UTF-8 text. Save it as UTF-8"
         except json.JSONDecodeError as error:
             problem = f"it is not JSON, which has no comments or trailing commas: {error}"
         except RecursionError:
@@ -126,7 +122,7 @@ class _Loader:
             self._unread.add(file)
             return
         fields = Fields(data or {}, file, self._findings)
-        yield fields, hashlib.sha256(raw).hexdigest()
+        yield fields
         fields.text("description")
         fields.allow("name", "version")
         fields.warn_of_unread_keys()

@@ -20,7 +20,7 @@ _FILE_TYPES = ("file_path", "file_path_array")
 _PLAIN_TYPES = ("", "string", "number", "integer", "boolean", "object", "array", "file")
 
 
-def parse_node(fields: Fields, ref: str, digest: str, source: Source) -> model.Node:
+def parse_node(fields: Fields, ref: str, source: Source) -> model.Node:
     folder = posixpath.dirname(fields.file)
     node_type = fields.text("type")
     fields.text("description")
@@ -53,7 +53,7 @@ def parse_node(fields: Fields, ref: str, digest: str, source: Source) -> model.N
     return model.Node(
         ref=ref,
         folder=folder,
-        digest=digest,
+        digest=source.digest(fields.file),
         type=node_type,
         bindings=dict(sorted(bindings.items())),
         config=config,

@@ -38,9 +38,7 @@ class NodeContext:
 
     def read(self, path: str, fields: Fields, key: str) -> str:
         try:
-            return as_text(self.source.read(path))
-        except UnicodeDecodeError:
-            fields.error(key, f"{path} is not UTF-8 text. Save it as UTF-8.")
+            return as_text(self.source.read(path), path, fields.findings.warnings)
         except ValueError as error:
             fields.error(key, f"cannot read {path}: {error}.")
         return ""

@@ -1,7 +1,7 @@
 """A bundle's folder: reads stay inside it, and are remembered so that changes show."""
 
+import codecs
 import hashlib
-import io
 import os
 import time
 from pathlib import Path
@@ -22,8 +22,17 @@ def is_stray(name: str) -> bool:
     return name.startswith((".", "__"))
 
 
-def as_text(data: bytes) -> str:
-    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+def as_text(data: bytes, path: str, warnings: list[str]) -> str:
+    """Decode the file *path*. Like the Go binary, put U+FFFD for bytes that are not UTF-8."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ValueError("it is UTF-16 text. Save it as UTF-8")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        warnings.append(f"{path}: line {line}: characters are lost. Save the file as UTF-8.")
+        text = data.decode("utf-8-sig", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 class Source:
@@ -33,6 +42,7 @@ class Source:
         self.root = root
         self._real_root = Path(root).resolve()
         self._stamps: dict[str, _Stamp] = {}
+        self._digests: dict[str, str] = {}
         self._settled = True
         self._remember(root)
 
@@ -47,9 +57,11 @@ class Source:
         file = self._locate(path)
         try:
             check_size(file, MAX_FILE_BYTES)
-            return file.read_bytes()
+            data = file.read_bytes()
         except OSError as error:
             raise ValueError(reason(error)) from None
+        self._digests[path] = hashlib.sha256(data).hexdigest()
+        return data
 
     def folders(self, path: str) -> list[str]:
         """Name the folders in *path*, sorted. Something that is no folder has none."""
@@ -71,6 +83,9 @@ class Source:
         return found
 
     def digest(self, path: str) -> str:
+        """Return a file's SHA-256. If it has been read, that is of the bytes which are in use."""
+        if path in self._digests:
+            return self._digests[path]
         try:
             with self._locate(path).open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()

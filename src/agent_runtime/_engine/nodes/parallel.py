@@ -8,8 +8,10 @@ from ..step import Step
 async def run_parallel(step: Step, config: Parallel) -> Object:
     step.emit("parallel_start", item_count=len(config.branches))
     outputs: Object = dict.fromkeys(config.branches)
+    waiting = iter(config.branches.items())
 
-    async def run_branch(branch: str, name: str) -> None:
+    async def run_next_branch() -> None:
+        branch, name = next(waiting)  # Trio starts tasks in a random order.
         try:
             child = Step(step, step.scope.private(), name)
             outputs[branch] = await child.execute(branch_name=branch)
@@ -19,6 +21,6 @@ async def run_parallel(step: Step, config: Parallel) -> Object:
         step.emit("parallel_branch_done", branch_name=branch)
 
     async with task_group() as group:
-        for branch, name in config.branches.items():
-            group.start_soon(run_branch, branch, name)
+        for _ in config.branches:
+            group.start_soon(run_next_branch)
     return outputs
