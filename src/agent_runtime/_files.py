@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 from typing import Any
 
-from ._values import FileValue, Object, parse_json
+from ._values import MAX_DEPTH, FileValue, Object, parse_json
 
 # Attachments are held in memory, and no provider takes one this large inline.
 MAX_ATTACHMENT_BYTES = 256 << 20
@@ -91,7 +91,8 @@ def read_file_value(path: str | Path) -> FileValue:
 def read_object(path: Path, what: str) -> Object:
     """Read a file that holds a JSON object, or raise `RuntimeError`."""
     try:
-        value = parse_json(path.read_bytes())
+        # A checkpoint or a result puts its own levels around values that were within the limit.
+        value = parse_json(path.read_bytes(), extra_depth=MAX_DEPTH)
     except (OSError, ValueError) as error:
         raise RuntimeError(f"cannot read {what} {str(path)!r}: {reason(error)}") from None
     if not isinstance(value, dict):

@@ -79,10 +79,10 @@ def _admit_key(key: Any) -> str:
     raise NotJSON(f"a key of type {type(key).__name__} is not JSON serializable")
 
 
-def parse_json(text: str | bytes) -> Any:
+def parse_json(text: str | bytes, extra_depth: int = 0) -> Any:
     """Parse strict JSON into an admitted value, or raise `ValueError`."""
     try:
-        return admit(json.loads(text))
+        return admit(json.loads(text), -extra_depth)
     except RecursionError:
         raise ValueError(f"nesting is deeper than {MAX_DEPTH} levels") from None
     except NotJSON as error:

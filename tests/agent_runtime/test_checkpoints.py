@@ -137,3 +137,21 @@ def test_an_unwritable_checkpoint_shows_before_any_step(bundled):
     with pytest.raises(RunError, match=r"cannot write the checkpoint.*absent"):
         bundled.run(write_bundle({"a": call("echo")}), None, trace.append, checkpoint="absent/s")
     assert [event.event for event in trace] == ["flow_start", "flow_error"]
+
+
+def test_resuming_does_not_run_past_a_stop_that_was_reached(bundled):
+    bundled.tool("note")(lambda step: {"next": int(step) + 1})
+    first = bundled.run(chain(), {"step": 1}, stop_after="b", checkpoint="state.json")
+
+    again = bundled.run(chain(), stop_after="b", resume="state.json")
+
+    assert again == first == {"a": {"next": 2}, "b": {"next": 3}}
+
+
+def test_a_value_at_the_nesting_limit_survives_the_files_that_wrap_it(runtime):
+    deepest = json.loads('{"k":' * 128 + "1" + "}" * 128)
+    runtime.tool("deep")(lambda: deepest)
+    bundle = write_bundle({"a": call("deep")})
+
+    assert runtime.run(bundle, checkpoint="state.json") == {"result": deepest}
+    assert runtime.run(bundle, resume="state.json") == {"result": deepest}

@@ -116,13 +116,14 @@ class _Walk:
             )
         scope = Scope(bundle.flows[bundle.entry], state.inputs, state.outputs, {})
         await self._save()  # A checkpoint that cannot be written shows before any step has run.
-        while state.next_step is not None:
+        # A run that is resumed may have reached its stop already.
+        while self._run.job.stop_after not in state.visited:
+            if state.next_step is None:
+                return flow_outputs(scope)
             step = Step(self._span, scope, state.next_step)
             step.resumed, step.save_progress = state.tool_loop, self._save_tool_loop
             await step.execute(self._commit)
-            if step.name == self._run.job.stop_after:
-                return state.outputs
-        return flow_outputs(scope)
+        return state.outputs
 
     async def _commit(self, step: Step) -> None:
         self._state.visited.add(step.name)
