@@ -10,16 +10,21 @@ import anyio
 import anyio.abc
 import anyio.lowlevel
 
+from ._failure import Failure
+
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[anyio.abc.TaskGroup]:
-    """A task group that raises its first error as itself, not in an exception group."""
+    """A task group that raises its first error as itself, not in an exception group.
+
+    An error that ends the run goes before any that `on_error` could swallow.
+    """
     try:
         async with anyio.create_task_group() as group:
             yield group
         return
     except BaseExceptionGroup as errors:
-        first = errors.exceptions[0]
+        first = min(errors.exceptions, key=lambda e: isinstance(e, Failure) and not e.fatal)
     raise first
 
 

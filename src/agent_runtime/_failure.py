@@ -24,7 +24,10 @@ class Failure(Exception):
 
 def describe(error: BaseException) -> str:
     """Return the text of a tool's or a client's exception, or its type if it has none."""
-    return str(error) or type(error).__name__
+    try:
+        return str(error) or type(error).__name__
+    except Exception:  # Its `__str__` is broken, which must not get past `on_error`.
+        return type(error).__name__
 
 
 def printable(text: str) -> str:

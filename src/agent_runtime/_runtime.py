@@ -6,7 +6,7 @@ import inspect
 import logging
 import os
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -54,7 +54,7 @@ class Runtime:
         trace_dir: StrPath | None = None,
     ) -> None:
         self._command = choose_command(binary, isolated)
-        self._env = collections.ChainMap(dict(env or {}), os.environ)
+        self._env = collections.ChainMap(_checked_env(env or {}), os.environ)
         self._trace_dir = trace_dir
         self._tools: dict[str, Tool] = {}
 
@@ -106,6 +106,7 @@ class Runtime:
         `MissingAPIKeyError` or another `RuntimeError` if the flow cannot start or its engine
         dies, and `TypeError` if an input is not JSON.
         """
+        _check_types(on_event, prior_outputs, timeout)
         job = self._job(
             bundle, inputs, start_at, stop_after, seed_outputs, prior_outputs, advisory_inputs,
             checkpoint, resume,
@@ -137,6 +138,7 @@ class Runtime:
 
         Async tools and *on_event*, which may be async, run on the caller's loop.
         """
+        _check_types(on_event, prior_outputs, timeout)
         job = self._job(
             bundle, inputs, start_at, stop_after, seed_outputs, prior_outputs, advisory_inputs,
             checkpoint, resume,
@@ -207,6 +209,26 @@ class Runtime:
         return await run_in_subprocess(self._command, job, bundle, tools, feed)
 
 
+def _checked_env(env: Mapping[str, StrPath]) -> dict[str, str]:
+    for name, value in env.items():
+        if not isinstance(value, str | os.PathLike):
+            raise TypeError(f"env[{name!r}] must be a string, not {type(value).__name__}.")
+    return {name: os.fspath(value) for name, value in env.items()}
+
+
+def _check_types(on_event: object, prior_outputs: object, timeout: object) -> None:
+    if not (on_event is None or callable(on_event)):
+        raise TypeError(
+            f"on_event must be a function of one event, such as events.append, not {on_event!r}."
+        )
+    if not isinstance(prior_outputs, PriorOutputs | None):
+        raise TypeError(
+            f"prior_outputs must be PriorOutputs(entries=...), not {type(prior_outputs).__name__}."
+        )
+    if not isinstance(timeout, int | float | None):
+        raise TypeError(f"timeout must be a number of seconds, not {timeout!r}.")
+
+
 def _load_and_warn(path: StrPath) -> Bundle:
     bundle = load_bundle(path)
     _warn(path, bundle.warnings)
@@ -236,12 +258,19 @@ def _deliver_on_loop(on_event: OnEvent | None) -> Deliver | None:
 
 def _deliver_on_thread(on_event: OnEvent, hand_back: HandBack) -> Deliver:
     async def deliver(events: list[TraceEvent]) -> None:
+        remaining = iter(events)
+        coroutines: list[Awaitable[object]] = []
+
         def call_for_each() -> None:
-            for event in events:
-                on_event(event)
+            for event in remaining:
+                if inspect.iscoroutine(outcome := on_event(event)):  # As from a lambda.
+                    return coroutines.append(outcome)
 
         try:
             await hand_back(call_for_each)
+            while coroutines:
+                await coroutines.pop()
+                await hand_back(call_for_each)
         finally:
             events.clear()  # On a timeout, this ends the loop above.
 

@@ -11,7 +11,7 @@ import anyio.lowlevel
 
 from ._bundle.model import Signature
 from ._concurrency import is_async
-from ._failure import Failure
+from ._failure import Failure, describe
 from ._threads import Threads
 from ._values import NotJSON, Object, admit, export
 
@@ -26,6 +26,12 @@ class Tool:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.is_async = is_async(function)
+
+    def call(self, arguments: Object) -> Any:
+        try:
+            return self.function(**arguments)
+        except StopIteration as error:  # A coroutine would turn it into a RuntimeError.
+            raise Failure(describe(error)) from error
 
     # Read at the first call, by when the types that the annotations name are defined.
     @functools.cached_property
@@ -62,7 +68,7 @@ class Toolbox:
         tool = self._tools[ref]
         arguments = export(args)
         tool.parameters.convert(arguments)
-        call = functools.partial(tool.function, **arguments)
+        call = functools.partial(tool.call, arguments)
         try:
             await anyio.lowlevel.checkpoint_if_cancelled()
             result = call() if tool.is_async else await self._threads.run(call)

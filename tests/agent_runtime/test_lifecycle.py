@@ -149,7 +149,11 @@ def test_asyncio_can_cancel_a_run_at_any_moment(runtime, hanging, children):
     asyncio.run(main())
 
 
-def test_ctrl_c_stops_the_run(runtime, children):
+def test_ctrl_c_stops_the_run(runtime, children, request):
+    # A shell starts its background jobs with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     @runtime.tool("interrupt")
     async def interrupt():
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
@@ -278,3 +282,51 @@ def test_a_flow_that_never_waits_still_times_out(bundled):
     forever = each("a", kind="loop", append_from="next", max_iterations=10**9)
     with pytest.raises(TimeoutError):
         bundled.run(write_bundle({"all": forever, "a": call("more")}), {"items": [1]}, timeout=0.1)
+
+
+def test_run_awaits_the_coroutine_that_a_plain_callback_returns(bundled):
+    async def note(event, label):
+        await anyio.sleep(0)
+        seen.append((label, event.event))
+
+    bundle, seen, expected = write_bundle({"a": call("echo")}), [], []
+    bundled.run(bundle, on_event=lambda event: expected.append(("x", event.event)))
+    bundled.run(bundle, on_event=lambda event: note(event, "x"))
+    assert seen == expected
+
+
+@pytest.mark.anyio
+async def test_skip_does_not_swallow_an_exit_that_comes_with_a_failure(bundled):
+    class Exit(BaseException):
+        pass
+
+    started = anyio.Event()
+
+    @bundled.tool("work")
+    async def work(item):
+        if item == "bad":
+            await started.wait()
+            raise ValueError("bad item")
+        started.set()
+        try:
+            await anyio.sleep_forever()
+        finally:
+            raise Exit
+
+    nodes = {"all": each("one", concurrency=2, on_error="skip"), "one": call("work", item="$.item")}
+    with pytest.raises(Exit):
+        await bundled.arun(write_bundle(nodes), {"items": ["ok", "bad"]})
+
+
+@pytest.mark.parametrize("method", ["run", "arun"])
+@pytest.mark.parametrize(
+    ("name", "value"), [("on_event", []), ("prior_outputs", {}), ("timeout", "3")]
+)
+def test_an_argument_of_the_wrong_type_is_named(method, name, value):
+    with pytest.raises(TypeError, match=f"{name} must be"):
+        asyncio.run(getattr(Runtime(), method)("test.agent", **{name: value}))
+
+
+def test_a_variable_that_is_not_text_is_named():
+    with pytest.raises(TypeError, match=r"env\['OPENAI_API_KEY'\] must be a string"):
+        Runtime(env={"OPENAI_API_KEY": None})

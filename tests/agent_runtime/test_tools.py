@@ -303,3 +303,24 @@ def test_a_call_has_no_time_limit_otherwise(bundled):
 def test_the_decorator_needs_a_name(bundled):
     with pytest.raises(TypeError, match="needs a name"):
         bundled.tool(print)
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        return self.never_set
+
+
+@pytest.mark.parametrize("kind", [StopIteration, Unprintable])
+def test_an_awkward_exception_is_the_cause_too(runtime, kind):
+    @runtime.tool("fail")
+    def fail():
+        raise kind
+
+    with pytest.raises(RunError, match=f": {kind.__name__}$") as caught:
+        runtime.run(write_bundle({"a": call("fail")}))
+    assert type(caught.value.__cause__) is kind
+
+
+def test_a_name_that_no_command_line_can_carry_harms_no_other_tool(runtime):
+    runtime.tool("a=b")(dict)
+    assert runtime.run(write_bundle({"a": call("echo")})) == {"result": {}}

@@ -46,8 +46,9 @@ async def run_in_subprocess(
 
         async with task_group() as group:
             server = None
-            if tools.refs:
-                server = stack.enter_context(ToolServer(list(tools.refs), callbacks.answer))
+            # `--tool` is split at its first "=", so such a name would spoil the command line.
+            if refs := [ref for ref in tools.refs if "=" not in ref]:
+                server = stack.enter_context(ToolServer(refs, callbacks.answer))
                 command += server.arguments()
                 group.start_soon(server.serve)
             async with _child(command, env, workspace.stderr) as process:
