@@ -1,7 +1,7 @@
 """How soon the viewer shows a long run, a long list and a live step, in a real browser.
 
-Each trial starts a new `tracebus view` and opens its address as soon as that is printed, so
-nothing has been read or cached.
+Each trial starts a new `tracebus view` and opens its address as soon as that is printed, in a
+browser that is already running and has nothing cached.
 """
 
 import contextlib

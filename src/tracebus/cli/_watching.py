@@ -13,10 +13,11 @@ from tracebus.runs import Run, RunFolderError, Step, load_run
 from tracebus.runs._finding import run_folder_names
 from tracebus.runs._following import RunFollower, RunRewritten, is_being_created
 from tracebus.runs._format import META
+from tracebus.runs.analysis.facts import OPEN_STATUSES
 
 # Work that outlives its run can still add steps, so a run is watched this long after its last.
-_LINGER_SECONDS = 30.0
-_OPEN_STATUSES = ("running", "unfinished")
+_LINGER_SECONDS = 10.0
+_LINGERING_POLL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class _Followed:
         self._backlog = backlog
         self._announced = False
         self._latest_news = time.monotonic()
+        self._next_poll = 0.0
         self._warned_lines = 0
 
     @property
@@ -43,13 +45,17 @@ class _Followed:
         return self.ended and not busy and time.monotonic() - self._latest_news > _LINGER_SECONDS
 
     def poll(self) -> Iterator[News]:
+        if self.ended:
+            if time.monotonic() < self._next_poll:
+                return
+            self._next_poll = time.monotonic() + _LINGERING_POLL_SECONDS
         follower = self._follower
         steps: Iterable[Step] = follower.poll()
         if not self._announced:
             self._announced = True
             yield News("run_started", follower.run)
             if self._backlog is not None:
-                ended = (step for step in steps if step.status not in _OPEN_STATUSES)
+                ended = (step for step in steps if step.status not in OPEN_STATUSES)
                 steps = [*deque(ended, self._backlog), *follower.open_steps.values()]
         for step in steps:
             self._latest_news = time.monotonic()

@@ -17,6 +17,13 @@ from tracebus.runs._lines import StepFile, parse_json, parse_time
 from tracebus.runs._step import Step, build_tree
 
 
+class _StatedTotals(msgspec.Struct):
+    """A struct, since msgspec works out any other type anew at each conversion."""
+
+    step_count: int
+    usage_by_model: dict[str, Usage]
+
+
 class Run:
     """A run folder. ``meta`` is read once, on loading; steps are read on each call.
 
@@ -35,7 +42,8 @@ class Run:
             meta.get("start_time", meta.get("created_at"))
         )
         self.end_time: datetime | None = parse_time(meta.get("end_time"))
-        self.error: ErrorInfo | None = msgspec.convert(meta.get("error"), ErrorInfo | None)
+        error = meta.get("error")
+        self.error: ErrorInfo | None = None if error is None else msgspec.convert(error, ErrorInfo)
         self.unreadable_lines: list[int] = []
         """The numbers of the lines that the latest pass over the steps had to skip."""
 
@@ -85,11 +93,12 @@ class Run:
     def _totals(self) -> tuple[int, dict[str, Usage]]:
         if self.end_time:
             try:
-                usage = msgspec.convert(self.meta["usage_by_model"], dict[str, Usage])
-                return msgspec.convert(self.meta["step_count"], int), usage
-            except (KeyError, msgspec.ValidationError):
+                stated = msgspec.convert(self.meta, _StatedTotals)
+                return stated.step_count, stated.usage_by_model
+            except msgspec.ValidationError:
                 pass
-        count, usage = 0, {}
+        count = 0
+        usage: dict[str, Usage] = {}
         for line in self._finished_lines():
             count += 1
             if line.usage:

@@ -6,11 +6,12 @@ from datetime import timedelta
 from functools import cached_property
 
 from tracebus.runs import Run, Step
-from tracebus.runs._format import SNAPSHOTS, file_inside
 from tracebus.runs._lines import parse_time
+from tracebus.runs.analysis._snapshots import Snapshots
+from tracebus.runs.analysis.facts import OPEN_STATUSES
 
 
-class Snapshots:
+class MemoryHistory:
     """A run's snapshots as they are now. Each is read at most once, and only if need be."""
 
     def __init__(self, run: Run) -> None:
@@ -19,10 +20,7 @@ class Snapshots:
 
     @cached_property
     def _ids(self) -> list[str]:
-        folder = file_inside(self._run.path, SNAPSHOTS)
-        names = os.listdir(folder) if folder.is_dir() else []
-        ids = (name.removesuffix(".json") for name in names if name.endswith(".json"))
-        return sorted(ids, key=lambda name: (len(name), name))
+        return Snapshots(self._run).ids
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -41,7 +39,7 @@ class Snapshots:
         }
 
     def _last_during(self, step: Step, at: int) -> int:
-        if step.status in ("running", "unfinished"):
+        if step.status in OPEN_STATUSES:
             return len(self._ids) - 1
         if step.start_time is None or step.duration_ms is None:
             return at

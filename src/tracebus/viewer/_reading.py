@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from tracebus.runs import Run, Step
+from tracebus.runs import Run, RunFolderError, Step
 from tracebus.runs._following import RunFollower
 from tracebus.runs.analysis import analyze_run
 from tracebus.runs.diff import find_changes
@@ -15,9 +15,9 @@ from tracebus.runs.prices import INSTALL_HINT, have_prices, step_cost
 from tracebus.runs.records import step_record
 from tracebus.runs.text import printable
 from tracebus.viewer._cursor import Cursors
-from tracebus.viewer._memory import Snapshots
+from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._shelf import NotFound
-from tracebus.viewer._summary import price, summarise
+from tracebus.viewer._summary import summarise
 from tracebus.viewer._values import UNREADABLE, change_list, packet, problem
 
 VALUE_FIELDS = ("input", "output", "metadata")
@@ -59,7 +59,7 @@ class Reading:
                 "cursor": self._cursors.at(len(self._rows)),
                 "whole": since is None,
                 "rows": self._rows[since:],
-                "run": summarise(self._name, run) | price(run),
+                "run": summarise(self._name, run),
                 "details": {
                     "origin": self._origin and self._origin * 1000,
                     "usage": run.usage,
@@ -102,9 +102,9 @@ class Reading:
             return self._analysis[1]
 
 
-def describe_step(step: Step, snapshots: Snapshots) -> dict[str, Any]:
+def describe_step(step: Step, history: MemoryHistory) -> dict[str, Any]:
     try:
-        memory: dict[str, Any] = snapshots.around(step)
+        memory: dict[str, Any] = history.around(step)
     except UNREADABLE as error:
         memory = problem(error)
     cost = step_cost(step)
@@ -121,17 +121,23 @@ def step_value(step: Step, field: str, *, whole: bool = False) -> dict[str, Any]
 
 
 def memory_value(run: Run, snapshot_id: str, *, whole: bool = False) -> dict[str, Any]:
-    return packet(lambda: run.memory(snapshot_id), whole=whole)
+    return packet(lambda: _memory(run, snapshot_id), whole=whole)
 
 
 def memory_changes(run: Run, before: str | None, after: str) -> dict[str, Any]:
     try:
-        new = run.memory(after)
+        new = _memory(run, after)
         # With no earlier snapshot, every member is an addition.
-        old = run.memory(before) if before else type(new)() if new else None
+        old = _memory(run, before) if before else type(new)() if new else None
         return change_list(find_changes(old, new, "memory"))
     except UNREADABLE as error:
         return problem(error)
+
+
+def _memory(run: Run, snapshot_id: str) -> Any:
+    if snapshot := run._snapshot(snapshot_id):
+        return snapshot.get("memory")
+    raise RunFolderError(f"The snapshot {snapshot_id} is missing. Copy a run folder whole.")
 
 
 def search(run: Run, text: str) -> list[int]:
@@ -167,9 +173,11 @@ def _analyse(run: Run) -> dict[str, Any]:
         return problem(error) | {"findings": []}
     slowest = heapq.nlargest(_SLOWEST_STEPS, analysis.critical_path, key=lambda part: part.own_ms)
     totals = analysis.totals
+    # That a live run has not ended yet is plain from the page.
+    findings = [f for f in analysis.findings if (f.kind, f.severity) != ("incomplete", "info")]
     return {
-        "findings": analysis.findings[:_MOST_FINDINGS],
-        "left_out": max(0, len(analysis.findings) - _MOST_FINDINGS),
+        "findings": findings[:_MOST_FINDINGS],
+        "left_out": max(0, len(findings) - _MOST_FINDINGS),
         "cost": str(totals.cost) if totals.usage.total_tokens or totals.unmetered_calls else None,
         "slowest": [(part.step.step_id, part.own_ms) for part in slowest if part.own_ms],
         "costliest": [(c.step.step_id, c.tokens, str(c.cost)) for c in analysis.costliest],

@@ -1,5 +1,6 @@
 """The runs of one trace folder: which may be served, and their list, kept up to date."""
 
+import contextlib
 import os
 import threading
 import time
@@ -43,6 +44,7 @@ class Shelf:
         self._entries: dict[str, _Entry] = {}
         self._removed: dict[str, int] = {}
         self._version = 0
+        self._pricing = False
         self._cursors = Cursors()
         self._lock = threading.Lock()
 
@@ -68,21 +70,31 @@ class Shelf:
     def changes(self, cursor: str) -> dict[str, Any]:
         """The runs that are new, changed or gone since the answer that gave *cursor*.
 
-        The very first answer leaves costs for the second, and is marked ``partial``.
+        Prices are slow to load, so answers are ``partial``, with no costs, until a page asks again.
         """
         with self._lock:
-            self._refresh()
             since = self._cursors.position(cursor)
+            self._pricing = self._pricing or since is not None
+            self._refresh()
             entries = self._entries.values()
             return {
                 "cursor": self._cursors.at(self._version),
                 "whole": since is None,
-                "partial": self._version == 1,
+                "partial": not self._pricing,
                 "runs": [entry.summary for entry in entries if entry.version > (since or 0)],
                 "removed": [name for name, at in self._removed.items() if at > (since or 0)],
                 "directory": printable(self._served, 1000),
                 "now": time.time() * 1000,
             }
+
+    def read_ahead(self) -> None:
+        """Read the list now, on a thread, while the browser is still starting."""
+
+        def read() -> None:
+            with contextlib.suppress(RunFolderError):  # The page will be told when it asks.
+                self.changes("")
+
+        threading.Thread(target=read, name="tracebus list", daemon=True).start()
 
     def _refresh(self) -> None:
         self._version += 1
@@ -95,7 +107,7 @@ class Shelf:
                 summary = self._summarise(self._directory / name, entry)
                 if summary and summary != entry.summary:
                     entry.summary, entry.version = summary, self._version
-            elif entry.summary and (run := entry.unpriced):
+            elif self._pricing and entry.summary and (run := entry.unpriced):
                 entry.unpriced = None
                 entry.summary, entry.version = entry.summary | price(run), self._version
         self._removed |= dict.fromkeys(map(address_name, earlier), self._version)
@@ -109,7 +121,7 @@ class Shelf:
                 deque(follower.poll(), maxlen=0)
                 run, entry.follower = follower.run, follower
             summary = summarise(address_name(folder.name), run)
-            if self._version > 1:
+            if self._pricing:
                 return summary | price(run)
             entry.unpriced = run if summary["tokens"] else None
             return summary

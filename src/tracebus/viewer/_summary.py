@@ -41,7 +41,10 @@ def summarise(name: str, run: Run) -> dict[str, Any]:
 
 def price(run: Run) -> dict[str, Any]:
     """The rest of a summary. It is apart because the first call takes half a second."""
-    cost = run_cost(run) if run.usage_by_model else None
+    try:
+        cost = run_cost(run) if run.usage_by_model else None
+    except OverflowError:  # A damaged count of tokens.
+        return {"usd": None, "cost": "unknown"}
     return {"usd": cost and cost.usd, "cost": cost and str(cost)}
 
 

@@ -20,7 +20,7 @@ from tracebus.runs.text import printable
 from tracebus.viewer import _reading
 from tracebus.viewer._comparison import Comparison
 from tracebus.viewer._guards import Guard, is_loopback
-from tracebus.viewer._memory import Snapshots
+from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._page import STATIC
 from tracebus.viewer._reading import VALUE_FIELDS, Reading
 from tracebus.viewer._shelf import NotFound, Shelf
@@ -47,12 +47,16 @@ def create_app(
     host: str = "127.0.0.1",
     token: str | None = None,
     allowed_hosts: Iterable[str] = (),
+    read_ahead: bool = False,
 ) -> ASGIApp:
     """*host* is where the app will listen. The *token* guards the data; the page holds none."""
     exposed = not is_loopback(host)
     if exposed and not token:
         raise TokenNeeded(f"Listening on {host!r} would let other machines read these runs.")
-    answers = _Answers(Shelf(directory))
+    shelf = Shelf(directory)
+    if read_ahead:
+        shelf.read_ahead()
+    answers = _Answers(shelf)
     api: ASGIApp = Router([_json_route(name, getattr(answers, name)) for name in _QUESTIONS])
     assets = [*STATIC.glob("*.js"), *STATIC.glob("*.css")]
     routes = [
@@ -120,7 +124,7 @@ class _Answers:
     def step(self, query: QueryParams) -> object:
         reading = self._read(query)
         return _reading.describe_step(
-            reading.find(int(query.get("id", ""))), Snapshots(reading.run)
+            reading.find(int(query.get("id", ""))), MemoryHistory(reading.run)
         )
 
     def value(self, query: QueryParams) -> object:

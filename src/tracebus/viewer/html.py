@@ -10,7 +10,7 @@ import msgspec
 
 from tracebus.runs import Run, RunFolderError
 from tracebus.viewer import _reading
-from tracebus.viewer._memory import Snapshots
+from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._page import STATIC, security_policy
 from tracebus.viewer._summary import address_name
 
@@ -52,13 +52,13 @@ def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[t
     """Each question that the page can ask, as its route and parameters, with the answer."""
     reading = _reading.Reading(name, run)
     reading.catch_up()
-    run, snapshots = reading.run, Snapshots(run)
+    run, history = reading.run, MemoryHistory(run)
     yield "run", reading.changes_since("")
     yield "analysis", reading.analysis()
     memories: set[str] = set()
     pairs: set[tuple[str, str]] = set()
     for done, step in enumerate(run.steps(), 1):
-        described = _reading.describe_step(step, snapshots)
+        described = _reading.describe_step(step, history)
         yield f"step {step.step_id}", described
         for field, packet in described["values"].items():
             if "bytes" in packet:

@@ -10,7 +10,7 @@ from datetime import UTC
 
 from tracebus.runs import Run, Step, walk
 from tracebus.runs.analysis import Analysis, analyze_run
-from tracebus.runs.analysis.loaded import counted, label
+from tracebus.runs.analysis.facts import counted, label
 from tracebus.runs.text import format_duration, format_usage, printable
 from tracebus.viewer._values import UNREADABLE
 

@@ -7,6 +7,8 @@ from recorded import cli, eventually
 from viewer_runs import Puppet, book_trip, hostile_run
 from viewer_terminal import on_a_terminal, running
 
+import acp
+from tracebus.cli import _watching
 from tracebus.cli._watching import Watcher
 
 
@@ -81,6 +83,19 @@ def test_a_run_that_comes_and_goes_between_two_looks_is_shown_whole():
 
     assert kinds == ["run_started", *["step"] * 8, "run_ended"]
     assert list(watcher.poll()) == []
+
+
+def test_a_step_that_outlives_its_run_is_still_shown(monkeypatch):
+    monkeypatch.setattr(_watching, "_LINGER_SECONDS", 600)
+    watcher = Watcher(Path("traces").resolve(), backlog=0)
+    list(watcher.poll())
+    with acp.session():
+        late = acp.bind(acp.tool(lambda: None, name="late"))
+    assert [news.kind for news in watcher.poll()] == ["run_started", "run_ended"]
+
+    late()
+
+    assert eventually(lambda: [news.step.name for news in watcher.poll()]) == ["late"]
 
 
 def test_recorded_text_cannot_drive_the_terminal_and_colour_is_optional():

@@ -206,7 +206,7 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, visit):
 
 
 def test_every_page_fits_a_narrow_window(page, visit):
-    first, second = book_trip(), book_trip(city="Bergen")
+    first, second = book_trip(), book_trip(city="Bergen", card_works=True)
     page.set_viewport_size({"width": 380, "height": 700})
 
     def fits(selector):

@@ -342,3 +342,6 @@ def test_damage_inside_a_run_is_named_and_the_rest_still_shows(page, visit):
     expect(part(page, "Arguments")).to_contain_text("420")
     page.keyboard.press("2")
     expect(part(page, "Memory at this step")).to_contain_text("snap_002.json cannot be read")
+    (run.path / "snapshots/snap_002.json").unlink()
+    page.keyboard.press("2")
+    expect(part(page, "Memory at this step")).to_contain_text("snap_002 is missing")

@@ -154,6 +154,7 @@ def test_no_kind_of_damage_hides_another_run(connect):
         "run_deep": "[" * 100_000,
         "run_newer": json.dumps(meta | {"format_version": 99}),
         "run_error": json.dumps(meta | {"error": 7}),
+        "run_vast": json.dumps(meta | {"usage_by_model": {"gpt-4o": {"input_tokens": 10**400}}}),
         "run_odd": json.dumps(meta | odd),
         "run_a b%?#é": json.dumps(meta),
     }
@@ -165,9 +166,10 @@ def test_no_kind_of_damage_hides_another_run(connect):
     Path("traces/run_loop").symlink_to("run_loop")
     client = connect()
 
+    client.get("/api/runs", params={"cursor": client.get("/api/runs").json()["cursor"]})  # Prices.
     statuses = {run["name"]: run["status"] for run in client.get("/api/runs").json()["runs"]}
 
-    readable = [sound.id, "run_odd", "run_a%20b%25%3F%23%C3%A9"]
+    readable = [sound.id, "run_odd", "run_vast", "run_a%20b%25%3F%23%C3%A9"]
     damaged = ["run_list", "run_deep", "run_newer", "run_error", "run_empty"]
     assert statuses == dict.fromkeys(readable, "failure") | dict.fromkeys(damaged, "damaged")
     for name, status in statuses.items():

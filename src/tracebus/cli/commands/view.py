@@ -65,7 +65,9 @@ def command(
     if token and quote(token, safe="+/=") != token:
         raise UserError("The token goes into an address, so use only letters, digits and -._~+/=")
     try:
-        app = create_app(folder, host=host, token=token, allowed_hosts=allow_host or ())
+        app = create_app(
+            folder, host=host, token=token, allowed_hosts=allow_host or (), read_ahead=True
+        )
     except TokenNeeded as error:
         raise UserError(f"{error} Set TRACEBUS_VIEW_TOKEN, or pass --token.") from error
 

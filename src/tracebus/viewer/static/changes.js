@@ -18,11 +18,19 @@ function change({ path, kind, words, text, left, right }) {
   const header = h("header", h("code", path), kind);
   if (text) return h(".change", header, h(".json", text));
   const [before, after] = words ? words.map(markedText) : [left, right].map(value);
-  return h(".change", header, kind !== "added" && h(".old", before), kind !== "removed" && h(".new", after));
+  return h(
+    ".change",
+    header,
+    kind !== "added" && h(".old", before),
+    kind !== "removed" && h(".new", after),
+  );
 }
 
 function markedText(pieces) {
-  return h(".text", pieces.map((piece, index) => (index % 2 && piece ? h("mark", piece) : piece)));
+  return h(
+    ".text",
+    pieces.map((piece, index) => (index % 2 && piece ? h("mark", piece) : piece)),
+  );
 }
 
 function value(packet) {

@@ -97,7 +97,10 @@ function labels(...texts) {
 }
 
 function partsOf(content) {
-  return [content].flat().filter((each) => each != null && each !== "").map(part);
+  return [content]
+    .flat()
+    .filter((each) => each != null && each !== "")
+    .map(part);
 }
 
 function part(value) {
@@ -112,7 +115,11 @@ function part(value) {
   const result = isResult ? value : (value.function_response ?? value.functionResponse);
   if (result) {
     const returned = jsonTree(decoded(result.content ?? result.output ?? result.response ?? null));
-    const names = labels(result.name, result.tool, result.tool_use_id ?? result.call_id ?? result.id);
+    const names = labels(
+      result.name,
+      result.tool,
+      result.tool_use_id ?? result.call_id ?? result.id,
+    );
     return card(result.is_error ? "error from" : "result of", names, returned);
   }
   const { image_url: image, source } = value;

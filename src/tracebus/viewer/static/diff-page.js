@@ -1,8 +1,19 @@
 // Two runs side by side, with what differs in each pair of steps.
 
 import { changeList } from "./changes.js";
-import { awaiting, emptyState, facts, fill, h, icon, iconButton, notice } from "./dom.js";
-import { phaseChip, split, statusBadge } from "./dom.js";
+import {
+  awaiting,
+  emptyState,
+  facts,
+  fill,
+  h,
+  icon,
+  iconButton,
+  notice,
+  phaseChip,
+  split,
+  statusBadge,
+} from "./dom.js";
 import { count, dollars, duration } from "./format.js";
 import { diffLink, runLink, runsLink, stepLink } from "./links.js";
 import { Rows } from "./rows.js";
@@ -40,7 +51,10 @@ function heading({ same, sides: [left, right], delta, counts }) {
   const differing = Object.keys(SIGNS).filter((kind) => counts[kind]);
   const tally = differing.map((kind) => `${count(counts[kind])} ${kind}`).join(", ");
   const verdict = same ? "The runs behave the same" : tally ? `Steps: ${tally}` : "No step differs";
-  const usage = [figure("Tokens", "tokens", delta.tokens, count), figure("Cost", "cost", delta.cost_usd, dollars)];
+  const usage = [
+    figure("Tokens", "tokens", delta.tokens, count),
+    figure("Cost", "cost", delta.cost_usd, dollars),
+  ];
   const figures = facts(
     figure("Duration", "duration", delta.duration_ms, duration),
     figure("Steps", "steps", delta.steps, count),
@@ -75,7 +89,11 @@ function drawDiff(element, names, diff) {
     key: (row) => row.index,
     attributes: (row) => ({ "data-kind": row.kind, "aria-selected": row === selected }),
     state: (row) => row.index,
-    draw: ({ kind, steps }) => [side(steps[0]), h(".sign", { title: kind }, SIGNS[kind]), side(steps[1])],
+    draw: ({ kind, steps }) => [
+      side(steps[0]),
+      h(".sign", { title: kind }, SIGNS[kind]),
+      side(steps[1]),
+    ],
     onpick: select,
   });
 
@@ -93,10 +111,16 @@ function drawDiff(element, names, diff) {
 
   function pairPanel({ index, kind, steps }) {
     const [step, [left, right]] = [steps[0] ?? steps[1], steps.map((each) => each?.id ?? "")];
-    const close = h(".actions", iconButton("close", "Close (Esc)", () => select(undefined)));
+    const close = h(
+      ".actions",
+      iconButton("close", "Close (Esc)", () => select(undefined)),
+    );
     const first = index === diff.first && h("span.tag.bad", "first divergence");
     const link = (each, at) => {
-      return each && h("a", { href: stepLink(names[at], each.id) }, `#${each.id} in ${diff.sides[at].id}`);
+      return (
+        each &&
+        h("a", { href: stepLink(names[at], each.id) }, `#${each.id} in ${diff.sides[at].id}`)
+      );
     };
     const changes = (answer) => answer.changes.length > 0 && changeList(answer);
     const body = [
@@ -104,7 +128,10 @@ function drawDiff(element, names, diff) {
       REMARKS[kind] && h("p", REMARKS[kind]),
       kind !== "same" && awaiting(ask("pair", { a, b, left, right }), changes),
     ];
-    return [h("header.title", phaseChip(step.phase), h("h2", step.name), first, close), h(".body", body)];
+    return [
+      h("header.title", phaseChip(step.phase), h("h2", step.name), first, close),
+      h(".body", body),
+    ];
   }
 
   function goToDifference(backwards) {
@@ -138,11 +165,16 @@ function drawDiff(element, names, diff) {
   const [leftHead, rightHead] = diff.sides.map(({ id, status }, at) => {
     return h("div", h("a", { href: runLink(names[at]) }, id), statusBadge(status));
   });
-  const gaps = diff.sides.flatMap(({ id, gaps }) => gaps.map((gap) => `${id} is incomplete: ${gap}.`));
+  const gaps = diff.sides.flatMap(({ id, gaps }) =>
+    gaps.map((gap) => `${id} is incomplete: ${gap}.`),
+  );
   fill(
     element,
     h(".banner", heading(diff), actions),
-    h(".notices", gaps.map((gap) => notice("warning", h("span", gap)))),
+    h(
+      ".notices",
+      gaps.map((gap) => notice("warning", h("span", gap))),
+    ),
     split(h(".main", h(".head", leftHead, h("span"), rightHead), rows.element), panel),
   );
   rows.show(all);

@@ -42,12 +42,17 @@ export function fill(element, ...children) {
 
 const drawnFrom = new WeakMap();
 
-/** Redraw only if `state` has changed, so that focus and selected text survive a live update. */
+/** Redraw only if `state` has changed, so that selected text survives a live update. */
 export function redraw(element, state, draw) {
   const text = JSON.stringify(state);
   if (drawnFrom.get(element) === text) return;
   drawnFrom.set(element, text);
+  const controls = () => [...element.querySelectorAll("a, button, input")];
+  const focused = element.matches(":focus-within")
+    ? controls().indexOf(document.activeElement)
+    : -1;
   fill(element, draw());
+  if (focused >= 0) controls()[focused]?.focus();
 }
 
 export function icon(name) {

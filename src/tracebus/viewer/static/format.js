@@ -46,7 +46,12 @@ export function tokenBreakdown(usage) {
 /** Round times between `from` and `to`, at most about `most` of them, as `[ms, label]`. */
 export function ticks(from, to, most) {
   const rough = (to - from) / most;
-  const units = [[3_600_000, "h"], [60_000, "min"], [1000, "s"], [1, "ms"]];
+  const units = [
+    [3_600_000, "h"],
+    [60_000, "min"],
+    [1000, "s"],
+    [1, "ms"],
+  ];
   const [unit, name] = units.find(([length]) => rough >= length / 4) ?? units.at(-1);
   const power = 10 ** Math.floor(Math.log10(rough / unit));
   const gap = [1, 2, 5, 10].map((factor) => factor * power * unit).find((ms) => ms >= rough);

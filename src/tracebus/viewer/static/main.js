@@ -3,7 +3,7 @@
 import { diffPage } from "./diff-page.js";
 import { emptyState, fill, h, icon, iconButton, notice, redraw } from "./dom.js";
 import { amendAddress, runsLink } from "./links.js";
-import { runPage } from "./run-page.js";
+import { RunPage } from "./run-page.js";
 import { runsPage } from "./runs-page.js";
 import { exportedRun, rememberToken } from "./source.js";
 
@@ -30,11 +30,21 @@ const outlet = h("main");
 const help = h(
   "dialog",
   { "aria-label": "Keyboard shortcuts" },
-  h("header", h("h2", "Keyboard shortcuts"), iconButton("close", "Close", () => help.close())),
-  h("dl", SHORTCUTS.map(([keys, effect]) => [
-    h("dt", keys.split(" ").map((key) => h("kbd", key))),
-    h("dd", effect),
-  ])),
+  h(
+    "header",
+    h("h2", "Keyboard shortcuts"),
+    iconButton("close", "Close", () => help.close()),
+  ),
+  h(
+    "dl",
+    SHORTCUTS.map(([keys, effect]) => [
+      h(
+        "dt",
+        keys.split(" ").map((key) => h("kbd", key)),
+      ),
+      h("dd", effect),
+    ]),
+  ),
 );
 
 let shown = {};
@@ -49,7 +59,8 @@ function route() {
   }
   const [, kind, first, second, step] = path.split("/");
   const run = exportedRun ?? (kind === "runs" && first);
-  if (run) show(`run ${run}`, (frame) => runPage(frame, run)).visit(step ? Number(step) : null);
+  const stepId = /^\d+$/.test(step) ? Number(step) : null;
+  if (run) show(`run ${run}`, (frame) => new RunPage(frame, run)).visit(stepId);
   else if (kind === "diff" && second) show(path, (frame) => diffPage(frame, first, second));
   else show("runs", runsPage).visit(new URLSearchParams(query));
 }

@@ -19,7 +19,8 @@ const TRACEBACK_CHARACTERS = 8000;
 
 /** With `link`, which turns an id into a link, the card leads to its steps. */
 export function findingCard({ kind, severity, message, step_ids: ids }, link) {
-  const more = ids.length > MOST_LINKS && h("span.hint", `and ${count(ids.length - MOST_LINKS)} more`);
+  const more =
+    ids.length > MOST_LINKS && h("span.hint", `and ${count(ids.length - MOST_LINKS)} more`);
   const links = link && ids.length > 0 && h("nav", ids.slice(0, MOST_LINKS).map(link), more);
   const title = h("h4", TITLES[kind] ?? kind.replaceAll("_", " "));
   return h("article.finding", { "data-tone": TONES[severity] }, title, h("p", message), links);
@@ -36,7 +37,10 @@ export function overview(run, details, analysis, tree, onclose) {
     return h("a.clipped", { href: stepLink(run.name, id) }, `#${id} ${name}`);
   };
   const ranking = (title, entries, describe) => {
-    const row = ([id, ...figures]) => [link(id), describe(...figures).map((text) => h("span", text))];
+    const row = ([id, ...figures]) => [
+      link(id),
+      describe(...figures).map((text) => h("span", text)),
+    ];
     return entries?.length > 0 && section(title, h(".ranking", entries.map(row)));
   };
   const share = (ms) => `${Math.round((100 * ms) / Math.max(run.duration ?? 0, tree.end, ms))}%`;
@@ -58,5 +62,9 @@ function findings(analysis, link) {
   const { findings: all, left_out: leftOut } = analysis;
   if (!all.length) return h("p.hint", "No failures, retry storms or repeated calls.");
   const rest = leftOut > 0 && h("p.hint", `And ${count(leftOut)} more: see tracebus analyze.`);
-  return h(".findings", all.map((finding) => findingCard(finding, link)), rest);
+  return h(
+    ".findings",
+    all.map((finding) => findingCard(finding, link)),
+    rest,
+  );
 }

@@ -1,11 +1,22 @@
 // One run: its heading, the waterfall, and a panel with a step or else the findings.
 
-import { emptyState, facts, fill, h, icon, iconButton, notice, phaseChip } from "./dom.js";
-import { redraw, searchBox, split, statusBadge } from "./dom.js";
-import { count, duration, moment, plural, tokenBreakdown } from "./format.js";
+import {
+  emptyState,
+  fill,
+  h,
+  icon,
+  iconButton,
+  notice,
+  phaseChip,
+  redraw,
+  searchBox,
+  split,
+} from "./dom.js";
+import { count, plural } from "./format.js";
 import { amendAddress, runLink, runsLink, stepLink } from "./links.js";
 import { overview } from "./overview.js";
-import { ask, exportedRun, follow } from "./source.js";
+import { RunHeading } from "./run-heading.js";
+import { ask, follow, sleep } from "./source.js";
 import { StepPanel } from "./step-panel.js";
 import { StepTree } from "./tree.js";
 import { Waterfall } from "./waterfall.js";
@@ -14,10 +25,6 @@ const LIVE_POLL_MS = 200;
 // Work that outlives its run can still add steps.
 const ENDED_POLL_MS = 1000;
 const TYPING_PAUSE_MS = 150;
-
-export function runPage(frame, name) {
-  return new RunPage(frame, name);
-}
 
 /** Runs `work` after each `request`, one at a time, resting in proportion to how long it took. */
 function paced(work) {
@@ -30,13 +37,13 @@ function paced(work) {
       wanted = false;
       const began = performance.now();
       await work();
-      await new Promise((resume) => setTimeout(resume, 500 + 4 * (performance.now() - began)));
+      await sleep(500 + 4 * (performance.now() - began));
     }
     busy = false;
   };
 }
 
-class RunPage {
+export class RunPage {
   element = h(".run", h("p.loading", "Reading the run…"));
   #frame;
   #name;
@@ -51,13 +58,15 @@ class RunPage {
   #phase = null;
   #typing;
 
-  #heading = h("header.heading");
-  #actions = h(".actions");
-  #notices = h(".notices");
+  #heading = new RunHeading({
+    onfailure: () => this.#nextFailure(),
+    onfindings: () => this.#showFindings(),
+  });
   #legend = h(".chips", { role: "group", "aria-label": "Phase" });
   #tally = h("span.hint", { role: "status" });
   #zoomOut = h("span");
   #panel = h("aside.panel", { tabindex: -1 });
+  #overview = h(".overview");
   #waterfall = new Waterfall({
     onselect: (step) => this.#select(step),
     onfold: (step) => this.#fold(step, !step.folded),
@@ -83,11 +92,17 @@ class RunPage {
     const tools = h(".actions", this.#zoomOut, fold);
     const toolbar = h(".toolbar", search, this.#tally, this.#legend, tools);
     const panes = split(h(".main", toolbar, this.#waterfall.element), this.#panel);
-    this.#layout = [h(".banner", this.#heading, this.#actions), this.#notices, panes];
-    follow("run", { run: name }, frame.signal, (answer) => this.#update(answer), (error) => {
-      frame.setTrouble(this.#run ? error : null);
-      if (error && !this.#run) this.#replaceBy("This run cannot be opened", error.message);
-    });
+    this.#layout = [this.#heading.elements, panes];
+    follow(
+      "run",
+      { run: name },
+      frame.signal,
+      (answer) => this.#update(answer),
+      (error) => {
+        frame.setTrouble(this.#run ? error : null);
+        if (error && !this.#run) this.#replaceBy("This run cannot be opened", error.message);
+      },
+    );
   }
 
   visit(stepId) {
@@ -158,82 +173,71 @@ class RunPage {
   }
 
   #drawHeading() {
-    const [run, details] = [this.#run, this.#details];
-    const figures = [
-      ["Started", moment(run.start)],
-      ["Duration", duration(run.duration ?? (this.#waterfall.now || null))],
-      ["Steps", count(this.#tree.ordered.length)],
-      ["Tokens", run.tokens ? count(run.tokens) : "", tokenBreakdown(details.usage)],
-      ["Cost", (run.status !== "active" && this.#analysis?.cost) || run.cost, details.price_hint],
-    ];
-    redraw(this.#heading, [run, figures], () => [
-      h(".title", h("h1", run.id), statusBadge(run.status), h("span.hint", run.agent)),
-      facts(...figures),
-    ]);
-    this.#drawActions();
-    const stopped = run.status === "killed" && this.#tree.lastWords;
-    redraw(this.#notices, [run.status, run.error, stopped?.id, details.warnings], () => [
-      run.status === "killed" && notice("bad", this.#obituary(stopped)),
-      run.error && notice("bad", h("span.clipped", { title: run.error }, run.error)),
-      details.warnings.map((warning) => notice("warning", h("span", warning))),
-    ]);
+    const { selected, now } = this.#waterfall;
+    const [run, details, analysis] = [this.#run, this.#details, this.#analysis];
+    this.#heading.draw({ run, details, analysis, tree: this.#tree, selected, now });
   }
 
-  #obituary(step) {
-    const cause = "The process ended without closing this run.";
-    if (!step) return h("span", `${cause} It had recorded no step.`);
-    const link = h("a", { href: stepLink(this.#name, step.id) }, `#${step.id} ${step.name}`);
-    return h("span", `${cause} It stopped ${step.status === "unfinished" ? "in" : "after"} `, link, ".");
-  }
-
-  #drawActions() {
-    const { failures } = this.#tree;
-    const findings = this.#analysis?.findings.length;
-    const at = failures.indexOf(this.#waterfall.selected);
-    const label = at < 0 ? "First failure" : `Failure ${count(at + 1)} of ${count(failures.length)}`;
-    const focused = [...this.#actions.children].indexOf(document.activeElement);
-    const showFindings = () => {
-      this.#select(undefined);
-      this.element.classList.add("with-panel");
-    };
-    redraw(this.#actions, [failures.length > 0, label, findings], () => [
-      failures.length > 0 && h("button.danger", { onclick: () => this.#nextFailure() }, icon("alert"), label),
-      h("button", { onclick: showFindings }, icon("bulb"), "Findings", findings > 0 && h("b", findings)),
-      !exportedRun && h("a.button", { href: runsLink(`tick=${encodeURIComponent(this.#name)}`) }, icon("columns"), "Compare"),
-    ]);
-    this.#actions.children[focused]?.focus();
+  #showFindings() {
+    this.#select(undefined);
+    this.element.classList.add("with-panel");
   }
 
   #drawSteps({ unfold = false } = {}) {
-    const [tree, waterfall, ids, phase] = [this.#tree, this.#waterfall, this.#foundIds, this.#phase];
+    const [tree, waterfall, ids, phase] = [
+      this.#tree,
+      this.#waterfall,
+      this.#foundIds,
+      this.#phase,
+    ];
     const fits = (step) => (!ids || ids.has(step.id)) && (!phase || step.phase === phase);
     const matches = ids || phase ? new Set(tree.ordered.filter(fits)) : null;
     if (unfold && matches) tree.unfoldTo(matches);
     waterfall.matches = matches;
     waterfall.show(tree.visible(matches), this.#whyNone());
     if (unfold) waterfall.rows.reveal(waterfall.selected ?? waterfall.rows.items[0]);
-    fill(this.#tally, matches && `${count(matches.size)} of ${plural(tree.ordered.length, "step")}`);
+    fill(
+      this.#tally,
+      matches && `${count(matches.size)} of ${plural(tree.ordered.length, "step")}`,
+    );
 
     const chip = ([value, number]) => {
       const onclick = () => {
         this.#phase = value === phase ? null : value;
         this.#drawSteps({ unfold: true });
       };
-      const attributes = { "aria-pressed": `${value === phase}`, title: "Show only this phase", onclick };
+      const attributes = {
+        "aria-pressed": `${value === phase}`,
+        title: "Show only this phase",
+        onclick,
+      };
       return h("button.chip", attributes, phaseChip(value), h("b", count(number)));
     };
-    const phases = [...tree.phases].sort((a, b) => b[1] - a[1]).slice(0, 8).sort();
+    const phases = [...tree.phases]
+      .sort((a, b) => b[1] - a[1])
+      .slice(0, 8)
+      .sort();
     redraw(this.#legend, [phase, phases], () => phases.map(chip));
   }
 
   #whyNone() {
     if (this.#tree.ordered.length) {
-      return emptyState("No step matches", h("p", "Search covers names, errors, inputs and outputs."));
+      return emptyState(
+        "No step matches",
+        h("p", "Search covers names, errors, inputs and outputs."),
+      );
     }
     if (this.#run.status === "active") {
-      return emptyState("Waiting for the first step", h("p", "Steps appear here as the agent works."));
+      return emptyState(
+        "Waiting for the first step",
+        h("p", "Steps appear here as the agent works."),
+      );
     }
-    const advice = ["Mark the agent's functions with ", h("code", "@acp.tool()"), " to record their calls."];
+    const advice = [
+      "Mark the agent's functions with ",
+      h("code", "@acp.tool()"),
+      " to record their calls.",
+    ];
     return emptyState("This run has no steps", h("p", advice));
   }
 
@@ -242,14 +246,19 @@ class RunPage {
     if (step) {
       const about = this.#analysis?.findings.filter(({ step_ids }) => step_ids[0] === step.id);
       this.#steps.show(step, about ?? []);
-      return redraw(this.#panel, "step", () => this.#steps.element);
+      if (!this.#steps.element.isConnected) fill(this.#panel, this.#steps.element);
+      return;
     }
+    if (!this.#overview.isConnected) fill(this.#panel, this.#overview);
+    const scrolled = this.#overview.querySelector(".body")?.scrollTop;
     const state = [this.#stepId, this.#analysis, this.#details.error, this.#details.settings];
     const close = () => this.element.classList.remove("with-panel");
-    redraw(this.#panel, state, () => [
-      this.#stepId !== null && notice("warning", h("span", `This run has no step ${this.#stepId}.`)),
+    redraw(this.#overview, state, () => [
+      this.#stepId !== null &&
+        notice("warning", h("span", `This run has no step ${this.#stepId}.`)),
       overview(this.#run, this.#details, this.#analysis, this.#tree, close),
     ]);
+    this.#overview.querySelector(".body").scrollTop = scrolled;
   }
 
   #select(step, { keepAddress = false } = {}) {
@@ -266,7 +275,7 @@ class RunPage {
     }
     this.element.classList.toggle("with-panel", this.#stepId !== null);
     waterfall.rows.reveal(step);
-    this.#drawActions();
+    this.#drawHeading();
     this.#drawPanel();
   }
 
@@ -291,7 +300,8 @@ class RunPage {
 
   #stepThrough(steps, backwards) {
     const at = steps.indexOf(this.#waterfall.selected);
-    if (steps.length) this.#select(steps.at(backwards ? Math.max(at, 0) - 1 : (at + 1) % steps.length));
+    if (steps.length)
+      this.#select(steps.at(backwards ? Math.max(at, 0) - 1 : (at + 1) % steps.length));
   }
 
   #nextFailure() {
@@ -311,8 +321,10 @@ class RunPage {
     const { selected: step, rows, matches } = this.#waterfall;
     const next = rows.neighbour(step, key);
     const isOpen = step?.inside > 0 && !step.folded;
-    const left = () => step && (isOpen ? this.#fold(step, true) : this.#select(step.parent ?? step));
-    const right = () => step && (isOpen ? this.#select(rows.neighbour(step, "j")) : this.#fold(step, false));
+    const left = () =>
+      step && (isOpen ? this.#fold(step, true) : this.#select(step.parent ?? step));
+    const right = () =>
+      step && (isOpen ? this.#select(rows.neighbour(step, "j")) : this.#fold(step, false));
     const actions = {
       ArrowLeft: left,
       h: left,

@@ -59,7 +59,9 @@ export function runsPage({ signal, setTrouble }) {
   const element = h(".runs", h(".toolbar", search, filters, comparing), table, foot);
 
   function elapsed(run) {
-    return run.status === "active" && run.start ? Math.max(0, latest.now - run.start) : run.duration;
+    return run.status === "active" && run.start
+      ? Math.max(0, latest.now - run.start)
+      : run.duration;
   }
 
   function drawRun(run) {
@@ -70,7 +72,11 @@ export function runsPage({ signal, setTrouble }) {
       id: [h("a", { href: runLink(run.name) }, run.id), note && h("small", { title: note }, note)],
       status: statusBadge(run.status),
       agent: [
-        h("span", run.agent, run.tags?.map((tag) => h("span.tag", tag))),
+        h(
+          "span",
+          run.agent,
+          run.tags?.map((tag) => h("span.tag", tag)),
+        ),
         run.models?.length > 0 && h("small", run.models.join(", ")),
       ],
       start: moment(run.start),
@@ -117,10 +123,7 @@ export function runsPage({ signal, setTrouble }) {
     const heading = ([name, title]) => {
       const ascending = name === column ? sign < 0 : TEXT_COLUMNS.includes(name);
       const sort = name === column && (sign > 0 ? "ascending" : "descending");
-      const onclick = () => {
-        change("sort", ascending ? name : `-${name}`);
-        head.querySelector(`.cell-${name} button`).focus();
-      };
+      const onclick = () => change("sort", ascending ? name : `-${name}`);
       const button = h("button", { onclick }, title, sort && icon("chevron"));
       return h(`.cell-${name}`, { role: "columnheader", "aria-sort": sort }, button);
     };
@@ -133,7 +136,12 @@ export function runsPage({ signal, setTrouble }) {
     for (const run of found) counts.set(run.status, (counts.get(run.status) ?? 0) + 1);
     const chip = (value, label, number) => {
       const onclick = () => change("status", value === status ? null : value);
-      return h("button.chip", { "aria-pressed": `${value === status}`, onclick }, label, h("b", count(number)));
+      return h(
+        "button.chip",
+        { "aria-pressed": `${value === status}`, onclick },
+        label,
+        h("b", count(number)),
+      );
     };
     redraw(filters, [status, ...counts], () => [
       chip(null, "All", found.length),
@@ -142,10 +150,16 @@ export function runsPage({ signal, setTrouble }) {
   }
 
   function drawComparing() {
-    const pair = ticked.length === 2 && [...ticked].sort((a, b) => runs.get(a).start - runs.get(b).start);
-    redraw(comparing, ticked, () => {
-      if (pair) return h("a.button.primary", { href: diffLink(...pair) }, icon("columns"), "Compare");
-      return h("span.hint", ticked.length ? "Tick one more run to compare" : "Tick two runs to compare");
+    const pair =
+      ticked.length === 2 && [...ticked].sort((a, b) => runs.get(a).start - runs.get(b).start);
+    redraw(comparing, [ticked, runs.size > 1], () => {
+      if (runs.size < 2) return null;
+      if (pair)
+        return h("a.button.primary", { href: diffLink(...pair) }, icon("columns"), "Compare");
+      return h(
+        "span.hint",
+        ticked.length ? "Tick one more run to compare" : "Tick two runs to compare",
+      );
     });
   }
 
@@ -154,7 +168,12 @@ export function runsPage({ signal, setTrouble }) {
       const clear = h("a.button", { href: runsLink() }, "Show all runs");
       return emptyState("No run matches", h("p", "Try other words, or another status."), clear);
     }
-    const where = h("p", "A run recorded in ", h("code", latest.directory), " appears here at once.");
+    const where = h(
+      "p",
+      "A run recorded in ",
+      h("code", latest.directory),
+      " appears here at once.",
+    );
     return emptyState("No runs yet", where, h("pre", FIRST_RUN));
   }
 
@@ -162,7 +181,9 @@ export function runsPage({ signal, setTrouble }) {
     if (!latest) return;
     ticked = ticked.filter((name) => runs.has(name));
     const words = (query.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-    const found = [...runs.values()].filter((run) => words.every((word) => wordsOf(run).includes(word)));
+    const found = [...runs.values()].filter((run) =>
+      words.every((word) => wordsOf(run).includes(word)),
+    );
     const status = query.get("status");
     const listed = sorted(found.filter((run) => !status || run.status === status));
     drawHead();

@@ -2,6 +2,7 @@
 
 const embedded = document.getElementById("recording");
 const RETRY_MS = 1000;
+const LONGEST_CLICK_MS = 300;
 
 export const exportedRun = embedded?.dataset.run;
 
@@ -76,6 +77,12 @@ function searchFile(text) {
 
 export const ask = embedded ? askFile : askServer;
 
+export const sleep = (ms) => new Promise((resume) => setTimeout(resume, ms));
+
+// A button that is redrawn between its press and its release is never clicked.
+let click;
+addEventListener("pointerdown", () => (click = sleep(LONGEST_CLICK_MS)));
+
 /**
  * Ask again and again for what has changed, until `signal` aborts. `onAnswer` returns how many
  * milliseconds to wait. `onTrouble` gets each error, and null once the trouble is over.
@@ -84,13 +91,14 @@ export async function follow(route, parameters, signal, onAnswer, onTrouble) {
   let cursor = "";
   while (!signal.aborted) {
     const outcome = await ask(route, { ...parameters, cursor }, signal).catch((error) => error);
+    await click;
     if (signal.aborted) return;
     const failed = outcome instanceof Error;
     onTrouble(failed ? outcome : null);
     if (!failed) cursor = outcome.cursor;
     const pause = failed ? RETRY_MS : onAnswer(outcome);
     if (embedded) return;
-    await new Promise((resume) => setTimeout(resume, pause));
+    await sleep(pause);
     if (document.hidden) {
       await new Promise((resume) => addEventListener("visibilitychange", resume, { once: true }));
     }

@@ -2,8 +2,20 @@
 
 import { changeList } from "./changes.js";
 import { conversation, findMessages, findReply, isConversation } from "./chat.js";
-import { awaiting, copyButton, emptyState, facts, fill, h, iconButton, notice } from "./dom.js";
-import { phaseChip, redraw, section, statusBadge } from "./dom.js";
+import {
+  awaiting,
+  copyButton,
+  emptyState,
+  facts,
+  fill,
+  h,
+  iconButton,
+  notice,
+  phaseChip,
+  redraw,
+  section,
+  statusBadge,
+} from "./dom.js";
 import { duration, moment, tokenBreakdown } from "./format.js";
 import { stepLink } from "./links.js";
 import { errorBox, findingCard } from "./overview.js";
@@ -95,10 +107,16 @@ export class StepPanel {
       const tools = h("span");
       const load = () => ask("value", { run: this.#run, id: step.step_id, field });
       const body = wrapped(packet, load, (value) => {
-        fill(tools, copyButton(`Copy the ${field}`, () => asText(value)));
+        fill(
+          tools,
+          copyButton(`Copy the ${field}`, () => asText(value)),
+        );
         const { messages, rest } = splitters[field](value);
         if (!messages.length) return jsonTree(value);
-        return [conversation(messages), !isEmpty(rest) && jsonTree(rest, field === "input" ? 8 : 1)];
+        return [
+          conversation(messages),
+          !isEmpty(rest) && jsonTree(rest, field === "input" ? 8 : 1),
+        ];
       });
       return section(titles[field], body, tools);
     };
@@ -131,7 +149,9 @@ export class StepPanel {
     const latest = end ?? start;
     const load = () => ask("memory", { run, id: latest, whole: 1 });
     const draw = (value) => (isConversation(value) ? conversation(value) : jsonTree(value));
-    const memory = awaiting(ask("memory", { run, id: latest }), (packet) => wrapped(packet, load, draw));
+    const memory = awaiting(ask("memory", { run, id: latest }), (packet) =>
+      wrapped(packet, load, draw),
+    );
     return [
       end && changes("Changed while this step ran", start, end),
       before && changes("Latest change before this step", before, start),
@@ -144,6 +164,10 @@ export class StepPanel {
     for (const [field, packet] of Object.entries(values)) {
       whole[field] = "value" in packet ? packet.value : packet;
     }
-    return section("Record", jsonTree(whole, 200), copyButton("Copy the record", () => asText(whole)));
+    return section(
+      "Record",
+      jsonTree(whole, 200),
+      copyButton("Copy the record", () => asText(whole)),
+    );
   }
 }

@@ -1,6 +1,9 @@
 // A run's steps as a tree. Nothing here recurses, since a tree can be thousands of steps deep.
 
-const hasFailed = (step) => step.status === "failure" || step.status === "unfinished";
+// A step that never ended is on record only because it had been open for this long.
+const SLOW_STEP_MS = 100;
+
+const hasFailed = (step) => ["failure", "error", "failed", "unfinished"].includes(step.status);
 
 export class StepTree {
   byId = new Map();
@@ -59,14 +62,15 @@ export class StepTree {
       }
       if (step.status === "running") this.running++;
       this.phases.set(step.phase, (this.phases.get(step.phase) ?? 0) + 1);
-      this.end = Math.max(this.end, step.start + step.duration);
+      const lasted = step.status === "unfinished" ? SLOW_STEP_MS : step.duration;
+      this.end = Math.max(this.end, step.start + lasted);
     }
-    const ended = (step) => (step.status === "failure" ? step.start + step.duration : this.end);
+    const ended = (step) => (step.status === "unfinished" ? this.end : step.start + step.duration);
     this.failures.sort((a, b) => ended(a) - ended(b) || a.id - b.id);
   }
 
   /** The step that a killed run was in, or else the last that it began. */
-  get lastWords() {
+  get stoppedAt() {
     const open = this.failures.findLast((step) => step.status === "unfinished");
     return open ?? this.ordered.reduce((a, b) => (b.id > a.id ? b : a), this.ordered[0]);
   }

@@ -1,4 +1,4 @@
-// Recorded values as collapsible JSON. What is folded, or far down a list, is not drawn until asked.
+// Recorded values as collapsible JSON. What is folded or far down a list is drawn on request.
 
 import { awaiting, fill, h, notice, paged } from "./dom.js";
 import { count, plural, size } from "./format.js";
@@ -27,7 +27,8 @@ export function longText(spec, text, shown = FIRST_CHARACTERS) {
   const element = h(spec);
   const showUpTo = (end) => {
     const left = text.length - end;
-    const label = left > MORE_CHARACTERS ? `Show more (${count(left)} characters left)` : "Show all";
+    const label =
+      left > MORE_CHARACTERS ? `Show more (${count(left)} characters left)` : "Show all";
     const more = h("button.more", { onclick: () => showUpTo(end + MORE_CHARACTERS) }, label);
     return fill(element, left > 100 ? [text.slice(0, end), "… ", more] : text);
   };
@@ -76,7 +77,10 @@ function preview(container) {
   };
   const label = (key) => (Array.isArray(container) ? "" : `${key}: `);
   const keys = Object.keys(container).slice(0, 8);
-  return keys.map((key) => label(key) + brief(container[key])).join(", ").slice(0, 200);
+  return keys
+    .map((key) => label(key) + brief(container[key]))
+    .join(", ")
+    .slice(0, 200);
 }
 
 /**

@@ -9,7 +9,7 @@ import { Rows } from "./rows.js";
 
 const MARKS = { failure: "close", retry: "retry", unfinished: "stop", cancelled: "stop" };
 const DEEPEST_INDENT = 12;
-const TICK_PIXELS = 70;
+const TICK_PIXELS = 56;
 
 /** A step's place in the tree, its name, and how it ended if not well; then any `extras`. */
 export function stepLabel(step, ...extras) {
@@ -84,8 +84,12 @@ export class Waterfall {
       this.element.style.setProperty(`--${name}`, value);
     }
     const marks = ticks(from, from + span, Math.max(1, this.#axis.clientWidth / TICK_PIXELS));
-    const inside = marks.filter(([ms]) => (from + span - ms) / span * this.#axis.clientWidth > 40);
-    redraw(this.#axis, inside, () => inside.map(([ms, text]) => h("span", { "--start": ms }, text)));
+    const inside = marks.filter(
+      ([ms]) => ((from + span - ms) / span) * this.#axis.clientWidth > 44,
+    );
+    redraw(this.#axis, inside, () =>
+      inside.map(([ms, text]) => h("span", { "--start": ms }, text)),
+    );
     this.rows.refresh();
   }
 
@@ -100,7 +104,9 @@ export class Waterfall {
     const label = stepLabel(
       step,
       step.folded && step.inside > 0 && h("span.tag", count(step.inside)),
-      step.folded && step.failuresInside > 0 && h("span.tag.bad", plural(step.failuresInside, "failure")),
+      step.folded &&
+        step.failuresInside > 0 &&
+        h("span.tag.bad", plural(step.failuresInside, "failure")),
       this.flagged.has(step.id) && icon("bulb"),
       step.error && h("span.reason", step.error),
     );
