@@ -115,7 +115,9 @@ def load(port, connections, seconds):
 
 def http_rate(hook, connections, python):
     with agent(python, hook, "http") as process:
-        port = urlsplit(process.stderr.readline().split()[-1]).port
+        said = process.stderr.readline()
+        assert b"listening" in said, (said + process.stderr.read(65536)).decode()
+        port = urlsplit(said.split()[-1]).port
         load(port, 1, 0.1)
         return load(port, connections, 1.0)
 
