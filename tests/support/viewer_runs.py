@@ -89,7 +89,7 @@ def hostile_run():
     def fetch(page):
         raise ValueError(HOSTILE)
 
-    picture = {"type": "image_url", "image_url": {"url": "http://127.0.0.1:9/tracker.png"}}
+    picture = {"type": "image_url", "image_url": {"url": "tracker.png"}}
     session = acp.session(HOSTILE, HOSTILE, tags=[HOSTILE], metadata={HOSTILE: HOSTILE})
     with contextlib.suppress(ValueError), session as run:
         acp.update_memory({HOSTILE: HOSTILE})

@@ -11,7 +11,7 @@ from typing import Literal
 from tracebus.cli._terminal import complain
 from tracebus.runs import Run, RunFolderError, Step, load_run
 from tracebus.runs._finding import run_folder_names
-from tracebus.runs._following import RunFollower, RunRewritten, is_being_created
+from tracebus.runs._following import RunFollower, RunRewritten
 from tracebus.runs._format import META
 from tracebus.runs.analysis.facts import OPEN_STATUSES
 
@@ -88,7 +88,10 @@ class Watcher:
         names = [self._only] if self._only else run_folder_names(self._directory)
         self._seen.intersection_update(names)
         for name in names:
-            if name not in self._seen and not is_being_created(self._directory / name):
+            # A folder that is being made or copied gets its meta.json later.
+            if name not in self._seen and (
+                self._only or os.path.lexists(self._directory / name / META)
+            ):
                 self._seen.add(name)
                 self._take_on(name)
         self._backlog = None

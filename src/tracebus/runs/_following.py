@@ -1,18 +1,12 @@
 """Following a run folder as it grows, reading each line once."""
 
-import os
-import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from tracebus.events import Usage
 from tracebus.runs import _format
 from tracebus.runs._format import RunFolderError, add_usage
 from tracebus.runs._run import Run, load_run
 from tracebus.runs._step import Step
-
-# A writer makes a run's folder a moment before its meta.json.
-_CREATION_SECONDS = 2.0
 
 
 class RunRewritten(RunFolderError):
@@ -70,12 +64,3 @@ class RunFollower:
         offset = self._offsets.get(step_id)
         line = None if offset is None else self._ended.line_at(offset)
         return Step(line, self.run.path) if line else self.open_steps.get(step_id)
-
-
-def is_being_created(folder: Path) -> bool:
-    """Such a folder cannot be read yet, but is not damaged."""
-    try:
-        age = time.time() - folder.stat().st_mtime
-    except OSError:
-        return False
-    return abs(age) < _CREATION_SECONDS and not os.path.lexists(folder / _format.META)

@@ -12,12 +12,15 @@ from urllib.parse import unquote
 
 from tracebus.runs import Run, RunFolderError, load_run
 from tracebus.runs._finding import run_folder_names
-from tracebus.runs._following import RunFollower, RunRewritten, is_being_created
+from tracebus.runs._following import RunFollower, RunRewritten
 from tracebus.runs._format import META
 from tracebus.runs._run import load_resolved
 from tracebus.runs.text import printable
 from tracebus.viewer._cursor import Cursors
 from tracebus.viewer._summary import address_name, price, summarise, summarise_damage
+
+# A writer makes a run's folder a moment before its meta.json.
+_CREATION_SECONDS = 2.0
 
 
 class NotFound(Exception):
@@ -129,7 +132,15 @@ class Shelf:
             return self._summarise(folder, entry)
         except Exception as error:  # Whatever is wrong with one run must hide no other.
             entry.stamp = None
-            return None if is_being_created(folder) else summarise_damage(folder, error)
+            return None if _is_being_created(folder) else summarise_damage(folder, error)
+
+
+def _is_being_created(folder: Path) -> bool:
+    try:
+        age = time.time() - folder.stat().st_mtime
+    except OSError:
+        return False
+    return abs(age) < _CREATION_SECONDS and not os.path.lexists(folder / META)
 
 
 def _stamp(path: str) -> object:

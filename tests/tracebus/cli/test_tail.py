@@ -74,12 +74,15 @@ def test_only_the_last_steps_of_a_run_are_repeated():
     ]
 
 
-def test_a_run_that_comes_and_goes_between_two_looks_is_shown_whole():
+def test_a_run_that_arrives_finished_is_shown_whole():
     watcher = Watcher(Path("traces").resolve(), backlog=0)
     assert list(watcher.poll()) == []
-    book_trip()
+    meta = book_trip().path / "meta.json"
+    meta.rename("late.json")
+    assert list(watcher.poll()) == []
+    Path("late.json").rename(meta)
 
-    kinds = eventually(lambda: [news.kind for news in watcher.poll()])
+    kinds = [news.kind for news in watcher.poll()]
 
     assert kinds == ["run_started", *["step"] * 8, "run_ended"]
     assert list(watcher.poll()) == []

@@ -12,6 +12,7 @@ from viewer_runs import book_trip
 from viewer_terminal import running
 
 from tracebus.cli import _build_app, commands
+from tracebus.cli._terminal import UserError
 from tracebus.cli.commands import view
 from tracebus.viewer.app import create_app
 
@@ -57,11 +58,16 @@ def test_a_taken_port_is_an_error_only_if_it_was_asked_for(monkeypatch):
     assert done.stderr.startswith("error: ") and "Choose another --port" in done.stderr
 
 
+def test_it_does_not_listen_beyond_loopback_without_a_token(monkeypatch):
+    monkeypatch.setattr(view, "_listen", lambda *arguments: pytest.fail("it would have listened"))
+
+    with pytest.raises(UserError, match="Set TRACEBUS_VIEW_TOKEN"):
+        view.command(host="0.0.0.0")
+
+
 @pytest.mark.parametrize(
     ("arguments", "remedy"),
     [
-        # An address reserved for documentation, which no machine could listen on anyway.
-        (["--host", "192.0.2.1"], "Set TRACEBUS_VIEW_TOKEN"),
         (["--token", "two words"], "letters, digits"),
         ([__file__], "is a file"),
     ],

@@ -9,7 +9,7 @@ from recorded import eventually
 from viewer_runs import Puppet, book_trip
 
 from tracebus.runs import RunFolderError, load_run
-from tracebus.runs._following import RunFollower, RunRewritten, is_being_created
+from tracebus.runs._following import RunFollower, RunRewritten
 from tracebus.runs.records import step_record
 
 
@@ -81,12 +81,3 @@ def test_a_named_pipe_is_refused_rather_than_waited_for():
 
     with pytest.raises(RunFolderError, match="named pipe"):
         news(RunFollower(run))
-
-
-def test_a_folder_without_meta_json_is_damaged_only_after_a_while(monkeypatch):
-    folder = Path("run_new")
-    folder.mkdir()
-    made = folder.stat().st_mtime
-    for age, expected in (0.5, True), (60, False):
-        monkeypatch.setattr("time.time", lambda age=age: made + age)
-        assert is_being_created(folder) is expected

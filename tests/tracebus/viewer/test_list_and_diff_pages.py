@@ -79,6 +79,8 @@ def test_a_damaged_run_shows_as_damaged_and_hides_no_other(page, visit):
     sound, broken = book_trip(), book_trip()
     meta = (broken.path / "meta.json").read_text()
     (broken.path / "meta.json").write_text(meta[:40])
+    inflated = json.loads((sound.path / "meta.json").read_text()) | {"step_count": 10**18}
+    (sound.path / "meta.json").write_text(json.dumps(inflated))
     visit()
 
     expect(listed(page)).to_have_text([sound.id, broken.id])

@@ -34,7 +34,8 @@ async function askServer(route, parameters, signal) {
     throw new Refusal("The viewer cannot be reached. Is `tracebus view` still running?", 0);
   });
   const text = await response.text();
-  if (response.ok) return parse(text);
+  // The list holds no recorded values, and does arithmetic on its numbers.
+  if (response.ok) return route === "runs" ? JSON.parse(text) : parse(text);
   if (response.status === 401) dispatchEvent(new Event("token-needed"));
   const isJson = response.headers.get("Content-Type") === "application/json";
   throw new Refusal(isJson ? JSON.parse(text).error : text, response.status);
