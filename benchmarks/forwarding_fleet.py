@@ -1,7 +1,7 @@
-"""From worker to collected folder through a real nats-server, all on this machine.
+"""From worker to collected folder through a real nats-server, all on this Linux machine.
 
 First, events a second of one worker that records as fast as it can, until the collected run has
-its end. Then what a fleet costs: 1,000 runs at once in a cluster of three, each step in a message
+its end. Then what a fleet costs: 1,000 runs at once in a cluster of three, each event in a message
 of its own and stored before its run's next one comes, so that nothing is saved by batching.
 """
 
@@ -31,7 +31,7 @@ TARGET_EVENTS_PER_SECOND = 10_000
 STEPS = 30_000
 ROUNDS = 3
 FLEET_RUNS = 1_000
-STEPS_PER_FLEET_RUN = 20
+STEPS_PER_FLEET_RUN = 10
 PROMPT_CHARACTERS = 2_000
 
 
@@ -62,12 +62,11 @@ def cpu_seconds(process):
 
 async def send_fleet(urls, events):
     sink = NATSSink(urls)
-    moments = [events[:1], *zip(events[1:-1:2], events[2:-1:2], strict=True), events[-1:]]
     async with await nats.connect(urls.split(",")) as client:
         jetstream = client.jetstream()
-        for moment in moments:
+        for event in events:
             ids = (f"run_{number:08x}" for number in range(FLEET_RUNS))
-            await sink.write([msgspec.structs.replace(e, run_id=i) for i in ids for e in moment])
+            await sink.write([msgspec.structs.replace(event, run_id=each) for each in ids])
             while (await jetstream.stream_info("tracebus")).state.messages:
                 await asyncio.sleep(0.02)
     await sink.aclose()
