@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from tracebus import Masking, Run, Step, recorder
-from tracebus.bus import block, suspend
+from tracebus.bus import block, can_await, suspend
 from tracebus.recorder import PathLike, Session
 from tracebus.runs import find_run, trace_directory
 
@@ -68,6 +68,8 @@ class Replay:
     async def __aexit__(
         self, _: object, error: BaseException | None, __: TracebackType | None
     ) -> None:
+        if not can_await(error):
+            return self.__exit__(_, error, __)
         await suspend(self._replayer.close(error), shield=True)
         self._conclude(error)
 
@@ -87,13 +89,14 @@ def replay(
     live_from: int | None = None,
     on_miss: Literal["raise", "live"] = "raise",
     trace_dir: PathLike | None = None,
-    masking: Masking | bool = True,
+    masking: Masking | bool | None = None,
 ) -> Replay:
     """Run the agent's code again, while tool and model calls return what *run* recorded.
 
     *run* is a run, its folder, or the start of its id. A call with no recording raises
     :class:`ReplayDivergence`, unless *on_miss* or *live_from* lets it run for real. *overrides*
-    replaces results by step id, and *ignore* names arguments that need not match.
+    replaces results by step id, and *ignore* names arguments that need not match. *masking*
+    defaults to that of the run around the block.
     """
     from tracebus.recorder.replay import Replayer
 

@@ -4,6 +4,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from acp._vocabulary import PHASES, STATUSES, complaint
+from tracebus.bus import can_await
 from tracebus.recorder import Step, scope_for
 
 
@@ -53,8 +54,8 @@ class StepContext:
     async def __aexit__(
         self, _: object, error: BaseException | None, __: TracebackType | None
     ) -> None:
-        can_await = not isinstance(error, GeneratorExit)
-        if (step := self._finish(error, wait=not can_await)) and can_await:
+        awaits = can_await(error)
+        if (step := self._finish(error, wait=not awaits)) and awaits:
             await step.written()
 
     def _fill(self, step: Step) -> None:

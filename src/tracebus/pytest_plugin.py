@@ -24,7 +24,7 @@ _FIXTURE = "tracebus_run"
 _OPTIONS = {"ignore", "masking", "overrides", "live_from", "on_miss"}
 _LONGEST_NAME = 100
 
-_replayer_key: "pytest.StashKey[Replayer]" = pytest.StashKey()
+_take_key: "pytest.StashKey[_Take]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -53,7 +53,7 @@ class RunOfTest:
         """The run that the test has made so far, for ``tracebus.testing``."""
         from tracebus import flush, load_run
 
-        path = self._item.stash[_replayer_key].first_recording().path
+        path = self._item.stash[_take_key].replayer.first_recording().path
         assert path
         flush()
         return load_run(path)
@@ -88,53 +88,87 @@ def _options(item: pytest.Item) -> dict[str, Any]:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if not _takes_part(item) or item.config.getoption("tracebus_record"):
+    if not _takes_part(item):
         return
     folder = _recording_folder(item)
-    if not any(folder.glob("*/meta.json")):
+    if not (item.config.getoption("tracebus_record") or any(folder.glob("*/meta.json"))):
         message = f"There is no recording in {folder}. Make one with pytest --tracebus-record."
         if os.environ.get("CI", "").lower() in ("", "0", "false"):
             pytest.skip(message)
         pytest.fail(message, pytrace=False)
+    item.stash[_take_key] = _Take(item)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(
+    fixturedef: "pytest.FixtureDef[Any]", request: pytest.FixtureRequest
+) -> None:
+    # Wider fixtures serve other tests too, so their calls belong in no test's recording.
+    if fixturedef.scope == "function" and (take := request.node.stash.get(_take_key, None)):
+        take.open()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    if not _takes_part(item):
+    take = item.stash.get(_take_key, None)
+    if take is None:
         return (yield)
-
-    from tracebus.bus import block
-    from tracebus.recorder.replay import Replayer, describe_unused
-    from tracebus.runs import list_runs
-
-    folder, options = _recording_folder(item), _options(item)
-    recording = item.config.getoption("tracebus_record")
-    scratch = Path(tempfile.mkdtemp(prefix="tracebus-test-"))
-    if recording:
-        masking = options.get("masking", True)
-        replayer = Replayer([], on_miss="live", trace_dir=scratch, masking=masking)
-    else:
-        runs, damaged = list_runs(folder)
-        for problem in damaged.values():
-            raise problem
-        replayer = Replayer(runs[::-1], trace_dir=scratch, **options)
-    item.stash[_replayer_key] = replayer
-    # For the whole process, since an async test's loop has a context of its own.
-    replayer.open(in_this_context=False)
-    error = None
+    take.open()
     try:
         yield
-    except BaseException as raised:
-        error = raised
+    except BaseException as error:
+        take.end_of_test(error)
         raise
-    finally:
-        block(replayer.close(error))
-        if error or replayer.problem:
-            item.add_report_section("call", "tracebus", f"This test's run is in {scratch}")
-        replayer.conclude(error)
-    if recording:
-        shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns("*.log"))
-    shutil.rmtree(scratch)
-    if unused := replayer.unused:
-        warnings.warn(pytest.PytestWarning(describe_unused(unused)), stacklevel=1)
+    take.end_of_test(None)
+
+
+class _Take:
+    """One test's recording or replay, from its first fixture's set-up to its last tear-down."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        from tracebus.recorder.replay import Replayer
+        from tracebus.runs import list_runs
+
+        self._item = item
+        self._folder, options = _recording_folder(item), _options(item)
+        self._recording = item.config.getoption("tracebus_record")
+        self._opened = self._passed = False
+        runs: list[Run] = []
+        if self._recording:
+            options = {"on_miss": "live", "masking": options.get("masking")}
+        else:
+            runs, damaged = list_runs(self._folder)
+            for problem in damaged.values():
+                raise problem
+        self._scratch = Path(tempfile.gettempdir(), f"tracebus-test-{os.urandom(8).hex()}")
+        self.replayer = Replayer(runs[::-1], trace_dir=self._scratch, **options)
+
+    def open(self) -> None:
+        if not self._opened:
+            self._opened = True
+            # For the whole process, since an async test's loop has a context of its own.
+            self.replayer.open(in_this_context=False)
+            self._item.addfinalizer(self.close)  # The first, so it runs after the fixtures' own.
+
+    def end_of_test(self, error: BaseException | None) -> None:
+        self._passed = not (error or self.replayer.problem)
+        if not self._passed:
+            where = f"This test's run is in {self._scratch}"
+            self._item.add_report_section("call", "tracebus", where)
+        self.replayer.conclude(error)
+
+    def close(self) -> None:
+        from tracebus.bus import block
+        from tracebus.recorder.replay import describe_unused
+
+        del self._item.stash[_take_key]
+        block(self.replayer.close(None))
+        if not self._passed:
+            return
+        self.replayer.conclude(None)
+        if self._recording:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            shutil.copytree(self._scratch, self._folder, ignore=shutil.ignore_patterns("*.log"))
+        shutil.rmtree(self._scratch)
+        if unused := self.replayer.unused:
+            warnings.warn(pytest.PytestWarning(describe_unused(unused)), stacklevel=1)

@@ -63,8 +63,16 @@ def test_secrets_are_masked_by_shape_and_their_surroundings_kept(text, expected,
     ],
 )
 def test_secrets_are_masked_by_name_at_any_depth(name):
-    value = [{"deep": {name: {"any": "value"}, "other": 1}}, [(name, "a=1")]]
-    assert stored(value) == [{"deep": {name: "[masked]", "other": 1}}, [[name, "[masked]"]]]
+    value = [
+        {"deep": {name: {"any": "value"}, "other": 1}},
+        [(name, "a=1")],
+        [name, "a=1"],
+        (name.encode(), b"a=1"),
+    ]
+    *texts, (_, in_bytes) = stored(value)
+    pair = [name, "[masked]"]
+    assert texts == [{"deep": {name: "[masked]", "other": 1}}, [pair], pair]
+    assert in_bytes == "[masked]"
 
 
 def test_what_only_resembles_a_secret_is_kept():
@@ -76,6 +84,7 @@ def test_what_only_resembles_a_secret_is_kept():
         "secretary": "s",
         "password_hint": "h",
         "api_key": None,
+        "has_password": False,
         "pair": ["password", "secret"],
         "texts": [
             "task-list-for-the-coming-fortnight",
@@ -161,3 +170,23 @@ def test_a_functions_input_or_output_can_be_left_out(finish):
     ]
     assert folder.steps[-1]["usage"]["input_tokens"] == 3
     assert "private" not in folder.everything()
+
+
+@pytest.mark.parametrize("decorate", [acp.tool, acp.llm_wrapper])
+@pytest.mark.parametrize("wrap", [str, lambda text: {"delta": text}], ids=["text", "dict"])
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [KEY[:30], KEY[30:]],
+        ["-----BEGIN PRIVATE KEY-----\n", BODY + "\n", "-----END PRIVATE KEY-----\n"],
+    ],
+    ids=["halves", "lines"],
+)
+def test_a_secret_is_masked_even_if_its_first_piece_looks_like_one(finish, decorate, wrap, pieces):
+    list(decorate(lambda: (wrap(piece) for piece in pieces))())
+    assert BODY[-8:] not in finish().everything()
+
+
+def test_an_item_that_is_a_secret_is_masked_whatever_item_precedes_it(finish):
+    list(acp.tool(lambda: (item for item in ["word", KEY]))())
+    assert finish().column("output") == [{"items": ["word", "[masked]"]}]

@@ -270,3 +270,33 @@ def test_nothing_is_left_unclosed_in_development_mode():
         "import acp\nacp.init(sinks=[id])\nacp.tool(int)()", env={"PYTHONDEVMODE": "1"}
     )
     assert done.stderr == ""
+
+
+SPAWNING = """
+    import multiprocessing, sys, acp
+    from concurrent.futures import ProcessPoolExecutor
+
+    @acp.tool
+    def work():
+        print("ran", flush=True)
+
+    def agent():
+        with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+            return [pool.submit(work).exception() for _ in range(2)]
+
+    if __name__ == "__main__":
+"""
+
+
+def test_a_spawned_worker_says_once_that_it_is_not_recorded():
+    done = run_program(SPAWNING + "        with acp.session(): agent()\n        agent()")
+    assert done.stdout == "ran\n" * 4
+    assert done.stderr.count("\n") == 1 and "acp.init in the pool's initializer" in done.stderr
+
+
+def test_a_spawned_worker_runs_no_call_for_real_during_a_replay():
+    replay = "        with acp.session() as run: pass\n        with acp.replay(run): agent()"
+    done = run_program(SPAWNING + replay, exit_code=1)
+    assert (
+        done.stdout == "" and "ReplayDivergence: 'work' was called in a new process" in done.stderr
+    )

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -366,3 +367,20 @@ def test_cancelling_every_asyncio_task_at_any_point_still_drains(turns):
     meta = only_folder().meta
     assert meta["status"] == "failure"
     assert seen == list(range(1, 3 + 2 * meta["step_count"]))
+
+
+@pytest.mark.anyio
+async def test_a_coroutine_can_be_closed_inside_a_session():
+    @types.coroutine
+    def pause():
+        yield "paused"
+
+    async def request():
+        async with tracebus.subscribe(id), acp.session(), acp.step("act"):
+            await pause()
+
+    coroutine = request()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(coroutine.send, None).result() == "paused"
+    coroutine.close()
+    assert only_folder().column("status") == ["cancelled"]

@@ -334,3 +334,33 @@ def test_a_stream_that_is_open_at_exit_keeps_its_items():
     """)
     assert only_folder().column("status", "output") == [("cancelled", {"items": ["a"]})]
     assert done.stderr == ""
+
+
+def test_an_iterator_that_sets_itself_up_when_iterated_still_does(finish):
+    class Lazy:
+        def __iter__(self):
+            self.chunks = iter("ab")
+            return self
+
+        def __next__(self):
+            return next(self.chunks)
+
+    assert list(acp.llm_wrapper(Lazy)()) == ["a", "b"]
+    assert finish().column("output") == [{"text": "ab"}]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("reads_on", "status", "text"), [(True, "success", "ab"), (False, "cancelled", "a")]
+)
+async def test_a_stream_object_can_be_read_on_after_a_timeout(finish, reads_on, status, text):
+    send, receive = anyio.create_memory_object_stream(2)
+    with send, acp.llm_wrapper(lambda: receive)() as stream:
+        send.send_nowait("a")
+        assert await anext(stream) == "a"
+        with anyio.move_on_after(0.001):
+            await anext(stream)
+        if reads_on:
+            send.send_nowait("b")
+            assert await anext(stream) == "b"
+    assert finish().column("status", "output") == [(status, {"text": text})]

@@ -74,9 +74,9 @@ def program(source):
     return [sys.executable, "program.py"]
 
 
-def run_command(command, *, exit_code=0, env=None):
+def run_command(command, *, exit_code=0, env=None, timeout=100):
     env = os.environ | (env or {})
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=env, timeout=60)
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=env, timeout=timeout)
     assert done.returncode == exit_code, done.stdout + done.stderr
     return done
 

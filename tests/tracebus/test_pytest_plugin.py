@@ -23,9 +23,14 @@ def search(query):
 async def fetch(url):
     return search(url)
 
+@pytest.fixture
+def account():
+    yield search("create")
+    search("delete")
+
 @pytest.mark.tracebus
 @pytest.mark.parametrize("query", ["a/b", "A/B"])
-def test_marked(query):
+def test_marked(account, query):
     with contextlib.suppress(Exception):
         assert search(query + PROMPT) == ("hit", query + PROMPT)
 
@@ -69,7 +74,7 @@ def test_tests_are_recorded_on_request_and_replayed_afterwards():
     assert "5 passed" in run_pytest(CI="true")
     output = run_pytest(PROMPT="changed", exit_code=1)
     assert "2 failed, 3 passed" in output and "ReplayDivergence" in output
-    assert Path("calls.txt").read_text() == "x" * 6 and not Path("traces").exists()
+    assert Path("calls.txt").read_text() == "x" * 10 and not Path("traces").exists()
 
 
 def test_a_failing_test_keeps_its_old_recording_and_unused_calls_warn():
@@ -89,3 +94,8 @@ def test_other_projects_load_nothing_but_the_plugin():
         "    assert sorted(loaded) == ['tracebus', 'tracebus.pytest_plugin']\n"
     )
     assert "1 passed" in run_command([sys.executable, "-m", "pytest", "-q"]).stdout
+
+
+def test_a_misspelt_option_is_an_error():
+    Path("test_agent.py").write_text(TESTS.replace("ignore=", "ingore="))
+    assert "takes only the keywords" in run_pytest("--tracebus-record", "-k", "async", exit_code=1)

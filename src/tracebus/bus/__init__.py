@@ -7,7 +7,7 @@ from tracebus.bus._loops import BackgroundLoop, current_loop, is_cancellation
 from tracebus.bus._queue import Statistics
 from tracebus.bus._sink import BatchSink, Sink, check_sink
 from tracebus.bus._subscription import Subscription, closing, start_for_run, subscribe
-from tracebus.bus._waiting import Signal, Waits, block, suspend
+from tracebus.bus._waiting import Signal, Waits, block, can_await, suspend
 
 __all__ = [
     "DRAIN_TIMEOUT",
@@ -24,6 +24,7 @@ __all__ = [
     "Waits",
     "aflush",
     "block",
+    "can_await",
     "check_sink",
     "closing",
     "current_loop",

@@ -13,6 +13,7 @@ import anyio
 
 from tracebus.bus._channel import exclusively, inside_sink, lock
 from tracebus.bus._loops import BackgroundLoop, Loop, is_cancellation, sink_loop, start_thread
+from tracebus.bus._prompt_queue import PromptQueue
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, logger
 from tracebus.bus._sink import SharedSink
 from tracebus.bus._waiting import Signal, Waits, block, deadline_after, suspend
@@ -32,7 +33,8 @@ class Delivery(Generic[T]):
     """A queue and its worker: a thread for a plain sink, a detached task for an async one.
 
     With no *drain_timeout* nothing is ever dropped: producers wait for room, and flush and exit
-    wait for the sink. *pause* is the least time between batches while nobody waits for them.
+    wait for the sink. *pause* is the least time between batches while nobody waits for them. A
+    *prompt* batch sink gets a :class:`PromptQueue`.
     """
 
     def __init__(
@@ -44,8 +46,10 @@ class Delivery(Generic[T]):
         max_bytes: int = MAX_QUEUE_BYTES,
         background: BackgroundLoop = sink_loop,
         pause: float = 0.0,
+        prompt: bool = False,
     ) -> None:
-        self.queue: Queue[T] = Queue("", max_bytes, types=types, lossless=drain_timeout is None)
+        kind = PromptQueue if prompt else Queue
+        self.queue: Queue[T] = kind("", max_bytes, types=types, lossless=drain_timeout is None)
         self._sink = SharedSink.acquire(sink)
         self.queue.name = self._sink.name
         self._drain_timeout = drain_timeout

@@ -9,7 +9,7 @@ from tracebus.bus._delivery import DRAIN_TIMEOUT, Delivery
 from tracebus.bus._loops import current_loop
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Statistics
 from tracebus.bus._sink import Sink
-from tracebus.bus._waiting import Waits, block, suspend
+from tracebus.bus._waiting import Waits, block, can_await, suspend
 from tracebus.events import Event
 
 
@@ -52,8 +52,11 @@ class Subscription:
         self._delivery.start(current_loop())
         return self
 
-    async def __aexit__(self, *exc_info: object) -> None:
-        await self.aclose()
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if can_await(error):
+            await self.aclose()
+        else:
+            self.close()
 
 
 def start_for_run(subscriptions: Iterable[Subscription], *, on_this_loop: bool) -> Fanout:

@@ -5,6 +5,7 @@ a task.
 """
 
 import contextlib
+import inspect
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -73,6 +74,13 @@ def block(waits: Waits) -> None:
     for signal, deadline in waits:
         if not signal.is_set and may_wait():
             signal.wait(_remaining(deadline))
+
+
+def can_await(leaving: BaseException | None) -> bool:
+    """Whether an ``async with`` that *leaving* ends may still await: not in a closed coroutine."""
+    if not isinstance(leaving, GeneratorExit) or leaving.__traceback__ is None:
+        return True
+    return bool(leaving.__traceback__.tb_frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR)
 
 
 async def suspend(waits: Waits, *, shield: bool = False) -> None:

@@ -29,6 +29,7 @@ from tracebus.recorder._replaying import (
     ReplayDivergence,
     ReplayError,
     active_replay,
+    replay_for_call,
 )
 from tracebus.recorder._replies import Reply
 from tracebus.recorder._scope import Scope, Watcher
@@ -64,6 +65,7 @@ __all__ = [
     "find_scope",
     "freeze",
     "instrument",
+    "replay_for_call",
     "resolve_masking",
     "scope_for",
     "start_default",

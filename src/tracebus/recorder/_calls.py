@@ -14,6 +14,7 @@ from tracebus.events import ErrorInfo
 from tracebus.recorder._outputs import ModelOutput, Output
 from tracebus.recorder._process import scope_for
 from tracebus.recorder._replaying import ReplayError
+from tracebus.recorder._scope import Tally
 from tracebus.recorder._step import NOT_RECORDED, Step
 from tracebus.recorder._streams import StreamStep, is_generator, is_stream, watch
 
@@ -195,7 +196,7 @@ class Call:
         if recipe.output is ModelOutput:
             model = arguments.get("model", self._kwargs.get("model"))
             step.model = model if type(model) is str and recipe.capture_input else None
-            step.counted = (*step.counted, [])
+            step.tallies += (Tally(),)
         self._step = step.start()
 
     def _invoke(self) -> Any:

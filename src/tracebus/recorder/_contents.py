@@ -42,6 +42,7 @@ class Entries:
 @dataclasses.dataclass(slots=True)
 class Items:
     items: Iterable[Any]
+    unordered: bool = False
 
 
 def class_name(kind: type) -> str:
@@ -103,7 +104,7 @@ def content(value: Any) -> tuple[Any, Shape | None]:
             return Items(base.__iter__(value)), shape | limit
     if issubclass(kind, set | frozenset):
         base_name = "set" if issubclass(kind, set) else "frozenset"
-        return Items(_in_stable_order(value)), instance(base_name, value)
+        return Items(value, unordered=True), instance(base_name, value)
     if kind in _VIEWS:
         return Items(value), lost("a view of a dict cannot be made again")
     if kind is MappingProxyType:
@@ -112,6 +113,10 @@ def content(value: Any) -> tuple[Any, Shape | None]:
         return Entries(vars(value).items()), {"is": "namespace"}
     if issubclass(kind, date | time):
         return value.isoformat(), _moment_shape(value)
+    if kind is range:
+        return {"start": value.start, "stop": value.stop, "step": value.step}, {"is": "range"}
+    if is_http_response(kind) and hasattr(value, "_content"):  # Its body has been read.
+        return _response_content(value), {"is": "response", "class": class_name(kind)}
     if kind is timedelta:
         return msgspec.to_builtins(value), {"is": "timedelta"}
     if is_text_type(kind):
@@ -149,15 +154,29 @@ def _moment_shape(value: date | time) -> Shape:
     return {"is": type(value).__name__} | ({"zone": zone} if isinstance(zone, str) else {})
 
 
+def is_http_response(kind: type) -> bool:
+    return class_name(kind) in ("httpx:Response", "httpx2:Response")
+
+
+def _response_content(response: Any) -> dict[str, Any]:
+    request = response._request
+    # The body is stored decoded, and a cookie would only come back masked.
+    left_out = ("content-encoding", "content-length", "set-cookie")
+    try:
+        body = response.content.decode()
+    except UnicodeDecodeError:
+        body = response.content
+    return {
+        "request": request and {"method": request.method, "url": str(request.url)},
+        "status_code": response.status_code,
+        "headers": {k: v for k, v in response.headers.items() if k not in left_out},
+        "content": body,
+    }
+
+
 def is_text_type(kind: type) -> bool:
     loaded = (getattr(sys.modules.get(module), name, ()) for module, name in TEXT_TYPES)
     return issubclass(kind, (PurePath, *loaded))
-
-
-def _in_stable_order(members: set[Any] | frozenset[Any]) -> Iterable[Any]:
-    """The order of a set changes from one process to the next."""
-    kinds = set(map(type, members))
-    return sorted(members) if kinds == {str} or kinds <= {int, float} else members
 
 
 def _fields(value: object, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
@@ -182,8 +201,8 @@ def exception_shape(error: BaseException) -> Shape:
     arguments = error.args
     if isinstance(error, OSError) and error.filename is not None:
         arguments = (error.errno, error.strerror, error.filename, None, error.filename2)
-    attributes = {name: item for name, item in vars(error).items() if not name.startswith("_")}
-    values = {"args": list(arguments), "attributes": attributes}
+    attributes = {name: item for name, item in vars(error).items() if not name.startswith("__")}
+    values = {"args": list(arguments), "attributes": attributes, "cause": error.__cause__}
     if is_validation_error(kind):
         invalid: Any = error
         values["args"] = [invalid.title, invalid.errors(include_url=False)]

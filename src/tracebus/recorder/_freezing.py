@@ -16,10 +16,13 @@ _MOST_QUICK_CHARACTERS = 16 * 2**20
 _encode = msgspec.json.Encoder().encode
 
 
-def freeze(value: object, masking: Masking, notes: dict[str, Any] | None = None) -> Raw:
+def freeze(
+    value: object, masking: Masking, notes: dict[str, Any] | None = None, *, piece: bool = False
+) -> Raw:
     """Never raises, and never changes *value*.
 
     *notes* gets what replay must know of the result: its ``shape``, and whether it is ``masked``.
+    A *piece* of a stream is masked only by name: the caller masks its text along with the others.
     """
     shape, masked = None, False
     try:
@@ -31,7 +34,7 @@ def freeze(value: object, masking: Masking, notes: dict[str, Any] | None = None)
             copier = PlainCopy(masking, shapes=notes is not None)
             value, shape = copier.convert(value)
             encoded, masked = _encode(value), copier.masked
-        if patterns := masking._suspects(encoded):
+        if not piece and (patterns := masking._suspects(encoded)):
             clear, encoded = encoded, _encode(mask_strings(value, patterns))
             masked = masked or encoded != clear
     except Exception:
@@ -72,6 +75,8 @@ def _is_plain(value: object, masking: Masking) -> bool:
                 if values < 0:
                     return False
                 if kind is list:
+                    if len(item) == 2 and masking._is_secret_pair(item):
+                        return False
                     deeper += item
                     continue
                 for key in item:

@@ -150,6 +150,13 @@ class Masking:
             self._safe_keys.add(key)
         return False
 
+    def _is_secret_pair(self, pair: Sequence[object]) -> bool:
+        """Headers often come as pairs. Plain words after the name are more likely just words."""
+        name, text = (part.decode("latin-1") if type(part) is bytes else part for part in pair)
+        if type(name) is not str or type(text) is not str or len(name) > 64 or " " in name:
+            return False
+        return self._is_secret(name) and not text.replace(" ", "").replace("_", "").isalpha()
+
     def _suspects(self, encoded: bytes) -> list[re.Pattern[str]]:
         """The patterns that may match some text in *encoded*, which is JSON."""
         suspects: list[re.Pattern[str]] = []

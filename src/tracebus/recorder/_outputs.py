@@ -7,8 +7,9 @@ import msgspec
 from msgspec import Raw
 
 from tracebus.events import Usage
+from tracebus.recorder._freezing import freeze
 from tracebus.recorder._masking import Masking, mask_across
-from tracebus.recorder._plain import TOO_LARGE
+from tracebus.recorder._plain import TOO_LARGE, mask_strings
 from tracebus.recorder._replies import Reply
 from tracebus.recorder._step import Step
 from tracebus.recorder._stream_kinds import describe_stream
@@ -38,7 +39,7 @@ class Output:
         # Items mostly share their notes, so each has the number of an entry in a table.
         self._notes: dict[bytes, int] = {}
         self._note_numbers: list[int] = []
-        self._room = MAX_STREAM_BYTES if capture else 0
+        self._room = MAX_STREAM_BYTES if capture and step.recording.channel.heard else 0
         self._items_cut = 0
 
     def add(self, item: object) -> None:
@@ -46,7 +47,7 @@ class Output:
             self._items_cut += 1
             return
         notes: dict[str, Any] = {}
-        frozen = self._recording.freeze(item, notes)
+        frozen = freeze(item, self._recording.masking, notes, piece=True)
         encoded = _encode(notes)
         self._room -= (
             len(frozen) + _ITEM_OVERHEAD_BYTES + len(encoded) * (encoded not in self._notes)
@@ -54,11 +55,14 @@ class Output:
         self._items.append(frozen)
         self._note_numbers.append(self._notes.setdefault(encoded, len(self._notes)))
 
+    def note_use(self, *, asynchronous: bool, sent: object = None) -> None:
+        self._about["async"] = asynchronous
+        if sent is not None and self._room > 0:
+            self._about.setdefault("sent", {})[len(self._items)] = self._recording.freeze(sent)
+
     def fill(self, step: Step) -> None:
         if step.output_json is None:
-            only_text = all(bytes(memoryview(item)[:1]) == b'"' for item in self._items)
-            items = self._masked_across() if only_text else self._items
-            step.output_json = Raw(_encode(self._listed(items)))
+            step.output_json = Raw(_encode(self._listed(self._masked_items())))
         self._take_notes(step)
 
     def _listed(self, items: list[Any]) -> dict[str, Any]:
@@ -69,9 +73,14 @@ class Output:
             listed["result"] = self._recording.freeze(self.returned)
         return listed
 
-    def _masked_across(self) -> list[Any]:
+    def _masked_items(self) -> list[Any]:
+        masking = self._recording.masking
         items = [_decode(item) for item in self._items]
-        if _mask_pieces(items, self._recording.masking):
+        masked = _mask_pieces(items, masking)
+        if patterns := masking._suspects(_encode(items)):
+            clear, items = items, mask_strings(items, patterns)
+            masked = masked or items != clear
+        if masked:
             self._about["masked"] = True
         return items
 
@@ -87,17 +96,19 @@ class Output:
 def _mask_pieces(items: list[Any], masking: Masking) -> bool:
     """A secret may come a few characters at a time, at the same place in each of *items*."""
     places: defaultdict[tuple[Any, ...], list[tuple[Any, Any]]] = defaultdict(list)
-    pending: list[tuple[tuple[Any, ...], Any, Any]] = [((), items, n) for n in range(len(items))]
-    for path, holder, key in pending:
+
+    def visit(holder: Any, key: Any, path: tuple[Any, ...]) -> None:
         value = holder[key]
         if type(value) is str:
             places[path].append((holder, key))
-        elif type(value) is dict:
-            pending += [((*path, name), value, name) for name in value]
-        elif type(value) is list:
-            pending += [((*path, index), value, index) for index in range(len(value))]
+        elif type(value) in (dict, list):
+            for inner in value if type(value) is dict else range(len(value)):
+                visit(value, inner, (*path, inner))
+
+    for number in range(len(items)):
+        visit(items, number, ())
     changed = False
-    for slots in places.values():
+    for slots in (slots for slots in places.values() if len(slots) > 1):
         pieces = [holder[key] for holder, key in slots]
         masked = mask_across(pieces, masking._suspects(_encode("".join(pieces))))
         if masked != pieces:
@@ -142,7 +153,7 @@ class ModelOutput(Output):
     def fill(self, step: Step) -> None:
         reply = self._reply
         _set_model_and_usage(step, reply)
-        chunks = self._masked_across()
+        chunks = self._masked_items()
         if step.output_json is None:
             output = {key: self._recording.freeze(value) for key, value in reply.summary().items()}
             if chunks and not reply.recognised:
@@ -154,9 +165,12 @@ class ModelOutput(Output):
 def _set_model_and_usage(step: Step, reply: Reply) -> None:
     """A wrapper that hands on the replies of steps inside it must not count their tokens again."""
     step.model = reply.model or step.model
-    *outer, inside = step.counted
+    *outer, own = step.tallies
     usage = reply.usage
-    if usage and usage not in inside and not (inside and usage == sum(inside, Usage())):
-        step.usage = usage
-        for counted in outer:
-            counted.append(usage)
+    if usage is None or usage in own.inside or (own.inside and usage == sum(own.inside, Usage())):
+        return
+    # A stream that is dropped ends from the outside in.
+    if all(tally.own != usage for tally in outer):
+        step.usage = own.own = usage
+        for tally in outer:
+            tally.inside.append(usage)

@@ -167,13 +167,17 @@ class PlainCopy:
         self._repeating += repeated
         try:
             held, shape = _scalar_content(value) or content(value)
-            if self._is_secret_pair(value):
+            if (
+                type(value) in (tuple, list)
+                and len(value) == 2
+                and self._masking._is_secret_pair(value)
+            ):
                 self.masked = True
                 held = Items([value[0], MASK])
             if isinstance(held, Entries):
                 plain, inner = self._mapping(held.pairs)
             elif isinstance(held, Items):
-                plain, inner = self._sequence(held.items)
+                plain, inner = self._sequence(held)
             else:
                 plain, wrapped = self.convert(held)
                 inner = wrapped and {"of": wrapped}
@@ -197,14 +201,6 @@ class PlainCopy:
         plain, shape = self.convert(value)
         return [self._masked(plain), shape]
 
-    def _is_secret_pair(self, value: Any) -> bool:
-        """Headers often come as a list of tuples. Two plain words are more likely just words."""
-        if type(value) is not tuple or len(value) != 2 or not all(type(v) is str for v in value):
-            return False
-        name, text = value
-        looks_like_data = " " not in name and not text.replace(" ", "").replace("_", "").isalpha()
-        return looks_like_data and self._masking._is_secret(name)
-
     def _spent(self) -> bool:
         too_repetitive = self._repeating > 0 and self._repeated_values <= 0
         return too_repetitive or self._values <= 0 or self._characters <= 0
@@ -214,17 +210,16 @@ class PlainCopy:
         room = min(self._values, self._repeated_values) if self._repeating else self._values
         return list(islice(members, max(room, 0) + 1))
 
-    def _sequence(self, items: Iterable[Any]) -> Copy:
-        copy: list[Any] = []
-        shapes = {}
-        for item in self._snapshot(items):
+    def _sequence(self, held: Items) -> Copy:
+        copies: list[Copy] = []
+        for item in self._snapshot(held.items):
             if self._spent():
-                return [*copy, TOO_LARGE], _CUT
-            plain, shape = self.convert(item)
-            if shape:
-                shapes[str(len(copy))] = shape
-            copy.append(plain)
-        return copy, {"at": shapes} if shapes else None
+                return [*(plain for plain, _ in copies), TOO_LARGE], _CUT
+            copies.append(self.convert(item))
+        if held.unordered:  # The order of a set changes from one process to the next.
+            copies.sort(key=_set_order)
+        shapes = {str(index): shape for index, (_, shape) in enumerate(copies) if shape}
+        return [plain for plain, _ in copies], {"at": shapes} if shapes else None
 
     def _mapping(self, pairs: Iterable[tuple[Any, Any]]) -> Copy:
         copy: dict[str, Any] = {}
@@ -240,7 +235,7 @@ class PlainCopy:
                 embedded = self._embedded(key)
                 name = _unique(_key_text(key, embedded[0]), copy, texts)
                 keys[self._masked(name)] = embedded
-            if item is not None and self._masking._is_secret(name):
+            if item is not None and type(item) is not bool and self._masking._is_secret(name):
                 copy[name], self.masked = MASK, True
                 continue
             copy[name], shape = self.convert(item)
@@ -258,6 +253,11 @@ def _scalar_content(value: Any) -> tuple[Any, Shape] | None:
         if issubclass(kind, base):
             return exact(value), instance(base.__name__, value)
     return None
+
+
+def _set_order(copy: Copy) -> tuple[float, bytes]:
+    plain = copy[0]
+    return plain if type(plain) in (int, float) else math.inf, _encode(plain)
 
 
 def _key_text(key: object, plain: object) -> str:

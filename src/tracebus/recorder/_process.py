@@ -5,6 +5,7 @@ import dataclasses
 import os
 import sys
 import threading
+from typing import Any
 
 from tracebus.bus import block, inside_sink, shut_down
 from tracebus.recorder._recording import Recording, logger, open_recordings
@@ -23,6 +24,20 @@ _strict = False
 _warned_of_stray_step = False
 _hooked_worker_pid: int | None = None
 _error_before_init: BaseException | None = None
+
+
+class _Spawned:
+    """Travels with multiprocessing's settings, to tell a spawned worker that its parent records."""
+
+    unrecorded = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Spawned.arrive, (any(each.path for each in list(open_recordings)),)
+
+    @staticmethod
+    def arrive(parent_records: bool) -> "_Spawned":
+        _Spawned.unrecorded = parent_records
+        return _Spawned()
 
 
 def find_scope() -> Scope | None:
@@ -49,15 +64,27 @@ def scope_for(what: str) -> Scope | None:
     """Like :func:`find_scope`, but *what* going unrecorded by accident warns, or raises."""
     global _warned_of_stray_step
     scope = find_scope()
-    if scope is not None or not (_strict or open_recordings) or inside_sink.get():
+    if (
+        scope is not None
+        or not (_strict or open_recordings or _Spawned.unrecorded)
+        or inside_sink.get()
+    ):
         return scope
-    elsewhere = [each.settings for each in list(open_recordings) if each.path]
+    # An evaluation reports its calls to the evaluator, with or without a folder.
+    elsewhere = [r.settings for r in list(open_recordings) if r.path or r.settings.source == "ecp"]
     hint = (
         "A session is open in another thread or task: hand its context to a thread pool with "
         "acp.bind(function)."
         if elsewhere
         else "Call acp.init() first, or open an acp.session()."
     )
+    if _Spawned.unrecorded and not (elsewhere or _strict or _warned_of_stray_step):
+        _warned_of_stray_step = True
+        logger.warning(
+            "tracebus did not record %r: a worker that is spawned, not forked, has no run. Call "
+            "acp.init in the pool's initializer.",
+            what,
+        )
     if _strict or any(settings.strict for settings in elsewhere):
         raise RuntimeError(f"There is no active run to record {what!r} in. {hint}")
     if elsewhere and not _warned_of_stray_step:
@@ -118,6 +145,8 @@ def hook_worker_exit() -> bool:
     """Whether this is a forked child or a pool's worker, which may never run ``atexit``."""
     global _hooked_worker_pid
     multiprocessing = sys.modules.get("multiprocessing.process")
+    if multiprocessing:
+        multiprocessing.current_process()._config.setdefault("tracebus", _Spawned())
     if not (multiprocessing and multiprocessing.parent_process()):
         return _forked
     if _hooked_worker_pid != _pid:

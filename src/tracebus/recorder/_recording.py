@@ -64,6 +64,7 @@ class Recording:
         self.waits_for_steps = settings.durability != "batch"
         # Stopped on request: code that still points here is then outside this run.
         self.stopped = False
+        self.stands_apart = False  # A session that was opened outside any replay.
         self.path: Path | None = None
         self.subscriptions: tuple[Subscription, ...] = ()
         self._files: RunFiles | None = None

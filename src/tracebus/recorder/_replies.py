@@ -96,6 +96,11 @@ class Reply:
             self._langchain(part)
         elif _list(part, "candidates") or _count(part, "usage_metadata.prompt_token_count"):
             self._gemini(part)
+        elif (content := _get(part, "http_response._content")) and isinstance(content, bytes):
+            try:  # A client's with_raw_response.
+                return self.add(json.loads(content))
+            except ValueError:
+                return False
         else:
             return False
         self.recognised = True

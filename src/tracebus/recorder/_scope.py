@@ -19,17 +19,24 @@ class Watcher(Protocol):
     def finished(self, step: "Step") -> None: ...
 
 
+class Tally:
+    """The usage that a model call's step holds, and that steps inside it hold."""
+
+    def __init__(self) -> None:
+        self.own: Usage | None = None
+        self.inside: list[Usage] = []
+
+
 class Scope:
     """The top level of a run; :class:`Step` is the other kind. ``with`` makes it current."""
 
-    __slots__ = ("_outer", "_token", "abandoned", "counted", "recording", "step_id", "watchers")
+    __slots__ = ("_outer", "_token", "abandoned", "recording", "step_id", "tallies", "watchers")
 
     def __init__(self, recording: "Recording", watchers: tuple[Watcher, ...] = ()) -> None:
         self.recording = recording
         self.step_id: int | None = None
         self.watchers = watchers
-        # For each model call that this scope is in: the usage that steps inside it already hold.
-        self.counted: tuple[list[Usage], ...] = ()
+        self.tallies: tuple[Tally, ...] = ()  # One for each model call that this scope is in.
         self.abandoned = False
         self._outer: Scope | None = None
         self._token: Token[Scope | None] | None = None
@@ -37,7 +44,7 @@ class Scope:
     def twin(self) -> "Scope":
         """The same place, to be entered while this scope is itself entered elsewhere."""
         twin = Scope(self.recording, self.watchers)
-        twin.step_id, twin.counted = self.step_id, self.counted
+        twin.step_id, twin.tallies = self.step_id, self.tallies
         return twin
 
     def __enter__(self) -> None:

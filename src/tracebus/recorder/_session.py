@@ -4,7 +4,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from tracebus.bus import Subscription, Waits, block, suspend
+from tracebus.bus import Subscription, Waits, block, can_await, suspend
 from tracebus.recorder._process import find_scope, hook_worker_exit
 from tracebus.recorder._recording import Recording
 from tracebus.recorder._scope import Scope
@@ -71,6 +71,8 @@ class Session:
     async def __aexit__(
         self, _: object, error: BaseException | None, __: TracebackType | None
     ) -> None:
+        if not can_await(error):
+            return self.__exit__(_, error, __)
         await suspend(self._close(error, blocking=False), shield=True)
         if error is None:
             self._recording.raise_if_broken()
@@ -80,6 +82,7 @@ class Session:
             raise RuntimeError("A session records one run. Call acp.session() again for another.")
         hook_worker_exit()
         self._entered = Recording(self._settings, on_this_loop=on_this_loop)
+        self._entered.stands_apart = self._entered.replay is None
         self._entered.root.__enter__()
         return self._entered
 

@@ -62,7 +62,7 @@ class Step(Scope):
         if recording.settings.strict:
             recording.raise_if_broken()
         Scope.__init__(self, recording, parent.watchers)
-        self.counted = parent.counted
+        self.tallies = parent.tallies
         self.phase = phase
         self.name = name
         self.source = source

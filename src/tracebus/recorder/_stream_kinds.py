@@ -11,10 +11,6 @@ def is_stream_manager(value: object) -> bool:
     return value.__class__.__name__.endswith("StreamManager")
 
 
-def is_http_response(value: object) -> bool:
-    return class_name(value.__class__) in ("httpx:Response", "httpx2:Response")
-
-
 def describe_stream(stream: Any) -> dict[str, Any]:
     kind = stream.__class__  # A proxy gives its target's.
     asynchronous = hasattr(kind, "__anext__") or hasattr(kind, "__aenter__")
@@ -26,7 +22,7 @@ def describe_stream(stream: Any) -> dict[str, Any]:
             "is": "manager",
             "parses": any(map(_asks_for_parsing, vars(stream).values())),
         }
-    return about
+    return about | {"attributes": [name for name in dir(stream) if not name.startswith("_")]}
 
 
 def _asks_for_parsing(setting: object) -> bool:

@@ -8,10 +8,12 @@ from functools import cache
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
+from tracebus.bus import is_cancellation
+from tracebus.recorder._contents import is_http_response
 from tracebus.recorder._outputs import Output
 from tracebus.recorder._scope import Scope, current
 from tracebus.recorder._step import Step, open_steps
-from tracebus.recorder._stream_kinds import is_http_response, is_stream_manager
+from tracebus.recorder._stream_kinds import is_stream_manager
 
 # Python looks these up on the type, so __getattr__ would not pass them on.
 _PASSED_ON = ("__len__", "__getitem__", "__contains__", "__bool__", "__repr__", "__str__")
@@ -44,9 +46,11 @@ class StreamStep:
         self.output = output
         self._on_failure = failed
         self._inner: Scope | None = step  # The stream may hold steps open between items.
+        self._cancelled = False
         step.before_finish = output.fill
 
-    def advance(self, method: Callable[..., Any], *args: Any) -> Any:
+    def advance(self, method: Callable[..., Any], *args: Any, sent: object = None) -> Any:
+        self.output.note_use(asynchronous=False, sent=sent)
         try:
             item = self.inside(method, *args)
         except StopIteration as stop:
@@ -58,12 +62,24 @@ class StreamStep:
             raise
         return self._deliver(item)
 
-    async def async_advance(self, method: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+    async def async_advance(
+        self,
+        method: Callable[..., Awaitable[Any]],
+        *args: Any,
+        sent: object = None,
+        resumable: bool = False,
+    ) -> Any:
+        """A *resumable* stream may be read on after a cancellation, as with a timeout per item."""
+        self.output.note_use(asynchronous=True, sent=sent)
+        self._cancelled = False
         try:
             item = await self.async_inside(method, *args)
         except BaseException as error:
             if isinstance(error, StopAsyncIteration):
                 self.step.finish(wait=False)
+            elif resumable and is_cancellation(error):
+                self._cancelled = True
+                raise
             else:
                 self._failed(error, wait=False)
             if not isinstance(error, GeneratorExit):
@@ -94,9 +110,11 @@ class StreamStep:
         if error is not None and not isinstance(error, GeneratorExit):
             self.step.fail(error)
             return
-        if self.step in open_steps:
+        if self._cancelled:
+            self.step.finish("cancelled")
+        elif self.step in open_steps:
             self.step.metadata["closed_early"] = True
-        self.step.finish()
+            self.step.finish()
 
     def _deliver(self, item: Any) -> Any:
         if self.step in open_steps:
@@ -127,13 +145,17 @@ class _Proxy:
         attribute = getattr(self._tracebus_target, name)
         stream = self._tracebus_stream
         # Each function refers to self, which keeps the step open while the function is in use.
-        if name in ("send", "throw") and is_generator(self._tracebus_target):
+        if name == "send" and is_generator(self._tracebus_target):
+            return lambda value: self._tracebus_stream.advance(attribute, value, sent=value)
+        if name == "asend":
+            return lambda value: self._tracebus_stream.async_advance(attribute, value, sent=value)
+        if name == "throw" and is_generator(self._tracebus_target):
             return lambda *args: self._tracebus_stream.advance(attribute, *args)
-        if name in ("asend", "athrow"):
+        if name == "athrow":
             return lambda *args: self._tracebus_stream.async_advance(attribute, *args)
         if name in ("close", "aclose") and callable(attribute):
             return lambda *args, **kwargs: _close(self, stream, lambda: attribute(*args, **kwargs))
-        if name == "response" and is_http_response(attribute):
+        if name == "response" and is_http_response(attribute.__class__):
             return watch(attribute, stream, owner=self)  # A stream helper closes this instead.
         return attribute
 
@@ -193,20 +215,30 @@ def _entered(proxy: _Proxy, value: Any) -> object:
     return watch(value, stream, owner=proxy) if is_stream(value) else value
 
 
+def _iterator(proxy: _Proxy, start: Callable[[], object], *, asynchronous: bool) -> object:
+    stream = proxy._tracebus_stream
+    stream.output.note_use(asynchronous=asynchronous)
+    iterator = stream.inside(start)
+    return proxy if iterator is proxy._tracebus_target else watch(iterator, stream, owner=proxy)
+
+
 class _Protocols(_Proxy):
     """Every special method that a proxy can have. Each gets those that its target has."""
 
     def __iter__(self) -> Any:
-        return self
+        return _iterator(self, self._tracebus_target.__iter__, asynchronous=False)
 
     def __aiter__(self) -> Any:
-        return self
+        return _iterator(self, self._tracebus_target.__aiter__, asynchronous=True)
 
     def __next__(self) -> Any:
         return self._tracebus_stream.advance(self._tracebus_target.__next__)
 
     async def __anext__(self) -> Any:
-        return await self._tracebus_stream.async_advance(self._tracebus_target.__anext__)
+        target = self._tracebus_target
+        return await self._tracebus_stream.async_advance(
+            target.__anext__, resumable=not is_generator(target)
+        )
 
     def __enter__(self) -> Any:
         stream = self._tracebus_stream

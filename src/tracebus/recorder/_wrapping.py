@@ -91,7 +91,7 @@ def _async_generator_function(recipe: Recipe) -> Callable[..., Any]:
         if found := recorded_call(recipe, args, kwargs):
             items = found.play_items()
             while (item := await anext(items, items)) is not items:
-                yield item
+                items.receive((yield item))
             return
         call = Call(recipe, args, kwargs)
         while True:

@@ -230,7 +230,7 @@ def test_gemini_and_langchain_replies_replay(model_server):
 
 @pytest.mark.parametrize("api", ["openai", "anthropic"])
 def test_a_refusal_comes_back_as_the_clients_exception(connect, model_server, api):
-    model_server.play([{"status": 429, "text": "slow down"}])
+    model_server.play([{"status": 429, "text": "slow down", "headers": {"Retry-After": "7"}}])
     kind = {"openai": openai, "anthropic": anthropic}[api].RateLimitError
     with acp.instrument(connect(api)) as client:
         with acp.session() as run, pytest.raises(kind) as original:
@@ -239,6 +239,8 @@ def test_a_refusal_comes_back_as_the_clients_exception(connect, model_server, ap
             USES[f"{api} create"](client)
     assert (str(replayed.value), replayed.value.status_code) == (str(original.value), 429)
     assert replayed.value.body == original.value.body
+    assert replayed.value.response.headers["retry-after"] == "7"
+    assert replayed.value.response.json() == original.value.response.json()
 
 
 def test_a_reply_can_be_sent_back_and_a_client_needs_no_key(connect, model_server):
@@ -267,3 +269,21 @@ def test_instrument_refuses_what_is_no_client():
     for wrong in (openai, openai.OpenAI, "client"):
         with pytest.raises(TypeError, match="llm_wrapper"):
             acp.instrument(wrong)
+
+
+def test_tokens_count_once_when_the_reader_breaks_out(connect, model_server):
+    model_server.play([REPLY])
+    with acp.instrument(connect("anthropic")) as client, acp.session() as run:
+        for event in acp.llm_wrapper(lambda: client.messages.create(**MESSAGE, stream=True))():
+            if event.type == "message_stop":
+                break
+    recorded = tracebus.load_run(run.path)
+    assert (recorded.step_count, recorded.usage.total_tokens) == (2, 18)
+
+
+def test_a_raw_response_has_its_text_and_tokens_recorded(connect, model_server):
+    model_server.play([REPLY])
+    with acp.instrument(connect("openai")) as client, acp.session() as run:
+        assert client.chat.completions.with_raw_response.create(**CHAT).parse().model == "m-1"
+    (step,) = tracebus.load_run(run.path).steps()
+    assert (step.output["text"], step.usage.total_tokens) == (TEXT, 18)

@@ -363,3 +363,51 @@ def test_placeholder_keys_last_only_for_a_replay_that_cannot_go_live(monkeypatch
         assert os.environ["OPENAI_API_KEY"] and os.environ["ANTHROPIC_API_KEY"] == "real"
     with acp.replay(run, on_miss="live"):
         assert "OPENAI_API_KEY" not in os.environ
+
+
+@pytest.mark.anyio
+async def test_another_requests_session_is_no_part_of_a_replay():
+    run, _ = record(lambda: draw("a"))
+    opened, replaying, done = anyio.Event(), anyio.Event(), anyio.Event()
+
+    async def other_request():
+        async with acp.session() as other:
+            opened.set()
+            await replaying.wait()
+            draw("real")
+        assert Folder(other.path).column("output") == ["real-1"]
+        done.set()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(other_request)
+        await opened.wait()
+        async with acp.replay(run):
+            replaying.set()
+            await done.wait()
+            assert draw("a") == "a-1"
+
+
+def test_an_argument_that_cannot_be_compared_warns_once(caplog):
+    run, _ = record(lambda: [draw("a", client=object()) for _ in range(2)])
+    with acp.replay(run, ignore=["options"]):
+        draw("a"), draw("a")
+    assert not caplog.records
+    with acp.replay(run):
+        draw("a", client=object()), draw("a", client=object())
+    (warning,) = caplog.messages
+    assert "'options' of draw is not recorded whole" in warning
+
+
+def test_a_set_matches_in_any_order():
+    run, _ = record(lambda: draw("a", tags={(1, "x"), (9, "y"), 0, 8}))
+    with acp.replay(run):
+        assert draw("a", tags={8, 0, (9, "y"), (1, "x")}) == "a-1"
+
+
+def test_a_replay_masks_by_its_own_rules_and_inherits_those_around_it():
+    secrets = {"password": "hunter2", "ssn": "078-05"}
+    fetch_user = acp.tool("user")(lambda: acp.tool("inner")(dict)(secrets))
+    run, _ = record(fetch_user, masking=False)
+    with acp.session(masking=acp.Masking(names=["ssn"])), acp.replay(run) as replay:
+        assert fetch_user() == secrets
+    assert not [text for text in secrets.values() if text in Folder(replay.path).everything()]

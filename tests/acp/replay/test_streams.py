@@ -97,3 +97,36 @@ def test_a_secret_that_came_in_pieces_is_in_no_chunk(caplog):
         pieces = [chunk["choices"][0]["delta"]["content"] for chunk in ask()]
     assert len(pieces) == len(chunks) and "".join(pieces).replace("[masked]", "") == "use  now"
     assert "holds masked text" in caplog.text
+
+
+def test_what_is_sent_to_a_generator_must_match():
+    @acp.tool
+    def doubler():
+        yield (yield "ready") * 2
+
+    def agent(number):
+        generator = doubler()
+        return next(generator), generator.send(number)
+
+    with acp.session() as run:
+        agent(1)
+    with acp.replay(run):
+        assert agent(1) == ("ready", 2)
+    with pytest.raises(acp.ReplayDivergence, match=r"1 -> 50"), acp.replay(run):
+        agent(50)
+
+
+def test_a_streams_own_attributes_are_an_error_and_no_default():
+    class Stream:
+        usage = 12
+
+        def __next__(self):
+            raise StopIteration
+
+    ask = acp.llm_wrapper("ask")(Stream)
+    with acp.session() as run:
+        ask()
+    with pytest.raises(acp.ReplayError, match="not its usage"), acp.replay(run):
+        stream = ask()
+        assert isinstance(stream, Stream) and not hasattr(stream, "other")
+        getattr(stream, "usage", None)

@@ -1,6 +1,7 @@
 """Results and failures come back as what they were, or not at all."""
 
 import collections
+import contextlib
 import dataclasses
 import datetime
 import decimal
@@ -105,7 +106,7 @@ PARIS = zoneinfo.ZoneInfo("Europe/Paris")
         None,
         {"result": [1, 2.0, True, "é"]},
         (1, [2, (3,)], {"a": {4}}, frozenset([(5, 6)])),
-        [b"\x00\xff", bytearray(b"ab"), 10**30, math.inf],
+        [b"\x00\xff", bytearray(b"ab"), 10**30, math.inf, range(1, 9, 2)],
         {1: "a", "1": ("b",), (2, 3): None, Colour.RED: b"", None: 0},
         [datetime.date(2026, 1, 2), datetime.time(3, 4), datetime.timedelta(-1, 2, 3)],
         [
@@ -279,7 +280,8 @@ def test_text_that_only_reads_masked_is_no_problem(caplog):
 class Refused(Exception):
     def __init__(self, *, status, connection):
         super().__init__(f"refused with {status}")
-        self.status, self.connection = status, connection
+        self.status, self.connection, self._attempt = status, connection, 2
+        self.__cause__ = KeyError(1)
 
 
 def raising(error):
@@ -313,8 +315,10 @@ def test_a_failure_comes_back_as_the_same_exception(body):
 
 def test_an_exceptions_attributes_come_back_or_refuse_to_be_used():
     run, _ = record(raising(Refused(status=429, connection=threading.Lock())))
-    with acp.replay(run), pytest.raises(Refused, match="refused with 429") as raised:
-        never_run()
-    assert raised.value.status == 429
-    with pytest.raises(acp.ReplayError, match=r"Refused\.connection was not captured"):
-        raised.value.connection.locked()
+    with pytest.raises(acp.ReplayError, match=r"Refused\.connection was not"), acp.replay(run):
+        with pytest.raises(Refused, match="refused with 429") as raised:
+            never_run()
+        error = raised.value
+        assert (error.status, error._attempt, repr(error.__cause__)) == (429, 2, "KeyError(1)")
+        with contextlib.suppress(Exception):
+            error.connection.locked()

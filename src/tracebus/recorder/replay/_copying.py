@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from tracebus import runs
+from tracebus.recorder._contents import lost
 from tracebus.recorder._scope import Scope
 from tracebus.recorder._step import Step
 from tracebus.recorder.replay._tape import Tape
@@ -18,8 +19,10 @@ def frozen(step: runs.Step, field: str) -> Raw:
     return getattr(step._line, field)  # type: ignore[no-any-return]
 
 
-def start_copy(parent: Scope, original: runs.Step, arguments: Any, input: Raw) -> Step:
-    """*arguments* are for whoever watches the real values."""
+def start_copy(
+    parent: Scope, original: runs.Step, arguments: Any, input: Raw | None = None
+) -> Step:
+    """*input* is *arguments* if they are frozen already."""
     step = Step(
         parent, original.phase, original.name, arguments, source=original.source, frozen_input=input
     )
@@ -27,10 +30,14 @@ def start_copy(parent: Scope, original: runs.Step, arguments: Any, input: Raw) -
 
 
 def take_over(step: Step, original: runs.Step) -> None:
-    """Give *step* the results of *original*."""
-    step.output_json = frozen(original, "output")
+    """Give *step* the results of *original*, masked by the rules of its own run."""
+    notes: dict[str, Any] = {}
+    step.output_json = step.recording.freeze(original.output, notes)
     step.metadata = original.metadata | {"replayed_from": original.step_id}
     step.model, step.usage, step.replay = original.model, original.usage, original._replay
+    if step.replay and step.output_json != frozen(original, "output") and notes.get("masked"):
+        why = "it is masked more than in the run that was replayed"
+        step.replay = {"call": step.replay["call"], "shape": lost(why)}
 
 
 def finish_copy(step: Step, original: runs.Step, new_ids: dict[int, int | None]) -> None:
@@ -63,6 +70,5 @@ def copy_inside(tape: Tape, run: runs.Run, original: runs.Step, step: Step) -> N
         elif isinstance(entry := remaining.pop(), str):
             copy.recording.update_memory(run.memory(entry), copy.step_id)
         else:
-            arguments = entry.input if copy.watchers else None
-            child = start_copy(copy, entry, arguments, frozen(entry, "input"))
+            child = start_copy(copy, entry, entry.input)
             stack.append((entry, child, contents(entry)))

@@ -15,7 +15,7 @@ from tracebus.bus import Signal, current_loop, is_cancellation
 from tracebus.recorder._masking import MASK
 from tracebus.recorder._outputs import ModelOutput, Output
 from tracebus.recorder._replaying import ReplayDivergence, ReplayError
-from tracebus.recorder._scope import Scope
+from tracebus.recorder._scope import Scope, Tally
 from tracebus.recorder._step import NOT_RECORDED, Step
 from tracebus.recorder._streams import StreamStep, watch
 from tracebus.recorder.replay._classes import NotFaithful
@@ -23,6 +23,7 @@ from tracebus.recorder.replay._copying import copy_inside, finish_copy, frozen, 
 from tracebus.recorder.replay._streams import Items, make_stream
 from tracebus.recorder.replay._tape import RecordedCall
 from tracebus.runs import RunFolderError
+from tracebus.runs.diff import describe_difference
 
 if TYPE_CHECKING:
     from tracebus.recorder.replay._replayer import Replayer
@@ -154,7 +155,7 @@ class Playback:
         step.phase = "reason" if call.kind == "model" else "tool"
         step.model, step.metadata = call.step.model, {"overrides": call.step.step_id}
         step.replay = {key: self.notes[key] for key in ("call", "awaited") if key in self.notes}
-        step.counted = (*step.counted, [])
+        step.tallies += (Tally(),)
         output = ModelOutput if call.kind == "model" else Output
         try:
             value = self._override()
@@ -266,10 +267,17 @@ class Playback:
                 )
             return self._captured(about["result"]) if "result" in about else None
 
-        return self._as_stream(about, Items(items(), lambda: self._checked(end), self._stall))
+        def check_sent(count: int, sent: object) -> None:
+            live = sent if sent is None else msgspec.json.decode(self._scope.recording.freeze(sent))
+            if lines := describe_difference(about.get("sent", {}).get(str(count)), live):
+                problem = f"After item {count}, {self._call} was sent another value: {lines[0]}"
+                raise self._replay.remember(ReplayDivergence(problem))
+
+        stream = Items(items(), lambda: self._checked(end), self._stall, check_sent)
+        return self._as_stream(about, stream)
 
     def _as_stream(self, about: dict[str, Any], items: Items) -> Any:
-        return items if about["is"] == "items" else make_stream(about, items)
+        return items if about["is"] == "items" else make_stream(about, items, self._replay.remember)
 
 
 async def _go() -> None:

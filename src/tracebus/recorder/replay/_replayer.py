@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import os
 import threading
 from collections.abc import Iterable, Mapping
 from contextvars import Token
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -15,15 +16,16 @@ from tracebus.recorder._masking import Masking
 from tracebus.recorder._process import find_scope, stop_if_default
 from tracebus.recorder._recording import Recording, logger
 from tracebus.recorder._replaying import (
+    REPLAY_VARIABLE,
     ReplayDivergence,
     ReplayError,
     current_replay,
     open_replays,
 )
-from tracebus.recorder._scope import Scope
+from tracebus.recorder._scope import Scope, innermost
 from tracebus.recorder._settings import PathLike, Settings
 from tracebus.recorder._step import NOT_RECORDED
-from tracebus.recorder.replay._keys import placeholder_keys
+from tracebus.recorder.replay._environment import guarded_children, placeholder_keys
 from tracebus.recorder.replay._playback import EndingOrder, Playback
 from tracebus.recorder.replay._tape import RecordedCall, Tape
 from tracebus.recorder.replay._values import Rebuilder
@@ -47,17 +49,22 @@ class Replayer:
         live_from: int | None = None,
         on_miss: Literal["raise", "live"] = "raise",
         trace_dir: PathLike | None = None,
-        masking: Masking | bool = True,
+        masking: Masking | bool | None = None,
     ) -> None:
         if on_miss not in ("raise", "live"):
             raise ValueError(f"on_miss must be 'raise' or 'live', not {on_miss!r}.")
         self._origins = origins
+        self._inherits_masking = masking is None
+        self._warned_of_stand_ins: set[str] = set()
+        # The run that the replay's block is in, if it has a block.
+        self.enclosing: Recording | None = None
+        self.whole_process = True
         self._trace_dir = trace_directory(trace_dir) if trace_dir else None
         meta = origins[0].meta if origins else {}
         self._settings = Settings(
             source="acp",
             directory=trace_directory(trace_dir),
-            masking=masking,
+            masking=True if masking is None else masking,
             **{key: meta[key] for key in ("agent_version", "llm", "seed", "tools") if key in meta},
         )
         self.tape = Tape(origins, [ignore] if isinstance(ignore, str) else ignore)
@@ -67,7 +74,7 @@ class Replayer:
         self._before_fork = sum(map(self._is_replayed, self.tape.calls))
         self._live = on_miss == "live"
         self.types_overrides = False
-        self.rebuilder = Rebuilder()
+        self.rebuilder = Rebuilder(self.remember)
         self.ending_order = EndingOrder()
         self._lock = threading.RLock()
         self.problem: ReplayError | None = None
@@ -132,6 +139,12 @@ class Replayer:
         self._state = "open"
         if not self.may_go_live:
             self._cleanup.enter_context(placeholder_keys())
+            if REPLAY_VARIABLE not in os.environ:  # With that, child processes replay too.
+                self._cleanup.enter_context(guarded_children(self.remember))
+        scope = innermost()
+        self.enclosing, self.whole_process = scope.recording if scope else None, not in_this_context
+        if self.enclosing and self._inherits_masking and self.enclosing.settings.masking:
+            self._settings.masking = self.enclosing.masking
         open_replays.append(self)
         if in_this_context:
             self._token = current_replay.set(self)
@@ -188,7 +201,8 @@ class Replayer:
         assert scope
         recording = scope.recording
         name = recording.text(name)
-        frozen = freeze(arguments, recording.masking) if captured else NOT_RECORDED
+        notes: dict[str, Any] = {}
+        frozen = freeze(arguments, recording.masking, notes) if captured else NOT_RECORDED
         with self._lock:
             if self._state == "closed":
                 self.require_live(f"The {kind} call {printable(name)}")
@@ -196,6 +210,8 @@ class Replayer:
             call = self.tape.take(kind, name, msgspec.json.decode(frozen), recording.masking)
             if call and self._is_replayed(call):
                 self._before_fork -= 1
+                if "shape" in notes and name not in self._warned_of_stand_ins:
+                    self._warn_of_stand_ins(name, notes["shape"])
                 self._live = self._live or (self.may_go_live and call in self.overrides)
                 return Playback(self, call, scope, arguments, frozen)
             self._live = self._live or call is not None
@@ -209,6 +225,16 @@ class Replayer:
                 'with ignore=, or let such calls run with on_miss="live".'
             )
         )
+
+    def _warn_of_stand_ins(self, name: str, shape: dict[str, Any]) -> None:
+        for argument, inner in shape.get("at", {}).items():
+            if b'"is":"lost"' in msgspec.json.encode(inner) and self.tape.compares(argument):
+                self._warned_of_stand_ins.add(name)
+                logger.warning(
+                    "The argument %r of %s is not recorded whole, so a replay may miss a change in "
+                    "it. Make it a dataclass, or accept that with ignore=[%r].",
+                    *(argument, printable(name), argument),
+                )
 
     @property
     def _is_live(self) -> bool:

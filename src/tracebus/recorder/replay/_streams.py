@@ -9,20 +9,33 @@ from typing import Any
 import anyio.lowlevel
 
 from tracebus.bus import current_loop
-from tracebus.recorder._replaying import ReplayError
+from tracebus.recorder._replaying import Remember, ReplayError
 from tracebus.recorder.replay._classes import NotFaithful, find_class
 
 _CLIENTS = ("openai", "anthropic")
 
 
 class Items:
-    """The items of one stream. *end* gives its return value or raises; *stall* comes before it."""
+    """The items of one stream. *end* gives its return value or raises; *stall* comes before it.
+
+    *check_sent* gets the number of items so far, and what the consumer sent after the last.
+    """
 
     def __init__(
-        self, items: Iterator[Any], end: Callable[[], Any], stall: Callable[[], Awaitable[None]]
+        self,
+        items: Iterator[Any],
+        end: Callable[[], Any],
+        stall: Callable[[], Awaitable[None]],
+        check_sent: Callable[[int, object], None] = lambda *_: None,
     ) -> None:
         self._items, self._end, self._stall = items, end, stall
+        self._check_sent = check_sent
+        self._count = 0
         self._over = False
+
+    def receive(self, sent: object) -> None:
+        self._count += 1
+        self._check_sent(self._count, sent)
 
     def close(self) -> None:
         self._over = True
@@ -53,15 +66,13 @@ class Items:
         raise StopAsyncIteration
 
 
-class _NotCaptured(ReplayError, AttributeError):
-    """An AttributeError too, since libraries probe for attributes."""
-
-
 class _StreamObject:
     """Passes for an instance of *kind*. A client's stream has an empty HTTP ``response``."""
 
-    def __init__(self, items: Items, kind: type | None) -> None:
-        self._items, self._kind = items, kind
+    def __init__(
+        self, items: Items, kind: type | None, refuse: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self._items, self._kind, self._refuse = items, kind, refuse
         if kind and kind.__module__.startswith(_CLIENTS) and "httpx2" in sys.modules:
             self.response = sys.modules["httpx2"].Response(200)
 
@@ -70,7 +81,8 @@ class _StreamObject:
         return self._kind or type(self)
 
     def __getattr__(self, name: str) -> Any:
-        raise _NotCaptured(f"Only the items of this stream were captured, and not its {name!r}.")
+        self._refuse(name)
+        raise AttributeError(name)
 
 
 class _SyncStream(_StreamObject):
@@ -111,15 +123,19 @@ def _generator(items: Items) -> Generator[Any, Any, Any]:
             item = next(items)
         except StopIteration as stop:
             return stop.value
-        yield item
+        items.receive((yield item))
 
 
 async def _async_generator(items: Items) -> AsyncGenerator[Any, Any]:
     async for item in items:
-        yield item
+        items.receive((yield item))
 
 
-def make_stream(about: dict[str, Any], items: Items) -> Any:
+def make_stream(about: dict[str, Any], items: Items, remember: Remember) -> Any:
+    def refuse(name: str) -> None:
+        if name in about.get("attributes", ()):
+            raise remember(ReplayError(f"Only this stream's items were captured, not its {name}."))
+
     if about["is"] == "generator":
         return _async_generator(items) if about["async"] else _generator(items)
     if about["is"] == "manager":
@@ -127,7 +143,7 @@ def make_stream(about: dict[str, Any], items: Items) -> Any:
     kind = None
     with contextlib.suppress(NotFaithful):  # Only isinstance needs it.
         kind = find_class(about["class"])
-    return (_AsyncStream if about["async"] else _SyncStream)(items, kind)
+    return (_AsyncStream if about["async"] else _SyncStream)(items, kind, refuse)
 
 
 def _manager(about: dict[str, Any], items: Items) -> Any:

@@ -62,7 +62,7 @@ class Tape:
         self.owners: dict[int, RecordedCall] = {}
         self._ignored = Ignored(ignore)
         self._waiting: defaultdict[tuple[str, str, bytes], deque[RecordedCall]] = defaultdict(deque)
-        self._by_name: defaultdict[tuple[str, str], list[RecordedCall]] = defaultdict(list)
+        self._by_name: defaultdict[tuple[str, str], deque[RecordedCall]] = defaultdict(deque)
         self._snapshots: dict[Run, dict[int | None, list[_SnapshotHeader]]] = {}
         for run in runs:
             self._load(run)
@@ -103,6 +103,9 @@ class Tape:
                 self.owners[inner.step_id] = call
                 inside += inner.children
 
+    def compares(self, argument: str) -> bool:
+        return bool(self._compared({argument: None}))
+
     def _key(self, arguments: Any) -> bytes:
         return _canonical(self._compared(arguments))
 
@@ -125,14 +128,17 @@ class Tape:
         return None
 
     def _unused(self, kind: str, name: str) -> list[RecordedCall]:
-        return list(islice((c for c in self._by_name[kind, name] if not c.used), _MOST_COMPARED))
+        calls = self._by_name[kind, name]
+        while len(calls) > _MOST_COMPARED and calls[0].used:
+            calls.popleft()
+        return list(islice((call for call in calls if not call.used), _MOST_COMPARED))
 
     def explain_miss(self, kind: str, name: str, arguments: Any) -> str:
         """The recorded call nearest to one that has no recording, and how they differ."""
         live = self._compared(arguments)
         if (kind, name, _canonical(live)) in self._waiting:
             return "Each recorded call with these arguments has been used: this is one more."
-        candidates = self._unused(kind, name) or self._by_name[kind, name][-_MOST_COMPARED:]
+        candidates = self._unused(kind, name) or self._by_name[kind, name]
         if not candidates:
             names = sorted({call.step.name for call in self.calls if call.kind == kind})
             close = difflib.get_close_matches(name, names, n=5, cutoff=0)

@@ -8,6 +8,7 @@ import base64
 import dataclasses
 import numbers
 import pathlib
+import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
@@ -25,10 +26,11 @@ from tracebus.recorder._contents import (
     DEFAULT_FACTORIES,
     Shape,
     class_name,
+    is_http_response,
     is_text_type,
     is_validation_error,
 )
-from tracebus.recorder._replaying import ReplayError
+from tracebus.recorder._replaying import Remember, ReplayError
 from tracebus.recorder.replay._classes import NotFaithful, find_class
 
 _STANDARD_TEXT_TYPES = {class_name(kind): kind for kind in (Decimal, Fraction, UUID)}
@@ -37,7 +39,8 @@ _STANDARD_TEXT_TYPES = {class_name(kind): kind for kind in (Decimal, Fraction, U
 class Rebuilder:
     """Keeps the classes that it has found, since a search for one is slow."""
 
-    def __init__(self) -> None:
+    def __init__(self, remember: Remember) -> None:
+        self._remember = remember
         self._classes: dict[tuple[str, Any], Any] = {}
 
     def rebuild(self, plain: Any, shape: Shape | None) -> Any:
@@ -153,44 +156,65 @@ class Rebuilder:
         object.__setattr__(made, "__pydantic_fields_set__", plain.keys() - shape.get("unset", ()))
         return made
 
+    def _response(self, plain: Any, shape: Shape) -> Any:
+        kind = self._class(shape)
+        if not is_http_response(kind):
+            raise NotFaithful(f"{shape['class']} is no HTTP response")
+        request = plain.pop("request")
+        return kind(**plain, request=request and sys.modules[kind.__module__].Request(**request))
+
     def _exception(self, plain: Any, shape: Shape) -> Any:
         kind = self._class(shape, BaseException)
-        try:
-            arguments = self._value(shape["with"]["args"][0], shape["with"]["args"][1], "")
-        except NotFaithful:
-            arguments = [plain.partition(": ")[2]]
+        message = plain.partition(": ")[2]
+
+        def member(group: str, key: int | str) -> Any:
+            values, shapes = shape["with"][group]
+            try:
+                return self._value(values[key], (shapes or {}).get("at", {}).get(str(key)), "")
+            except NotFaithful as why:
+                name = f"{kind.__name__}.{key if group == 'attributes' else group}"
+                problem = f"{name} was not captured faithfully: {why}."
+                return _Uncaptured(problem, self._remember, message if group == "args" else None)
+
+        arguments = [member("args", index) for index in range(len(shape["with"]["args"][0]))]
         if is_validation_error(kind):
             return kind.from_exception_data(*arguments)
         base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
         error = base.__new__(kind, *arguments)
         base.__init__(error, *arguments)
-        attributes, shapes = shape["with"]["attributes"]
-        for name, item in attributes.items():
+        vars(error).update(
+            {key: member("attributes", key) for key in shape["with"]["attributes"][0]}
+        )
+        cause, cause_shape = shape["with"]["cause"]
+        if cause_shape:
             try:
-                vars(error)[name] = self._value(item, (shapes or {}).get("at", {}).get(name), "")
-            except NotFaithful as why:
-                vars(error)[name] = _Uncaptured(f"{kind.__name__}.{name}", str(why))
+                error.__cause__ = self._value(cause, cause_shape, "")
+            except NotFaithful as why:  # Such as a class of a network library that is not loaded.
+                error.__cause__ = ReplayError(f"The cause was {cause}, but {why}.")
         return error
 
 
 class _Uncaptured:
-    """An attribute of a replayed exception, such as its HTTP response, which refuses all use."""
+    """Part of a replayed exception that refuses all use. As an argument, it gives *message*."""
 
-    def __init__(self, name: str, why: str) -> None:
-        self._problem = f"{name} was not captured faithfully: {why}."
+    def __init__(self, problem: str, remember: Remember, message: str | None) -> None:
+        self._problem, self._remember, self._message = problem, remember, message
 
     def __repr__(self) -> str:
         return f"<{self._problem}>"
 
+    def __str__(self) -> str:
+        return self._refuse() if self._message is None else self._message
+
     def _refuse(self, *_: object) -> Any:
-        raise ReplayError(self._problem)
+        raise self._remember(ReplayError(self._problem))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         return self._refuse()
 
-    __bool__ = __getitem__ = __iter__ = __call__ = _refuse
+    __bool__ = __eq__ = __getitem__ = __iter__ = __call__ = _refuse
 
 
 def _require_fields(kind: type, recorded: Any, declared: set[str]) -> None:
@@ -220,6 +244,7 @@ _SIMPLE: dict[str, Callable[[Any, Shape], Any]] = {
     "mappingproxy": lambda entries, _: MappingProxyType(entries),
     "namespace": lambda entries, _: SimpleNamespace(**entries),
     "nonfinite": lambda text, _: float(text),
+    "range": lambda bounds, _: range(bounds["start"], bounds["stop"], bounds["step"]),
     "time": _moment(time),
     "timedelta": lambda text, _: msgspec.convert(text, timedelta),
 }
@@ -233,6 +258,7 @@ _BY_CLASS: dict[str, Callable[[Rebuilder, Any, Shape], Any]] = {
     "exception": Rebuilder._exception,
     "model": Rebuilder._model,
     "number": Rebuilder._number,
+    "response": Rebuilder._response,
     "root": Rebuilder._root_model,
     "struct": Rebuilder._struct,
     "text": Rebuilder._text,

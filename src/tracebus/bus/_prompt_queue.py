@@ -1,0 +1,49 @@
+"""A queue whose producers give way to a consumer that is falling behind.
+
+Each system call of the folder writer gives up the GIL, and a busy agent takes 5 ms to hand it
+back. Left alone, lines would reach the disk ever later.
+"""
+
+import time
+from collections import deque
+from typing import TypeVar
+
+from tracebus.bus._channel import FollowUp, in_turn, lock, may_wait
+from tracebus.bus._queue import Queue
+
+T = TypeVar("T")
+
+_TOLERATED_LAG_SECONDS = 0.04
+# For each batch, so that a slow disk costs the agent little, and a hung one this much once.
+_LONGEST_WAIT_SECONDS = 0.025
+
+
+class PromptQueue(Queue[T]):
+    """For a consumer that settles each batch as a whole."""
+
+    def reset(self) -> None:
+        super().reset()
+        self._batch_starts: deque[float] = deque()
+        self._giving_way_until = 0.0
+
+    def offer(self, item: T, size: int) -> FollowUp | None:
+        follow_up = Queue.offer(self, item, size)
+        now, starts = time.monotonic(), self._batch_starts
+        if len(self._open) == 1:
+            starts.append(now)
+        if starts and now - starts[0] > _TOLERATED_LAG_SECONDS:
+            self._giving_way_until = self._giving_way_until or now + _LONGEST_WAIT_SECONDS
+            if now < self._giving_way_until:
+                return in_turn(follow_up, self._give_way)
+        return follow_up
+
+    def settle(self, count: int, *, failed: bool = False) -> None:
+        with lock:
+            self._batch_starts.popleft()
+            self._giving_way_until = 0.0
+            super().settle(count, failed=failed)
+
+    def _give_way(self) -> None:
+        if may_wait():
+            seconds = self._giving_way_until - time.monotonic()
+            self.drained().wait(max(0.0, seconds))
