@@ -10,6 +10,7 @@ demo: .venv/.core
 
 test: .venv/.dev
 	$(BIN)/python tests/support/go_binary.py
+	$(BIN)/python tests/support/ecp_environments.py
 	$(BIN)/pytest --numprocesses 2 --quiet
 
 lint: .venv/.dev
