@@ -1,5 +1,6 @@
 """Small aids that behave alike on asyncio and trio."""
 
+import asyncio
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable
@@ -26,6 +27,12 @@ async def task_group() -> AsyncIterator[anyio.abc.TaskGroup]:
     except BaseExceptionGroup as errors:
         first = min(errors.exceptions, key=lambda e: isinstance(e, Failure) and not e.fatal)
     raise first
+
+
+def asyncio_loop() -> asyncio.AbstractEventLoop | None:
+    """Return the current loop, or None on trio."""
+    loop = anyio.lowlevel.current_token().native_token
+    return loop if isinstance(loop, asyncio.AbstractEventLoop) else None
 
 
 def threadsafe_caller() -> Callable[..., object]:

@@ -16,9 +16,8 @@ from collections.abc import Callable
 from typing import Any
 
 import anyio
-import anyio.lowlevel
 
-from ._concurrency import threadsafe_caller
+from ._concurrency import asyncio_loop, threadsafe_caller
 
 _IDLE_SECONDS = 10
 
@@ -42,8 +41,7 @@ class Threads:
     def __init__(self, limit: int) -> None:
         self._room = anyio.Semaphore(limit, fast_acquire=True)
         self._on_loop = threadsafe_caller()
-        on_asyncio = isinstance(anyio.lowlevel.current_token().native_token, asyncio.BaseEventLoop)
-        self._new_event = asyncio.Event if on_asyncio else anyio.Event
+        self._new_event = asyncio.Event if asyncio_loop() else anyio.Event
 
     async def run(self, function: Callable[[], Any]) -> Any:
         """Call *function* in a copy of this context. If cancelled, leave it to finish."""

@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import tempfile
 import threading
@@ -330,3 +331,21 @@ def test_an_argument_of_the_wrong_type_is_named(method, name, value):
 def test_a_variable_that_is_not_text_is_named():
     with pytest.raises(TypeError, match=r"env\['OPENAI_API_KEY'\] must be a string"):
         Runtime(env={"OPENAI_API_KEY": None})
+
+
+@pytest.mark.parametrize("engine", ["go"], indirect=True)
+@pytest.mark.anyio
+async def test_the_tool_port_is_quiet_and_closes_with_the_run(runtime, children, caplog):
+    caplog.set_level("INFO", "uvicorn.access")
+    await runtime.arun(write_bundle({"a": call("echo")}))
+
+    assert caplog.messages == []
+    with socket.socket() as late, pytest.raises(ConnectionRefusedError):
+        late.connect(("127.0.0.1", httpx2.URL(children[0][1][-1].partition("=")[2]).port))
+
+
+@pytest.mark.parametrize("engine", ["isolated"], indirect=True)
+def test_an_event_with_a_lone_surrogate_is_not_lost(runtime):
+    trace = []
+    runtime.run(write_bundle({"a": call("echo")}), {"name": "\udcff"}, trace.append)
+    assert trace[0].inputs == {"name": "\udcff"}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import anyio
 import anyio.abc
+import msgspec
 
 from .._bundle.model import Bundle, Prompt
 from .._command import cannot_start
@@ -34,7 +35,7 @@ async def run_in_subprocess(
     """Run *job* on an executable. *bundle* is our own reading of it, if it has one."""
     spans = Spans(bundle, feed.recording.add)
     callbacks = Callbacks(tools, feed, spans)
-    with contextlib.ExitStack() as stack:
+    async with contextlib.AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agent-runtime-"))
         workspace = Workspace(Path(folder), job)
         stack.callback(workspace.collect_banked)
@@ -48,7 +49,9 @@ async def run_in_subprocess(
             server = None
             # `--tool` is split at its first "=", so such a name would spoil the command line.
             if refs := [ref for ref in tools.refs if "=" not in ref]:
-                server = stack.enter_context(ToolServer(refs, callbacks.answer))
+                server = await stack.enter_async_context(
+                    ToolServer(refs, callbacks.answer).listening()
+                )
                 command += server.arguments()
                 group.start_soon(server.serve)
             async with _child(command, env, workspace.stderr) as process:
@@ -105,13 +108,20 @@ async def _drain(process: anyio.abc.Process) -> None:
     await process.wait()
 
 
+def _decode(line: str) -> object:
+    try:
+        return msgspec.json.decode(line)
+    except msgspec.DecodeError:
+        return json.loads(line)  # Slower, but it takes a lone surrogate.
+
+
 async def _read_events(
     process: anyio.abc.Process, callbacks: Callbacks, server: ToolServer | None
 ) -> None:
     def take(line: bytes) -> None:
         text = line.decode(errors="replace")
         try:
-            event = json.loads(server.hide_secret(text) if server else text)
+            event = _decode(server.hide_secret(text) if server else text)
         except ValueError:
             return
         if isinstance(event, dict):

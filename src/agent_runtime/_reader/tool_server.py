@@ -1,11 +1,12 @@
-"""The HTTP end of tool callbacks: requests arrive on the server's loop, and run on the run's."""
+"""The HTTP end of tool callbacks: each request becomes a call in the run's own tasks."""
 
 import asyncio
 import contextlib
 import json
 import math
+import operator
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,11 +15,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tracebus.web import BackgroundServer, RequestBodyLimitMiddleware, RequireToken
+from tracebus.web import RequestBodyLimitMiddleware, RequireToken
 
-from .._concurrency import task_group, threadsafe_caller
+from .._concurrency import asyncio_loop, task_group, threadsafe_caller
 from .._job import SPAN_HEADER
 from .._values import Object, parse_object
+from .listener import listen
 
 MAX_ARGUMENT_BYTES = 256 << 20
 
@@ -53,22 +55,22 @@ class ToolServer:
         self._refs = {f"/tools/{number}": ref for number, ref in enumerate(refs)}
         self._answer = answer
         self._secret = secrets.token_hex(16)
-        self._on_run_loop = threadsafe_caller()
+        self._port = 0
+        # On trio, requests arrive on another thread's loop.
+        self._one_loop = asyncio_loop() is not None
+        self._on_run_loop = operator.call if self._one_loop else threadsafe_caller()
         self._arrive, self._arrivals = anyio.create_memory_object_stream[_Call](math.inf)
+
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[Self]:
         limited = RequestBodyLimitMiddleware(self._handle, max_body_size=MAX_ARGUMENT_BYTES)
-        self._server = BackgroundServer(RequireToken(limited, self._secret))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._server.stop()
-        self._arrive.close()
-        self._arrivals.close()
+        with self._arrive, self._arrivals:
+            async with listen(RequireToken(limited, self._secret)) as self._port:
+                yield self
 
     def arguments(self) -> list[str]:
         """Return the flags that register the tools. A URL is all that the Go binary takes."""
-        base = f"http://run:{self._secret}@127.0.0.1:{self._server.port}"
+        base = f"http://run:{self._secret}@127.0.0.1:{self._port}"
         return [
             part for path, ref in self._refs.items() for part in ("--tool", f"{ref}={base}{path}")
         ]
@@ -98,7 +100,10 @@ class ToolServer:
         if not call.abandoned:
             with anyio.CancelScope() as call.scope:
                 reply = await self._answer(call.ref, call.args, call.span_id)
-                self._server.loop.call_soon_threadsafe(call.resolve, reply)
+                if self._one_loop:
+                    call.resolve(reply)
+                else:
+                    call.reply.get_loop().call_soon_threadsafe(call.resolve, reply)
 
     def _enqueue(self, call: _Call) -> None:
         with contextlib.suppress(anyio.ClosedResourceError):  # The run ended meanwhile.
@@ -119,7 +124,7 @@ class ToolServer:
         args = {} if body.strip() == b"null" else parse_object(body)
         if args is None:
             return 400, {"error": "the arguments must be a JSON object"}
-        loop = self._server.loop
+        loop = asyncio.get_running_loop()
         call = _Call(ref, args, request.headers.get(SPAN_HEADER, ""), loop.create_future())
         self._on_run_loop(self._enqueue, call)
         # An engine cancels a call by dropping its connection.
