@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 MASK = "[masked]"
@@ -31,12 +32,17 @@ class Shape(NamedTuple):
 
     anchor: int
     hint: re.Pattern[bytes]
-    patterns: tuple[re.Pattern[str], ...]
+    sources: tuple[str | re.Pattern[str], ...]
 
 
 def _shape(anchor: str, hint: str, *patterns: str) -> Shape:
-    compiled = tuple(re.compile(pattern, re.ASCII) for pattern in patterns)
-    return Shape(ord(anchor), re.compile(hint.encode()), compiled)
+    return Shape(ord(anchor), re.compile(hint.encode()), patterns)
+
+
+@cache
+def compiled(shape: Shape) -> list[re.Pattern[str]]:
+    """Only once a hint is found, which in most programs is never."""
+    return [re.compile(p, re.ASCII) if isinstance(p, str) else p for p in shape.sources]
 
 
 def _word_start(prefix: str) -> str:
@@ -99,10 +105,10 @@ def _named_shapes(names: Iterable[str], *, hinted: bool) -> tuple[Shape, ...]:
         _shape("'", "':" + after_name(".."), rf"{name}': ?{quoted}"),
         _shape("=", "=" + after_name("."), f"{name}={quoted}", in_query),
     )
-    return shapes if hinted else tuple(_always(*shape.patterns) for shape in shapes)
+    return shapes if hinted else tuple(_always(*shape.sources) for shape in shapes)
 
 
-def _always(*patterns: re.Pattern[str]) -> Shape:
+def _always(*patterns: str | re.Pattern[str]) -> Shape:
     return Shape(ord('"'), re.compile(b""), patterns)
 
 
@@ -162,9 +168,9 @@ class Masking:
         suspects: list[re.Pattern[str]] = []
         if len(encoded) < _SHORT_JSON and not self._any_hint(encoded):
             return suspects
-        for anchor, hint, patterns in self._shapes:
-            if anchor in encoded and hint.search(encoded):
-                suspects += patterns
+        for shape in self._shapes:
+            if shape.anchor in encoded and shape.hint.search(encoded):
+                suspects += compiled(shape)
         return suspects
 
 

@@ -1,6 +1,5 @@
 """Moving large values out of a line into side files, and bringing them back."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -53,6 +52,8 @@ def _fit(value: Raw, room: int, path: ValuePath, deepest: int, moved: list[_Move
                     members[key] = Raw(_fit(members[key], share, [*path, key], deepest, moved))
                 left -= len(members[key])
             return _encode(members)
+    import hashlib  # Slow to load, and seldom needed.
+
     name = f"{BLOBS}/{hashlib.sha256(content).hexdigest()}.json"
     moved.append((path, name, content))
     preview = content[:_PREVIEW_BYTES].decode(errors="ignore")

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from recorded import strict_json
 
 from tracebus.recorder import Masking, freeze, resolve_masking
-from tracebus.recorder._masking import mask_across, mask_text
+from tracebus.recorder._masking import compiled, mask_across, mask_text
 from tracebus.recorder._plain import PlainCopy
 
 MASKING = Masking()
-ALL_PATTERNS = [pattern for shape in MASKING._shapes for pattern in shape.patterns]
+ALL_PATTERNS = [pattern for shape in MASKING._shapes for pattern in compiled(shape)]
 
 any_text = st.text(st.characters(categories=["L", "C", "P", "Z"]))
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | any_text
