@@ -2,6 +2,7 @@
 
 import os
 import socket
+import stat
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
@@ -132,11 +133,11 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 def load_resolved(folder: Path) -> Run:
     """For a path with no link in it. Resolving one costs more than reading the run."""
-    meta_path: str | Path = os.path.join(folder, _format.META)
-    if os.path.islink(meta_path):
+    meta_path: str | Path = f"{folder}{os.sep}{_format.META}"
+    if not _is_plain_file(meta_path):
         meta_path = file_inside(folder, _format.META)
-    if not os.path.isfile(meta_path):
-        raise RunFolderError(_why_no_run(folder))
+        if not os.path.isfile(meta_path):
+            raise RunFolderError(_why_no_run(folder))
     meta = _read_object(meta_path)
     version = meta.get("format_version", _format.FORMAT_VERSION)
     if not isinstance(version, int) or version > _format.FORMAT_VERSION:
@@ -150,6 +151,13 @@ def load_resolved(folder: Path) -> Run:
         return Run(folder, meta)
     except msgspec.ValidationError as error:
         raise RunFolderError(f"{meta_path} is damaged ({error}). Restore or mend it.") from error
+
+
+def _is_plain_file(path: str | Path) -> bool:
+    try:
+        return stat.S_ISREG(os.lstat(path).st_mode)
+    except (OSError, ValueError):
+        return False
 
 
 def _why_no_run(folder: Path) -> str:
