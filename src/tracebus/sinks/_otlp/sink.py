@@ -81,7 +81,7 @@ class OTLPSink(Forwarder[httpx2.AsyncClient]):
                 f"{span_count} spans were refused by {self._destination} with status "
                 f"{reply.status}. {reply.remedy}"
             )
-        if reply.content_type.startswith("text/html"):  # Phoenix's own page, for a wrong path.
+        if reply.content_type.startswith("text/html"):  # Such as a proxy's login page.
             raise ForwardingError(
                 f"{span_count} spans were answered with a web page by {self._destination}. Check "
                 "the path of its URL, which usually ends in /v1/traces."
