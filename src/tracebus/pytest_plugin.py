@@ -50,11 +50,14 @@ class RunOfTest:
         """Whether calls run for real."""
 
     def load(self) -> "Run":
-        """The run that the test has made so far, for ``tracebus.testing``."""
+        """End the test's run and read it, for ``tracebus.testing``. Later steps are appended."""
         from tracebus import flush, load_run
+        from tracebus.bus import block
 
-        path = self._item.stash[_take_key].replayer.first_recording().path
+        replayer = self._item.stash[_take_key].replayer
+        path = replayer.first_recording().path
         assert path
+        block(replayer.end_runs())
         flush()
         return load_run(path)
 

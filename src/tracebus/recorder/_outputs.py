@@ -15,7 +15,7 @@ from tracebus.recorder._step import Step
 from tracebus.recorder._stream_kinds import describe_stream
 
 # A stream may never end, and its items wait in memory until it does.
-MAX_STREAM_BYTES = 256 * 2**20
+MAX_STREAM_BYTES = 64 * 2**20
 _ITEM_OVERHEAD_BYTES = 100
 
 _encode = msgspec.json.encode

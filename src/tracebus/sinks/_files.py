@@ -100,7 +100,9 @@ def _deliveries() -> tuple[Delivery[_Item], Delivery[_Item]]:
     import aiofiles.os  # noqa: F401
 
     return (
-        Delivery(RunFolders(), drain_timeout=None, background=_loop, pause=_PAUSE_SECONDS),
+        Delivery(
+            RunFolders(), drain_timeout=None, background=_loop, pause=_PAUSE_SECONDS, prompt=True
+        ),
         Delivery(ToolLogs(), drain_timeout=None, background=_loop, pause=_PAUSE_SECONDS),
     )
 

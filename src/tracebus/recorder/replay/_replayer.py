@@ -157,6 +157,10 @@ class Replayer:
         if self._token:
             with contextlib.suppress(ValueError):  # Left in another context.
                 current_replay.reset(self._token)
+        return self.end_runs(error)
+
+    def end_runs(self, error: BaseException | None = None) -> Waits:
+        """End the replay's own run, and one that the agent's ``init`` has left open."""
         failure = self.problem or (None if isinstance(error, GeneratorExit) else error)
         for recording in self._recordings:
             stop_if_default(recording, "failure" if failure else "success")
