@@ -1,36 +1,59 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+PYTEST := $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+CORE_TESTS := tests/acp tests/promises $(addprefix tests/tracebus/,bus recorder sinks/test_files.py)
+BENCHMARKS := recording bus replay analysis flows ecp_server viewer forwarding_otlp forwarding_fleet
 
-.PHONY: demo test lint bench
+# The tests start many processes, and each would otherwise compile all that it imports.
+export PYTHONDONTWRITEBYTECODE :=
 
-demo: .venv/.core
+.PHONY: demo test test-core test-pythons soak lint bench peers
+
+demo: $(VENV)/.core
 	$(BIN)/python examples/quote_agent.py
 	$(BIN)/tracebus show
 
-test: .venv/.dev
-	$(BIN)/python tests/support/go_binary.py
-	$(BIN)/python tests/support/ecp_environments.py
-	$(BIN)/pytest --numprocesses 2 --quiet
+test: peers
+	$(PYTEST)
 
-lint: .venv/.dev
+test-core: $(VENV)/.dev
+	$(PYTEST) $(CORE_TESTS)
+
+# uv finds each interpreter on PATH, or else downloads it.
+test-pythons: $(VENV)/.core
+	for version in 3.12 3.13; do \
+		test -d .cache/python-$$version || \
+			$(BIN)/uv venv --quiet --seed --python $$version .cache/python-$$version; \
+		$(MAKE) test-core VENV=.cache/python-$$version || exit; \
+	done
+
+# One test at a time, since some of them go by the clock.
+soak: peers
+	SOAK=1 $(BIN)/pytest --quiet --timeout 900 tests/faults tests/tracebus/runs/test_any_bytes.py
+
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
-	$(BIN)/python benchmarks/recording.py
-	$(BIN)/python benchmarks/bus.py
+bench: peers
+	for name in $(BENCHMARKS); do echo; $(BIN)/python benchmarks/$$name.py || exit; done
+
+peers: $(VENV)/.dev
+	$(BIN)/python tests/support/go_binary.py
+	$(BIN)/python tests/support/ecp_environments.py
 
 $(BIN)/uv:
-	$(PYTHON) -m venv .venv
+	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
 
-.venv/.core: pyproject.toml constraints.txt | $(BIN)/uv
+$(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/.dev: .venv/.core
+$(VENV)/.dev: $(VENV)/.core
 	$(INSTALL) --group dev
 	touch $@

@@ -76,7 +76,9 @@ def program(source):
 
 def run_command(command, *, exit_code=0, env=None, timeout=100):
     env = os.environ | (env or {})
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=env, timeout=timeout)
+    done = subprocess.run(
+        command, input="", capture_output=True, encoding="utf-8", env=env, timeout=timeout
+    )
     assert done.returncode == exit_code, done.stdout + done.stderr
     return done
 

@@ -1,0 +1,2 @@
+from starlette.applications import Starlette
+from starlette.routing import Route

@@ -1,0 +1,57 @@
+"""The manual's code runs, and its links lead somewhere.
+
+A page's Python blocks run in order as one program. What they take for granted is defined in the
+file of the page's name in preludes/.
+"""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import ecp_environments
+import pytest
+from receiver import Receiver
+from recorded import run_command
+from requirements import require
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_of(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.stem)
+def test_the_code_of_a_page_runs(page, model_server):
+    prelude = Path(__file__).with_name("preludes") / f"{page.stem}.py"
+    source = "\n".join([prelude.read_text() if prelude.exists() else "", *code_of(page)])
+    Path("examples").symlink_to(ROOT / "examples")
+    model_server.play([{"text": "The answer is 120."}] * 3)
+    paths = [ROOT / "tests/support", ROOT / "tests/ecp/agents"]
+    env = model_server.environment(["openai"]) | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    python = sys.executable
+    if page.stem == "ecp-adaptors":
+        require(ecp_environments.is_ready("frameworks"), "run tests/support/ecp_environments.py")
+        python, env = ecp_environments.program("frameworks"), env | ecp_environments.OFFLINE
+
+    with Receiver() as receiver:
+        source = re.sub(r"http://localhost:\d+", receiver.url, source)
+        Path("test_page.py").write_text(source, encoding="utf-8")
+        if "\ndef test_" in source:
+            for options in (["--tracebus-record"], []):
+                run_command([python, "-m", "pytest", *options], env=env | {"CI": "true"})
+        else:
+            assert "Traceback" not in run_command([python, "test_page.py"], env=env).stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_links_of_a_page_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text(encoding="utf-8")):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
