@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
 import http.client
+import json
+import socket
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -122,6 +124,35 @@ def test_a_chunked_body_is_read_up_to_the_limit(serve):
         return [client.post("/ecp", content=iter(chunks)).status_code for chunks in bodies]
 
     assert serve(Counter(), visit) == [413, 200]
+
+
+def test_an_offer_to_upgrade_is_declined_and_the_body_is_read(serve):
+    """Java's client makes one with each request, and so does `curl --http2`."""
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+
+    def visit(client):
+        body = line(step("x"))
+        bodies = (body, iter([body[:9], body[9:]]), body + b" " * 2**20)
+        responses = [client.post("/ecp", content=each, headers=offer) for each in bodies]
+        return [each.json()["result"]["public_output"] for each in responses]
+
+    assert serve(Counter(), visit) == ["1", "2", "3"]
+
+
+def test_a_client_that_waits_for_100_continue_gets_it_and_then_its_answer(serve):
+    def visit(client):
+        body = line(step("x"))
+        head = b"POST /ecp HTTP/1.1\r\nExpect: 100-continue\r\nConnection: close\r\n"
+        with socket.create_connection(("127.0.0.1", client.base_url.port), PATIENCE) as connection:
+            connection.sendall(b"%sContent-Length: %d\r\n\r\n" % (head, len(body)))
+            with connection.makefile("rb") as replies:
+                interim = replies.readline()
+                connection.sendall(body)
+                return interim, replies.read().rpartition(b"\r\n")[2]
+
+    interim, answer = serve(Counter(), visit)
+    assert interim == b"HTTP/1.1 100 Continue\r\n"
+    assert json.loads(answer)["result"]["public_output"] == "1"
 
 
 def test_given_origins_replace_the_default_ones(serve):

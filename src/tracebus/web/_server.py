@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import socket
 import threading
+import weakref
 from concurrent.futures import Future
 from typing import Any, Self
 
+import httptools
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 # Room for a burst of connections from a wide map; the system may lower it.
 _BACKLOG = 4096
@@ -80,6 +82,59 @@ class _Protocol(HttpToolsProtocol):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.access_log = False
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        while data:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserError:
+                return self.send_400_response("Invalid HTTP request received.")
+            except httptools.HttpParserUpgrade as upgrade:
+                if not self._should_upgrade():
+                    return None
+                # Java's client offers HTTP/2 with each request, and the parser then skips the body.
+                data = self._head_without_upgrade() + data[upgrade.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+
+    def _should_upgrade(self) -> bool:
+        """Uvicorn leaves such a request alone, so it can be parsed again without the offer."""
+        return any(name == b"upgrade" for name, _ in self.headers)
+
+    def _head_without_upgrade(self) -> bytes:
+        version = self.parser.get_http_version().encode()
+        start = b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)
+        fields = (b"%s: %s" % field for field in self.headers if field[0] != b"upgrade")
+        return b"\r\n".join([start, *fields, b"", b""])
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        if cycle.scope["method"] == "POST":
+            cycle.transport = _HeadWithBody(cycle)  # type: ignore[assignment]
+        super()._start_asgi_task(cycle, app)
+
+
+class _HeadWithBody:
+    """A response's transport until its body starts. One packet costs far less than two.
+
+    Only a head that announces a length waits: that of a stream goes out at once.
+    """
+
+    __slots__ = ("_cycle", "_head", "_transport")
+
+    def __init__(self, cycle: RequestResponseCycle) -> None:
+        self._cycle = weakref.proxy(cycle)
+        self._transport = cycle.transport
+        self._head = b""
+
+    def write(self, data: bytes) -> None:
+        if not self._head and self._cycle.expected_content_length:
+            self._head = data
+        else:
+            self._cycle.transport = self._transport
+            self._transport.write(self._head + data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class _Server(uvicorn.Server):
