@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
-from ecp._jobs import Job, on_hook_loop, on_thread
+from ecp._jobs import Exhausted, Job, on_hook_loop, on_thread
 from ecp._sigterm import OrderlyExit
 from ecp.decorators import Result
 from tracebus.bus import Waits, block, suspend
@@ -37,7 +37,10 @@ class BlockingHost:
         self._orderly_exit = orderly_exit
 
     async def call(self, hook: Callable[..., Any], *args: object) -> Any:
-        returned = self._orderly_exit.call_killable(hook, *args)
+        try:
+            returned = self._orderly_exit.call_killable(hook, *args)
+        except StopIteration as error:
+            raise Exhausted from error
         return returned if type(returned) is Result else finish_on_hook_loop(returned)
 
     async def wait(self, waits: Waits) -> None:

@@ -16,7 +16,8 @@ from weakref import WeakKeyDictionary
 from tracebus.bus import Signal
 
 _IDLE_SECONDS = 60.0
-_CLEAN_UP_SECONDS = 0.25
+# How long cancelled tasks get to unwind.
+CLEAN_UP_SECONDS = 0.25
 
 logger = logging.getLogger("ecp")
 
@@ -27,6 +28,10 @@ def running_asyncio_loop() -> Any:
         return sys.modules["asyncio"].get_running_loop()
     except (KeyError, AttributeError, RuntimeError):
         return None
+
+
+class Exhausted(RuntimeError):
+    """Carries a hook's StopIteration, its cause, which cannot pass through a coroutine."""
 
 
 class _Mailbox:
@@ -54,14 +59,13 @@ _mailboxes: WeakKeyDictionary[Any, _Mailbox] = WeakKeyDictionary()
 class Job:
     """A call whose outcome a thread or a task of any loop can wait for."""
 
-    __slots__ = ("_args", "_context", "_error", "_function", "_task", "_value", "done")
+    __slots__ = ("_args", "_context", "_error", "_function", "_value", "done")
 
     def __init__(self, function: Callable[..., Any], *args: object) -> None:
         self._function, self._args = function, args
         self._context = copy_context()
         self._value: Any = None
         self._error: BaseException | None = None
-        self._task: Any = None
         self.done = Signal()
         sniffio = sys.modules.get("sniffio")
         if sniffio and sniffio.current_async_library_cvar.get():  # It names the caller's loop.
@@ -79,14 +83,7 @@ class Job:
             self._value = await self._function(*self._args)
         except BaseException as error:
             self._error = error
-        self._task = None
         self.done.set()
-
-    def cancel(self) -> None:
-        """Stop a job of the hooks' loop, and give it a moment to unwind."""
-        if task := self._task:
-            task.get_loop().call_soon_threadsafe(task.cancel)
-            self.done.wait(_CLEAN_UP_SECONDS)
 
     def result(self) -> Any:
         self.done.wait()
@@ -106,8 +103,8 @@ class Job:
         return self._outcome()
 
     def _outcome(self) -> Any:
-        if isinstance(self._error, StopIteration):  # It cannot pass through a coroutine.
-            raise RuntimeError("the hook raised StopIteration") from self._error
+        if isinstance(self._error, StopIteration):
+            raise Exhausted from self._error
         if self._error is not None:
             raise self._error
         return self._value
@@ -192,7 +189,7 @@ class _HookLoop:
         self._mailbox.post(self._loop, partial(self._create_task, job))
 
     def _create_task(self, job: Job) -> None:
-        job._task = task = self._loop.create_task(job._run_async(), context=job._context)
+        task = self._loop.create_task(job._run_async(), context=job._context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -205,7 +202,7 @@ class _HookLoop:
     def _clean_up(self) -> None:
         if self._pid == os.getpid():
             self.start(job := Job(_cancel_other_tasks))
-            job.done.wait(_CLEAN_UP_SECONDS)
+            job.done.wait(CLEAN_UP_SECONDS)
 
 
 async def _cancel_other_tasks() -> None:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from ecp import _json
 from ecp._agent import Agent
 from ecp._calls import CallLog
+from ecp._jobs import Exhausted
 from ecp._scenario import Scenarios
 from ecp._sigterm import Terminated
 from ecp.decorators import Result
@@ -129,7 +130,8 @@ class Dispatcher:
                         result = await self._start_afresh(method)
                 text, written = _json.encode(result)
                 request.succeed(written)
-        except BaseException as error:
+        except BaseException as raised:
+            error = (isinstance(raised, Exhausted) and raised.__cause__) or raised
             stopping = _stops_the_server(error)
             if request:
                 request.fail(error, cancelled=stopping)

@@ -28,7 +28,10 @@ class Scenarios:
         #: The run around a server whose requests arrive on another thread.
         self.outer: Scope | None = None
         self._settings = Settings(
-            source="ecp", directory=directory_if_asked(trace_dir), metadata={"agent": agent_name}
+            source="ecp",
+            agent_version=agent_name,  # What listings show as a run's agent. ECP has no version.
+            directory=directory_if_asked(trace_dir),
+            metadata={"agent": agent_name},
         )
         self._own: Recording | None = None
         self._error: BaseException | None = None

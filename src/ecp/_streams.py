@@ -32,6 +32,7 @@ class Wire:
 def protocol_streams() -> Iterator[Wire]:
     """Inside the block, stdin is empty, and stdout leads to a stderr that never blocks."""
     with contextlib.ExitStack() as stack:
+        _ensure_stderr()
         _relieve_stderr(stack)
         read, descriptor = _take_stdin(stack)
         yield Wire(read, _take_stdout(stack), descriptor)
@@ -100,6 +101,16 @@ def _write_all(file: io.FileIO, data: bytes) -> None:
     written = os.write(file.fileno(), data)
     while written < len(data):
         written += os.write(file.fileno(), memoryview(data)[written:])
+
+
+def _ensure_stderr() -> None:
+    """A program may be started with none, and stray output needs somewhere to go."""
+    try:
+        os.fstat(2)
+    except OSError:
+        os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), 2)
+        if nowhere != 2:
+            os.close(nowhere)
 
 
 def _relieve_stderr(stack: contextlib.ExitStack) -> None:

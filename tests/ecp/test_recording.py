@@ -161,6 +161,21 @@ async def test_a_subscriber_hears_requests_with_no_folder(serve):
     assert (finished[1].input, finished[1].output["public_output"]) == ({"input": "q"}, "found")
 
 
+async def test_a_stop_iteration_is_reported_and_recorded_as_itself(serve):
+    error = await serve(lambda text: next(iter(())), trace_dir="traces")()
+    assert error == {"code": -32000, "message": "StopIteration: "}
+    assert only_folder().steps[0]["error"]["type"] == "StopIteration"
+
+
+async def test_a_run_is_listed_under_its_agents_name():
+    @ecp.agent(name="Calculator")
+    class Agent:
+        pass
+
+    await ask(ecp.asgi_app(Agent(), trace_dir="traces"), request("initialize"))
+    assert only_folder().meta["agent_version"] == "Calculator"
+
+
 async def test_a_failed_hook_fails_its_step_and_its_scenario():
     class Agent:
         @ecp.on_step

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from recorded import eventually, only_folder, program
 
 import ecp
-from ecp._stdio import Lines
+from ecp._conversation import Lines
 
 # Each step evaluates its input, so one agent can do whatever a test needs.
 AGENT = """
@@ -105,6 +105,7 @@ def test_plain_hooks_run_on_the_serving_thread_and_awaitables_on_one_lasting_loo
         assert child.say("database.execute('select 7').fetchone()") == "(7,)"
         assert child.say("asyncio.run(asyncio.sleep(0, 'no loop here'))") == "no loop here"
         assert child.say("asyncio.sleep(0, 'awaited')") == "awaited"
+        assert child.ask(step("next(iter(()))"))["error"]["message"] == "StopIteration: "
         for _ in range(2):
             assert child.ask(request("reset"))["result"] is True
         assert child.say("len(seen), len(set(seen)), seen[0].is_running()") == "(2, 1, True)"
@@ -117,6 +118,36 @@ def test_an_async_agent_keeps_its_tasks_running_and_resets_on_the_serving_thread
         eventually(Path("meanwhile").exists)
         assert child.ask(request("reset"))["result"] is True
         assert child.say("seen") == "[(7,)]"
+
+
+def test_each_async_step_has_a_task_and_a_context_of_its_own():
+    main = """
+import contextvars
+variable = contextvars.ContextVar("variable", default="unset")
+
+def cancel_others():
+    for task in asyncio.all_tasks() - {asyncio.current_task()}:
+        task.cancel()
+    touch("cancelled")
+
+class Awaiting:
+    @ecp.on_step
+    async def step(self, code):
+        value = eval(code)
+        await asyncio.sleep(0)
+        return value
+
+ecp.serve(Awaiting())
+"""
+    with start(main) as child:
+        child.say("variable.set('set'), seen.append(asyncio.current_task())")
+        assert child.say("variable.get(), seen[0].cancel()") == "('unset', False)"
+        error = child.ask(step("asyncio.current_task().cancel()"))["error"]
+        assert error == {"code": -32000, "message": "CancelledError: "}
+        child.say("(loop := asyncio.get_running_loop()).call_soon(loop.call_soon, cancel_others)")
+        eventually(Path("cancelled").exists)
+        assert child.say("cancel_others()") == "None"
+        assert finish(child) == 0
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
@@ -155,6 +186,12 @@ def test_an_unread_stderr_blocks_neither_hooks_nor_the_exit(way):
             child.say(write)
         assert finish(child) == 0
         assert Path("exited").exists()
+
+
+def test_an_agent_with_no_stderr_is_served():
+    with start(f"os.close(2); {WAYS['plain']}") as child:
+        assert child.say("print('noise')") == "None"
+        assert finish(child) == 0
 
 
 def test_a_stderr_that_is_read_gets_everything():
