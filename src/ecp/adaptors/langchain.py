@@ -35,7 +35,10 @@ else:
 __all__ = ["ECPLangChainAdapter"]
 
 # The attributes through which a runnable holds others.
-_PARTS = ("bound", "nodes", "steps", "steps__", "tools_by_name", "tools", "runnable")
+_PARTS = (
+    *("bound", "runnable", "runnables", "fallbacks", "steps", "steps__", "mapper"),
+    *("nodes", "builder", "branches", "default", "tools", "tools_by_name"),
+)
 
 
 class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
@@ -265,7 +268,7 @@ def _unwrapped(runnable: Any) -> Any:
 
 
 def _is_async_only(part: Any, seen: set[int]) -> bool:
-    """Whether some node or tool has no plain form. Trying it out would repeat side effects."""
+    """Whether some node, edge or tool has no plain form. Trying it out would repeat side effects."""
     if isinstance(part, dict | list | tuple):
         members = part.values() if isinstance(part, dict) else part
         return any(_is_async_only(member, seen) for member in members)

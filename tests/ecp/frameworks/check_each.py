@@ -12,13 +12,15 @@ import pydantic
 import pydantic_ai_agent
 import pytest
 from calculator import ANSWER, CALL, QUESTION, multiply
+from langchain.agents.middleware import wrap_tool_call
 from langchain_agent import ScriptedModel
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import StrOutputParser
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableBranch, RunnableLambda, RunnablePassthrough
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from llama_index.core.workflow import StartEvent, StopEvent, Workflow, step
 from pydantic_ai.usage import RunUsage
 from recorded import Folder
@@ -59,6 +61,42 @@ def test_langchain_async_only_tool(wrap):
     tools = [each for each in Folder(run.path).steps if each["phase"] == "tool"]
     assert [each["source"] for each in tools] == ["acp", "ecp"]
     assert tools[0]["parent_id"] == tools[1]["step_id"]
+
+
+async def shout(value):
+    return "LOUD"
+
+
+def graph_with_an_async_edge():
+    graph = StateGraph(MessagesState).add_node("say", lambda state: {"messages": AIMessage("LOUD")})
+    return graph.add_conditional_edges(START, shout, {"LOUD": "say"}).compile()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        graph_with_an_async_edge,
+        lambda: RunnableBranch((bool, shout), str),
+        lambda: RunnableBranch((str.isdigit, str), shout),
+        lambda: (lambda text: {}) | RunnablePassthrough.assign(output=shout),
+        lambda: RunnableLambda(int).with_fallbacks([RunnableLambda(shout)]),
+    ],
+)
+def test_langchain_async_only_part_is_found_wherever_it_is(build):
+    assert ECPLangChainAdapter(build()).step(QUESTION).public_output == "LOUD"
+
+
+def test_langchain_async_only_middleware_works_as_the_docs_say():
+    @wrap_tool_call
+    async def middleware(request, handler):
+        return await handler(request)
+
+    graph = langchain_agent.build(middleware=[middleware])
+    adaptor = ECPLangChainAdapter(
+        RunnableLambda(graph.ainvoke), input_mapper=lambda text: {"messages": [text]}
+    )
+    result = adaptor.step(QUESTION)
+    assert (result.public_output, result.tool_calls) == (ANSWER, [CALL])
 
 
 def test_langchain_checkpointer_keeps_history_only_in_a_thread_that_is_named():
