@@ -8,12 +8,12 @@ import typer
 RunArgument = Annotated[
     str | None,
     typer.Argument(
-        metavar="[RUN]", help="A run's folder, or the start of its id. Default: the latest run."
+        metavar="RUN", help="A run's folder, or the start of its id. Default: the latest run."
     ),
 ]
 DirectoryArgument = Annotated[
     Path | None,
-    typer.Argument(metavar="[DIR]", help="The folder of runs. Default: TRACEBUS_DIR, or ./traces."),
+    typer.Argument(metavar="DIR", help="The folder of runs. Default: TRACEBUS_DIR, or ./traces."),
 ]
 DirectoryOption = Annotated[
     Path | None,
