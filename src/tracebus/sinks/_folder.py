@@ -1,10 +1,11 @@
 """Turning one run's events into the files of its folder, with plain blocking calls."""
 
+import contextlib
 import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,10 @@ from tracebus.sinks._disk import replace_file, sync, write_file
 
 # A step that has been open for this long is put on record, so a hung or killed run shows it.
 SLOW_STEP_SECONDS = 0.1
+# A shorter record of open steps is not worth rewriting.
+_LEAST_BYTES_TO_COMPACT = 2**18
 
+_STEP_ID = re.compile(rb'\{"step_id":(-?\d+),')
 _UNSAFE_IN_FILE_NAME = re.compile(r"[^\w.-]|^[.-]", re.ASCII)
 
 _encode = msgspec.json.Encoder().encode
@@ -47,6 +51,8 @@ class FolderWriter:
         self._meta: Meta | None = None
         self._recently_opened: dict[int, StepStarted] = {}
         self._slow: set[int] = set()
+        self._open_bytes = 0
+        self._open_bytes_kept = 0
         self._tool_calls = 0
 
     def write(self, events: Iterable[Event]) -> None:
@@ -72,7 +78,9 @@ class FolderWriter:
         if finished:
             self._attempt(self._append_steps, finished, essential=True)
         if had_slow_steps and not self._slow:
-            self._attempt((self.path / _format.OPEN_STEPS).unlink)
+            self._attempt(self._remove_open_steps)
+        elif finished and self._open_bytes > _LEAST_BYTES_TO_COMPACT + 2 * self._open_bytes_kept:
+            self._attempt(self._compact_open_steps)
         if self._recently_opened:
             self._attempt(self._record_slow_steps)
         if self._meta and (meta_changed or (finished and self._meta.end_time)):
@@ -140,6 +148,27 @@ class FolderWriter:
         if slow:
             lines = b"\n".join(self._encode_line(_open_line(event)) for event in slow)
             write_file(self.path / _format.OPEN_STEPS, lines + b"\n", os.O_APPEND, self._fsync)
+            self._open_bytes += len(lines) + 1
+
+    def _remove_open_steps(self) -> None:
+        self._open_bytes = self._open_bytes_kept = 0
+        (self.path / _format.OPEN_STEPS).unlink(missing_ok=True)
+
+    def _compact_open_steps(self) -> None:
+        """Drop the steps that have ended. The rest keep their order, by which a follower goes."""
+        path = self.path / _format.OPEN_STEPS
+
+        def still_open() -> Iterator[bytes]:
+            with path.open("rb") as file:
+                for text in file:
+                    if (found := _STEP_ID.match(text)) and int(found[1]) in self._slow:
+                        yield text
+
+        # Where a reader holds the file or the disk is full, the longer one serves as well.
+        with contextlib.suppress(OSError):
+            replace_file(path, still_open(), fsync=self._fsync)
+            self._open_bytes = path.stat().st_size
+        self._open_bytes_kept = self._open_bytes
 
     def _encode_line(self, line: StepLine) -> bytes:
         text = _encode(line)

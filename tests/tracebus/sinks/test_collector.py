@@ -149,6 +149,26 @@ def test_a_step_that_has_only_started_shows_after_a_restart():
     ]
 
 
+@pytest.mark.parametrize("lives", [1, 6])
+def test_the_record_of_open_steps_stays_small_across_restarts(lives):
+    def task():
+        with acp.step("act", name="long"):
+            for _ in range(12):
+                look_up("x" * 60_000)
+
+    path, events = record(task)
+    *messages, long_ends, run_ends = messages_of(events)
+    for life in range(lives):
+        share = messages[len(messages) * life // lives : len(messages) * (life + 1) // lives]
+        store(*[[message] for message in share])
+    assert Path("fleet", RUN_ID, "open_steps.jsonl").stat().st_size < 2**18 + 61_000
+    *_, last = tracebus.load_run(f"fleet/{RUN_ID}").steps()
+    assert (last.name, last.status) == ("long", "running")
+
+    store([long_ends, run_ends])
+    assert collected() == files_of(path)
+
+
 def test_a_step_after_the_end_of_its_run_is_added():
     events = []
     with tracebus.subscribe(events.append, drain_timeout=60):

@@ -6,11 +6,13 @@ import threading
 from pathlib import Path
 
 import anyio
+import msgspec
 import pytest
 from recorded import Folder, eventually, only_folder
 
 import acp
 import tracebus
+from tracebus.runs._following import RunFollower
 from tracebus.sinks import _files, _folder
 
 MIB = 2**20
@@ -90,6 +92,30 @@ def test_a_stuck_step_shows_while_it_lasts_and_leaves_no_trace():
         assert (stuck.status, stuck.input, stuck.duration_ms) == ("running", {"goal": 1}, None)
     assert [step.status for step in tracebus.load_run(run.path).steps()] == ["success"]
     assert sorted(os.listdir(run.path)) == ["meta.json", "snapshots", "steps.jsonl", "tools"]
+
+
+def test_the_record_of_open_steps_stays_small_under_one_long_step(tmp_path):
+    """A follower sees each step open and end, however often the record is rewritten."""
+
+    def event(kind, step_id):
+        value = msgspec.Raw(b'"%s"' % (b"x" * 20_000))
+        return kind("run_1", 0, 1.0, "acp", step_id, None, "act", "a", None, value)
+
+    writer = _folder.FolderWriter(tmp_path)
+    writer.write([tracebus.RunStarted("run_1", 1, 1.0, "acp")])
+    writer.write([event(tracebus.StepStarted, 1), event(tracebus.StepStarted, 2)])
+    follower = RunFollower(tracebus.load_run(tmp_path))
+    for step_id in range(3, 60):
+        writer.write(
+            [event(tracebus.StepStarted, step_id), event(tracebus.StepFinished, step_id - 1)]
+        )
+        list(follower.poll())
+        assert list(follower.open_steps) == [1, step_id]
+        assert (tmp_path / "open_steps.jsonl").stat().st_size < MIB / 3
+
+    steps = tracebus.load_run(tmp_path).steps()
+    assert [step.step_id for step in steps] == [*range(2, 59), 1, 59]
+    assert writer.error is None
 
 
 @pytest.mark.anyio

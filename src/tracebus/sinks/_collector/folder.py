@@ -118,8 +118,9 @@ class CollectedFolder(FolderWriter):
         if (open_steps := self.path / _format.OPEN_STEPS).exists():
             self._slow = {line.step_id for _, line in self._lines_of(open_steps.name) if line}
             self._slow -= self._finished
+            self._open_bytes = open_steps.stat().st_size
             if not self._slow:
-                open_steps.unlink()
+                self._remove_open_steps()
         self._create_layout()
         sync(self.path / _format.SNAPSHOTS)
         if (meta_path := self.path / _format.META).exists():
