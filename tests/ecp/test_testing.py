@@ -214,6 +214,17 @@ def test_an_adaptor_of_ones_own_is_recorded_and_replayed(
     assert [each.split(":")[0] for each in diff_expected(fixture)] == ["public_output"]
 
 
+def test_a_method_deep_in_the_client_is_recorded_whatever_its_arguments():
+    class Deep(Own):
+        def answer(self, text):
+            return self.client.chat.completions.create(method=text, config=Thing(heat=0)).text
+
+    register_adapter("own", Deep, "chat.completions.create")
+    client = Thing(chat=Thing(completions=Thing(create=lambda method, config: Reply())))
+    fixture = record_fixture("own", client, "x")
+    assert (fixture.expected["public_output"], diff_expected(fixture)) == ("hello", [])
+
+
 def test_a_client_that_is_never_called_is_an_error():
     register_adapter("own", Own, "other")
     with pytest.raises(RuntimeError, match=r"other\(\) on its client 0 times"):

@@ -2,12 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from inspect import isawaitable
 from typing import Any
 
 from ecp._agent import Agent
 from ecp._hosts import finish_on_hook_loop
 from ecp.adaptors._core import Adaptor, current_turn
+from ecp.adaptors._reading import get, items
 from ecp.decorators import Result
 
 Events = list[tuple[str, Any]]
@@ -47,21 +49,26 @@ def capture(
 class _Tap:
     """Passes for the client, which is never changed, and notes what one method returns."""
 
-    def __init__(self, client: Any, call_site: str) -> None:
+    def __init__(self, client: Any, call_site: str, root: "_Tap | None" = None) -> None:
         self._client, self._call_site = client, call_site
+        self._root = self if root is None else root
         self._responses: list[Any] = []
         self._events: Events = []
 
     def __getattr__(self, name: str) -> Any:
-        return self._tapped if name == self._call_site else getattr(self._client, name)
+        first, _, rest = self._call_site.partition(".")
+        member = getattr(self._client, name)
+        if name != first:
+            return member
+        return _Tap(member, rest, self._root) if rest else partial(self._root._tapped, member)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.__getattr__("__call__")(*args, **kwargs)
 
-    def _tapped(self, *args: Any, **kwargs: Any) -> Any:
+    def _tapped(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if turn := current_turn.get():  # A subclass of a bundled adaptor.
             self._events = turn.events
-        response = getattr(self._client, self._call_site)(*args, **kwargs)
+        response = method(*args, **kwargs)
         if isawaitable(response):
             return self._awaited(response)
         self._responses.append(response)
@@ -78,11 +85,12 @@ class StandIn:
 
     def __init__(self, call_site: str, response: Any, events: Events) -> None:
         self._response, self._events = response, events
-        setattr(self, call_site, self)
+        for name in call_site.split("."):
+            setattr(self, name, self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         turn = current_turn.get()
-        callbacks = (kwargs.get("config") or {}).get("callbacks") or ()
+        callbacks = items(get(kwargs, "config", "callbacks"))
         for kind, payload in self._events:
             if kind.startswith("on_"):
                 for handler in callbacks:

@@ -95,7 +95,8 @@ def register_adapter(key: str, factory: Callable[..., Any], call_site: str) -> N
     """Let fixtures name an adaptor of your own as *key*.
 
     ``factory(client, **adapter_kwargs)``, usually the class, builds it. Its step hook calls the
-    method *call_site* of the client once, and may await what that returns.
+    method *call_site* of the client once, and may await what that returns. The method may be a
+    path, such as ``chat.completions.create``.
     """
     if not callable(factory):
         raise TypeError(f"factory must be the adaptor's class or a function, not {factory!r}.")
