@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ecp._json import snapshot
+from ecp._json import encode, snapshot
 from tracebus.events import Usage
 from tracebus.recorder import Masking, Scope, Step
 from tracebus.recorder._step import NOT_RECORDED
@@ -29,6 +29,10 @@ def token_counts(usage: Usage) -> dict[str, int]:
         "output_tokens": usage.output_tokens,
         "total_tokens": usage.total_tokens,
     }
+
+
+def _key(name: str, arguments: object) -> tuple[str, str]:
+    return name, encode(arguments)[0]
 
 
 @dataclass(slots=True, eq=False)
@@ -93,16 +97,20 @@ class CallLog:
 
     def for_the_record(self, result: Any) -> Any:
         """A step's *result*, without the arguments that the calls' own steps keep out."""
-        guarded = [call for call in list(self._calls.values()) if call.guarded_arguments]
+        calls = list(self._calls.values())
+        guarded = [call for call in calls if call.guarded_arguments]
         if not (guarded and isinstance(result, dict) and result.get("tool_calls")):
             return result
+        known = {_key(call.name, call.arguments): call for call in (*calls, *guarded)}
+        names = {call.name for call in guarded}
         kept = []
         for written in result["tool_calls"]:
-            for call in guarded:
-                if call.name == written["name"]:
-                    guarded.remove(call)
-                    written = written | {"arguments": msgspec.json.decode(call.guarded_arguments)}
-                    break
+            name = written.get("name") if isinstance(written, dict) else None
+            if isinstance(name, str) and name in names:
+                call = known.get(_key(name, written.get("arguments")))
+                # A hook's own account of a call may hold the same values in another form.
+                if recorded := (call.guarded_arguments if call else bytes(NOT_RECORDED)):
+                    written = written | {"arguments": msgspec.json.decode(recorded)}
             kept.append(written)
         return result | {"tool_calls": kept}
 

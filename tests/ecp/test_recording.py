@@ -92,6 +92,19 @@ async def test_arguments_that_a_step_keeps_out_of_the_folder_stay_out(serve):
     assert "private letter" not in only_folder().everything()
 
 
+@pytest.mark.parametrize("account", [None, [{"name": "sign", "arguments": {"d": "letter"}}] * 2])
+async def test_a_namesake_or_a_hooks_own_account_lets_no_withheld_argument_in(serve, account):
+    def hook(text):
+        acp.tool("sign")(lambda document: None)("public")
+        acp.tool("sign", capture_input=False)(lambda document: None)("letter")
+        return ecp.Result(tool_calls=account)
+
+    await serve(hook, trace_dir="traces")()
+    assert "letter" not in only_folder().everything()
+    recorded = [each["arguments"] for each in only_folder().steps[-1]["output"]["tool_calls"]]
+    assert recorded == ["[not recorded]" if account else {"document": "public"}, "[not recorded]"]
+
+
 async def test_arguments_are_those_of_the_moment_of_the_call(serve):
     @acp.tool
     def drain(queue):
@@ -274,6 +287,15 @@ def test_an_only_input_that_is_no_string_is_given_as_json(runtime, text):
     path = bundle(["question"], {"answer": "$.inputs.question"}, "array")
     runtime.tool("text.shout")(lambda text: {})
     assert ECPFlowAdapter(runtime, path).step(text).public_output == '["a"]'
+
+
+def test_a_bundle_is_read_as_leniently_as_the_runtime_reads_it(runtime):
+    path = bundle(["question"], {"answer": "$.inputs.question"}, "array")
+    flow = path / "flows/main/v1/flow.json"
+    loose = b'"description": "caf\xe9", "Type": "array"'
+    flow.write_bytes(flow.read_bytes().replace(b'"type": "array"', loose))
+    runtime.tool("text.shout")(lambda text: {})
+    assert ECPFlowAdapter(runtime, path).step('[ "a" ]').public_output == '["a"]'
 
 
 def test_a_bundle_with_several_inputs_and_outputs_speaks_json(runtime):

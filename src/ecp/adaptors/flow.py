@@ -47,7 +47,7 @@ class ECPFlowAdapter(Adaptor):
 
     def _default_inputs(self, input_text: str) -> Any:
         """Text as it is, where the flow can take that, and JSON otherwise."""
-        kinds = [(declared or {}).get("type", "string") for declared in self._inputs.values()]
+        kinds = [_fields(declared).get("type") or "string" for declared in self._inputs.values()]
         if kinds == ["string"]:
             return input_text
         try:
@@ -90,5 +90,10 @@ class ECPFlowAdapter(Adaptor):
 
 
 def _read_fields(path: Path) -> dict[str, Any]:
-    """The runtime has checked the file, and takes its field names in any letter case."""
-    return {name.lower(): value for name, value in json.loads(path.read_bytes()).items()}
+    """The runtime has checked the file, and puts up with bytes that are not UTF-8."""
+    return _fields(json.loads(path.read_text(encoding="utf-8-sig", errors="replace")))
+
+
+def _fields(written: dict[str, Any] | None) -> dict[str, Any]:
+    """The runtime takes field names in any letter case."""
+    return {name.lower(): value for name, value in (written or {}).items()}

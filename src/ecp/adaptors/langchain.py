@@ -268,7 +268,7 @@ def _unwrapped(runnable: Any) -> Any:
 
 
 def _is_async_only(part: Any, seen: set[int]) -> bool:
-    """Whether some node, edge or tool has no plain form. Trying it out would repeat side effects."""
+    """Whether a node, edge or tool has no plain form. Trying it out would repeat side effects."""
     if isinstance(part, dict | list | tuple):
         members = part.values() if isinstance(part, dict) else part
         return any(_is_async_only(member, seen) for member in members)
