@@ -42,6 +42,10 @@ def agent(python, hook, transport):
     with subprocess.Popen(command, env=ENVIRONMENT, bufsize=0, **pipes) as process:
         try:
             yield process
+        except Exception as error:
+            process.kill()
+            error.add_note(f"{command} wrote:\n{process.stderr.read().decode(errors='replace')}")
+            raise
         finally:
             process.kill()
 
@@ -116,7 +120,7 @@ def load(port, connections, seconds):
 def http_rate(hook, connections, python):
     with agent(python, hook, "http") as process:
         said = process.stderr.readline()
-        assert b"listening" in said, (said + process.stderr.read(65536)).decode()
+        assert b"listening" in said, said
         port = urlsplit(said.split()[-1]).port
         load(port, 1, 0.1)
         return load(port, connections, 1.0)

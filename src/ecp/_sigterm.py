@@ -32,17 +32,18 @@ class OrderlyExit:
     def __init__(self, interrupt: Callable[[], None] = _unwind) -> None:
         self._interrupt = interrupt
         self._pid = os.getpid()
+        self._handler = self._handle  # Bound once, so that `is` can tell it.
         self._installed = self._received = False
 
     def __enter__(self) -> Self:
         on_main_thread = threading.current_thread() is threading.main_thread()
         if on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, self._handle)
+            signal.signal(signal.SIGTERM, self._handler)
             self._installed = True
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        if self._installed and signal.getsignal(signal.SIGTERM) == self._handle:
+        if self._installed and signal.getsignal(signal.SIGTERM) is self._handler:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if self._received:
             raise SystemExit(0) from None
@@ -55,7 +56,7 @@ class OrderlyExit:
         if not self._installed:
             return function(*args)
         found = _set_handler(_SIGTERM, _DEFAULT)
-        if found != self._handle:  # The program has set a handler of its own since.
+        if found is not self._handler:  # The program has set a handler of its own since.
             _set_handler(_SIGTERM, found)
             self._installed = False
             return function(*args)

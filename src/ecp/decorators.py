@@ -19,6 +19,8 @@ __all__ = [
 USAGE_FIELDS = ("input_tokens", "output_tokens", "total_tokens")
 KNOWN_CAPABILITIES = ("tool_calls", "evaluation_context", "usage", "reset", "multi_turn")
 
+_TEXT_FIELDS = ("public_output", "evaluation_context", "private_thought", "logs")
+
 _C = TypeVar("_C", bound=type)
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -45,8 +47,10 @@ class Result:
                 f"status must be 'done' or 'paused', not {self.status!r}. "
                 "An answer goes in Result(public_output=...)."
             )
-        for name in ("public_output", "evaluation_context", "private_thought", "logs"):
-            if (text := getattr(self, name)) is not None and not isinstance(text, str):
+        texts = (self.public_output, self.evaluation_context, self.private_thought, self.logs)
+        for text in texts:
+            if text is not None and not isinstance(text, str):
+                name = next(name for name in _TEXT_FIELDS if getattr(self, name) is text)
                 raise _wrong_type(name, "a string or None", text)
         if self.tool_calls is not None:
             _check_tool_calls(self.tool_calls)
