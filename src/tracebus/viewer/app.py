@@ -21,7 +21,7 @@ from tracebus.viewer import _reading
 from tracebus.viewer._comparison import Comparison
 from tracebus.viewer._guards import Guard, is_loopback
 from tracebus.viewer._memory import MemoryHistory
-from tracebus.viewer._page import STATIC
+from tracebus.viewer._page import joined_modules, read_static
 from tracebus.viewer._reading import VALUE_FIELDS, Reading
 from tracebus.viewer._shelf import NotFound, Shelf
 from tracebus.viewer._summary import summarise_damage
@@ -30,8 +30,6 @@ from tracebus.web import RequireToken
 
 _KEPT_READINGS = 16
 _KEPT_COMPARISONS = 2
-# Not the system's table: on Windows it may call a script plain text, which browsers refuse.
-_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -58,21 +56,20 @@ def create_app(
         shelf.read_ahead()
     answers = _Answers(shelf)
     api: ASGIApp = Router([_json_route(name, getattr(answers, name)) for name in _QUESTIONS])
-    assets = [*STATIC.glob("*.js"), *STATIC.glob("*.css")]
     routes = [
         Mount("/api", RequireToken(api, token) if token else api),
-        _file_route("/", STATIC / "index.html"),
-        *(_file_route(f"/static/{file.name}", file) for file in assets),
+        _text_route("/", read_static("index.html"), "text/html"),
+        _text_route("/static/style.css", read_static("style.css"), "text/css"),
+        _text_route("/static/main.js", joined_modules(), "text/javascript"),
     ]
     names = [*allowed_hosts, *([host, socket.gethostname()] if exposed else [])]
     return Guard(Starlette(routes=routes), names=names, any_address=exposed)
 
 
-def _file_route(path: str, file: Path) -> Route:
+def _text_route(path: str, content: str, media_type: str) -> Route:
     async def endpoint(request: Request) -> Response:
-        return Response(content, media_type=_MEDIA_TYPES[file.suffix])
+        return Response(content, media_type=media_type)
 
-    content = file.read_bytes()
     return Route(path, endpoint)
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from collections.abc import Callable, Iterator
 from html import escape
 
@@ -11,14 +10,11 @@ import msgspec
 from tracebus.runs import Run, RunFolderError
 from tracebus.viewer import _reading
 from tracebus.viewer._memory import MemoryHistory
-from tracebus.viewer._page import STATIC, security_policy
+from tracebus.viewer._page import joined_modules, read_static, security_policy
 from tracebus.viewer._summary import address_name
 
 # Browsers hold the data as one string, and V8's strings end at 512 MiB.
 MAX_DATA_BYTES = 400 * 2**20
-
-_IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
-_EXPORT = re.compile(r"^export ((?:async )?(?:function|class|const) (\w+))", re.MULTILINE)
 
 
 def html_report(run: Run, progress: Callable[[int], None] = lambda done: None) -> bytes:
@@ -33,9 +29,9 @@ def html_report(run: Run, progress: Callable[[int], None] = lambda done: None) -
                 f"{run.id} holds more than {MAX_DATA_BYTES // 2**20} MiB, which is too much for a "
                 "browser to open as one file. Use `tracebus view`, or --to markdown."
             )
-    script, style = _bundle("main.js"), _read("style.css")
+    script, style = joined_modules(), read_static("style.css")
     policy = security_policy(script=_digest(script), style=_digest(style), connect="'none'")
-    page = _read("index.html").replace(
+    page = read_static("index.html").replace(
         "<title>", f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n    <title>'
     )
     page = page.replace(
@@ -73,27 +69,6 @@ def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[t
             yield f"memory {snapshot_id} 1", _reading.memory_value(run, snapshot_id, whole=True)
     for before, after in sorted(pairs):
         yield f"changes {before} {after}", _reading.memory_changes(run, before, after)
-
-
-def _bundle(entry: str) -> str:
-    """The modules as one script, each in a scope of its own, after those that it imports."""
-    bundled: dict[str, str] = {}
-
-    def add(name: str) -> None:
-        source = _read(name)
-        for _, needed in _IMPORT.findall(source):
-            if needed not in bundled:
-                add(needed)
-        exports = ", ".join(exported for _, exported in _EXPORT.findall(source))
-        body = _EXPORT.sub(r"\1", _IMPORT.sub(r'const \1 = modules["\2"];', source))
-        bundled[name] = f'modules["{name}"] = (() => {{\n{body}return {{ {exports} }};\n}})();\n'
-
-    add(entry)
-    return "const modules = {};\n" + "".join(bundled.values())
-
-
-def _read(name: str) -> str:
-    return (STATIC / name).read_text(encoding="utf-8")
 
 
 def _digest(text: str) -> str:
