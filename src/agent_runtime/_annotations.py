@@ -1,6 +1,7 @@
 """What a tool's annotations say: how to convert its arguments, and what to tell a model."""
 
 import inspect
+import itertools
 import sys
 import types
 import typing
@@ -75,6 +76,10 @@ def _options(hint: Any) -> tuple[Any, ...]:
         return _options(typing.get_args(hint)[0])
     if origin in (typing.Union, types.UnionType):
         return tuple(option for member in typing.get_args(hint) for option in _options(member))
+    if isinstance(hint, typing.NewType):
+        return _options(hint.__supertype__)
+    if isinstance(hint, typing.TypeVar):
+        return _options(hint.__bound__ or Any)
     if hint is object:
         return (Any,)
     return (dict if typing.is_typeddict(hint) else hint,)  # msgspec would drop undeclared keys.
@@ -83,14 +88,15 @@ def _options(hint: Any) -> tuple[Any, ...]:
 def _convert(value: Any, options: tuple[Any, ...]) -> Any:
     if value == "" and types.NoneType in options:
         return None  # A template renders null as nothing.
-    for option in options:
+    # An exact fit goes first, or "1" would become True for `bool | int`.
+    for strict, option in itertools.product((True, False), options):
         if isinstance(value, str):
             try:
-                return msgspec.json.decode(value, type=option, strict=False, dec_hook=_build_model)
+                return msgspec.json.decode(value, type=option, strict=strict, dec_hook=_build_model)
             except _UNSUITABLE:
                 pass  # Text that is not JSON may still be a date or an enum's value.
         try:
-            return msgspec.convert(value, option, strict=False, dec_hook=_build_model)
+            return msgspec.convert(value, option, strict=strict, dec_hook=_build_model)
         except _UNSUITABLE:
             continue
     return value

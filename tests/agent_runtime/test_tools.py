@@ -8,7 +8,7 @@ import enum
 import functools
 import threading
 import time
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, NewType, TypedDict, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -324,3 +324,23 @@ def test_an_awkward_exception_is_the_cause_too(runtime, kind):
 def test_a_name_that_no_command_line_can_carry_harms_no_other_tool(runtime):
     runtime.tool("a=b")(dict)
     assert runtime.run(write_bundle({"a": call("echo")})) == {"result": {}}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "expected"),
+    [
+        (bool | int, "1", 1),
+        (list[int] | list[str], '["1"]', ["1"]),
+        (NewType("Title", str), '"Dune"', '"Dune"'),
+        (NewType("Count", int), "3", 3),
+        (TypeVar("T"), "10", "10"),
+        (bytes, "aGk=", b"hi"),
+    ],
+)
+def test_conversion_changes_no_more_than_it_must(bundled, annotation, text, expected):
+    @bundled.tool("take")
+    def take(value: annotation):
+        return {"seen": repr(value)}
+
+    output = bundled.run(write_bundle({"a": call("take", value="$.inputs.v")}), {"v": text})
+    assert output == {"result": {"seen": repr(expected)}}
