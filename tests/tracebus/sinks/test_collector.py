@@ -196,6 +196,18 @@ def test_runs_with_one_id_get_a_folder_each():
     assert _stored.start_of(tracebus.load_run(second.path)).run_id == RUN_ID
 
 
+def test_a_run_keeps_its_folder_when_earlier_ones_with_its_id_are_deleted():
+    *earlier, (path, events) = (record(trace_dir=name) for name in "abc")
+    messages = messages_of(events)
+    store(*[messages_of(each) for _, each in earlier], messages[:5])
+    for name in (RUN_ID, f"{RUN_ID}.2"):
+        shutil.rmtree(f"fleet/{name}")
+    for message in messages[5:]:
+        store([message])
+
+    assert only_folder("fleet").steps == Folder(path).steps
+
+
 def test_a_run_whose_start_was_lost_is_marked_until_an_export_completes_it():
     path, events = record()
     store(messages_of(events[6:]))

@@ -6,7 +6,6 @@ origin of each folder that the collector made. Bad messages go to ``.collector/s
 
 import fcntl
 import hashlib
-import itertools
 import logging
 import os
 import time
@@ -130,16 +129,19 @@ class PartitionStore:
                 self._folders.popitem(last=False)
 
     def _open(self, origin: Origin) -> CollectedFolder | None:
-        """The run's folder, under the first name that no other run has. None if it is not ours."""
-        for number in itertools.count(1):
-            name = f"{origin.run_id}{NAMESAKE_MARK}{number}" if number > 1 else origin.run_id
+        """The run's folder, or one under the first name that is free. None if it is not ours."""
+        name, free = origin.run_id, None
+        while True:
             path, record = self._directory / name, self._origins / name
+            name = _next_namesake(name)
             if not os.path.lexists(path):
-                replace_file(record, [msgspec.json.encode(origin)], fsync=True)
-                path.mkdir(mode=0o700)
-                self.counts.runs += 1
-                break
-            if record.exists():
+                free = free or path
+                # Past a folder that was deleted, the run may have one under a later name.
+                if not (self._origins / name).exists():
+                    path = free
+                    self._create(path, origin)
+                    break
+            elif record.exists():
                 known = msgspec.json.decode(record.read_bytes(), type=Origin)
                 if _same_run(known, origin):
                     if origin.start_time and not known.start_time:
@@ -152,6 +154,11 @@ class PartitionStore:
         for other in [other for other, folder in self._folders.items() if folder.path == path]:
             del self._folders[other]
         return CollectedFolder(path, origin, tool_logs=self._tool_logs)
+
+    def _create(self, path: Path, origin: Origin) -> None:
+        replace_file(self._origins / path.name, [msgspec.json.encode(origin)], fsync=True)
+        path.mkdir(mode=0o700)
+        self.counts.runs += 1
 
     def _warn_of_local_run(self, path: Path) -> None:
         if not self._warned_of_local_run:
@@ -184,8 +191,10 @@ class PartitionStore:
             self._aside.mkdir(mode=0o700, exist_ok=True)
             kept = folder.rename(self._aside / f"{folder.name}-{now:.0f}")
             self._count_aside(kept, "the rest of its parts never came")
-        for name in os.listdir(self._origins):
-            if not os.path.lexists(self._directory / name):
+        names = set(os.listdir(self._origins))
+        for name in names:
+            # A record also leads on to the next run with the same id.
+            if not (os.path.lexists(self._directory / name) or _next_namesake(name) in names):
                 (self._origins / name).unlink()
 
 
@@ -200,6 +209,11 @@ def _merged(envelopes: list[wire.Envelope[Event]]) -> list[wire.Envelope[Event]]
         else:
             merged.append(msgspec.structs.replace(envelope, events=list(envelope.events)))
     return merged
+
+
+def _next_namesake(name: str) -> str:
+    run_id, _, number = name.partition(NAMESAKE_MARK)
+    return f"{run_id}{NAMESAKE_MARK}{int(number) + 1 if number.isdecimal() else 2}"
 
 
 def _same_run(one: Origin, other: Origin) -> bool:
