@@ -5,6 +5,7 @@ import json
 import logging
 import signal
 import ssl
+from collections import UserString
 from pathlib import Path
 
 import nkeys
@@ -158,6 +159,21 @@ def test_events_above_the_payload_limit_arrive_whole(max_payload):
     assert "maximum payload" not in (server.folder / "log").read_text().lower()
 
 
+def test_a_stream_made_beforehand_may_limit_the_size_of_a_message(server):
+    limits = {"name": "tracebus", "subjects": ["tracebus.*"], "max_msg_size": 3000}
+    with_jetstream(server.url, lambda jetstream: jetstream.add_stream(**limits))
+    run = record(NATSSink(server.url), task=lambda: [look_up("x" * n) for n in (1, 9000, 1)])
+
+    assert collect(server.url)["set_aside"] == 0
+    assert_collected(run)
+
+
+def test_a_stream_with_other_subjects_is_explained_and_not_retried(server):
+    with_jetstream(server.url, lambda jetstream: jetstream.add_stream(name="s", subjects=["t.*"]))
+    with pytest.raises(ForwardingError, match=r"do not include s\.\*"):
+        send_run(tracebus.load_run(record().path), "nats", f"{server.url}?stream=s")
+
+
 def test_an_export_fills_in_what_an_outage_lost(server):
     sink = NATSSink(server.url, retry_for=0)
     with acp.session(sinks=[sink], drain_timeout=60) as run:
@@ -276,6 +292,43 @@ def test_an_nkey_logs_in():
         run = record(NATSSink(server.url, nkeys_seed="user.nk"))
 
     assert run.subscriptions[0].statistics().delivered == 11
+
+
+SEED = nkeys.encode_seed(bytes(range(32)), nkeys.PREFIX_BYTE_USER).decode()
+JWT_PART = "-----BEGIN NATS USER JWT-----\nhunter2\n------END NATS USER JWT------\n"
+SEED_PART = f"-----BEGIN USER NKEY SEED-----\n{SEED}\n------END USER NKEY SEED------\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "url", "options", "cause"),
+    [
+        (SEED_PART, "a.invalid?creds=file", {}, "both a user's JWT and its seed"),
+        (JWT_PART, "a.invalid?creds=file", {}, "both a user's JWT and its seed"),
+        (JWT_PART + SEED_PART.replace(SEED, "hunter2"), "a.invalid?creds=file", {}, "malformed"),
+        (JWT_PART + SEED_PART.replace("\n", "\r\n"), "a.invalid?creds=file", {}, "malformed"),
+        ("", "a.invalid", {"user_credentials": UserString(SEED_PART)}, "both a user's JWT"),
+        ("", "a.invalid", {"user_credentials": JWT_PART + SEED_PART}, "does not exist"),
+        ("hunter2", "a.invalid", {"user_credentials": ("file", "file")}, "malformed"),
+        ("", "a.invalid", {"nkeys_seed": "file"}, "malformed"),
+        ("", "a.invalid", {"nkeys_seed_str": SEED[:24]}, "malformed"),
+        ("", "a.invalid", {"user": "hunter2"}, "needs a password"),
+        ("", ":hunter2@a.invalid", {}, "no user"),
+        ("", "a.invalid", {"tls": True}, "must be an ssl.SSLContext"),
+    ],
+)
+def test_unusable_credentials_fail_at_the_start_and_are_not_repeated(content, url, options, cause):
+    Path("file").write_bytes(content.encode())
+    with pytest.raises(ValueError, match=cause) as refused:
+        NATSSink(f"nats://{url}", **options)
+    assert "hunter2" not in str(refused.value) and SEED[:24] not in str(refused.value)
+
+
+def test_whole_credentials_are_taken_in_each_form():
+    for name, content in (("creds", JWT_PART + SEED_PART), ("jwt", "hunter2"), ("seed", SEED)):
+        Path(name).write_text(content)
+    for creds in ("creds", Path("creds"), UserString(JWT_PART + SEED_PART), ("jwt", "seed")):
+        NATSSink("nats://a.invalid", user_credentials=creds)
+    NATSSink("nats://a.invalid", nkeys_seed_str=f"{SEED}\n")
 
 
 def test_a_token_in_the_url_logs_in():

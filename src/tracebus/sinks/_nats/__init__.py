@@ -1,1 +1,1 @@
-"""Runs through a NATS JetStream stream: the sink of a worker, and the collector."""
+"""Runs through a NATS JetStream stream: a worker's sink, and what the collector shares with it."""

@@ -3,12 +3,14 @@
 import inspect
 import os
 import re
+import ssl
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import SplitResult, unquote
 
 from tracebus.sinks._addresses import server_of, split_url, tls_context, without_secrets
 from tracebus.sinks._forwarder import needs_extra
+from tracebus.sinks._nats.credentials import check_credentials
 
 with needs_extra("nats"):
     from nats.aio.client import Client
@@ -92,6 +94,8 @@ def _query_of(urls: list[SplitResult]) -> dict[str, str]:
 
 def _options_in(urls: list[SplitResult], query: dict[str, str]) -> dict[str, Any]:
     options: dict[str, Any] = {}
+    if any(url.password and not url.username for url in urls):
+        raise ValueError("A NATS URL has a password but no user. Write USER:PASSWORD@, or TOKEN@.")
     logins = {(url.username, url.password) for url in urls if url.username}
     if len(logins) > 1:
         raise ValueError("The NATS URLs are one cluster, but differ in their login. Give it once.")
@@ -114,10 +118,6 @@ def _check_options(options: dict[str, Any]) -> None:
             f"{unknown[0]} is no option of NATSSink. It passes on those of nats.connect, such as "
             "user, password, token, user_credentials and tls."
         )
-    for name in ("user_credentials", "nkeys_seed"):
-        path = options.get(name)
-        if isinstance(path, str | os.PathLike) and not os.path.isfile(path):
-            raise ValueError("The NATS credentials file does not exist. Give the path of one.")
-    if any(options.get(name) for name in ("user_credentials", "nkeys_seed", "nkeys_seed_str")):
-        with needs_extra("nats"):
-            __import__("nkeys")
+    if not isinstance(tls := options.get("tls"), ssl.SSLContext | None):
+        raise ValueError(f"tls must be an ssl.SSLContext, not a {type(tls).__name__}.")
+    check_credentials(options)

@@ -60,7 +60,14 @@ class Connection:
         """Create the stream unless it exists. One that does is left as its owner set it up."""
         jetstream, address = await self.jetstream(), self._address
         with contextlib.suppress(NotFoundError):
-            await jetstream.stream_info(address.stream)
+            subjects = (await jetstream.stream_info(address.stream)).config.subjects
+            if subjects and {address.stream, "*", ">"}.isdisjoint(
+                subject.partition(".")[0] for subject in subjects
+            ):
+                raise ForwardingError(
+                    f"The subjects of {address} do not include {address.stream}.*. Add that, or "
+                    "choose another stream with stream=."
+                )
             return
         # A work queue keeps a message until a collector has stored it. When the server's disk is
         # full it refuses new ones, which workers count, instead of silently shedding old ones.

@@ -17,7 +17,11 @@ from tracebus.sinks._retry import PartlyRejected
 
 with needs_extra("nats"):
     from nats.js import JetStreamContext
-    from nats.js.errors import NoStreamResponseError
+    from nats.js.errors import BadRequestError, NoStreamResponseError
+
+# JetStream's error code for a message over the stream's own max_msg_size.
+_TOO_LARGE_FOR_STREAM = 10054
+_LEAST_MESSAGE_BYTES = 512
 
 # Each message with the id under which the server recognises a second copy.
 _Outbox = deque[tuple[str, bytes]]
@@ -42,6 +46,7 @@ class NATSSink(Forwarder[Connection]):
         **options: Any,
     ) -> None:
         self._address = Address(servers, stream, replicas, options)
+        self._stream_takes_bytes = wire.MAX_ENVELOPE_BYTES
         super().__init__(str(self._address), retry_for)
 
     def _new_link(self) -> Connection:
@@ -63,16 +68,29 @@ class NATSSink(Forwarder[Connection]):
         connection = self._link
         outboxes: defaultdict[str, _Outbox] = defaultdict(deque)
 
+        async def publish() -> None:
+            # Only now: it takes a server to say how large a message may be.
+            most_bytes = min(await connection.most_message_bytes(), self._stream_takes_bytes)
+            if not outboxes:
+                self._fill(outboxes, parcels, most_bytes)
+            try:
+                await _empty_all(await connection.jetstream(), outboxes)
+            except BadRequestError as error:
+                if error.err_code != _TOO_LARGE_FOR_STREAM or most_bytes < 2 * _LEAST_MESSAGE_BYTES:
+                    raise
+                # A worker may not be allowed to ask for that limit. The collector skips repeats.
+                self._stream_takes_bytes = most_bytes // 2
+                outboxes.clear()
+                await publish()
+
         async def attempt() -> None:
             with connection.sorting_failures():
-                if not outboxes:  # Only now: it takes a server to say how large a message may be.
-                    self._fill(outboxes, parcels, await connection.most_message_bytes())
                 try:
-                    await _empty_all(await connection.jetstream(), outboxes)
+                    await publish()
                 except NoStreamResponseError:
                     # Not before, so that a worker which may only publish never has to ask.
                     await connection.ensure_stream()
-                    await _empty_all(await connection.jetstream(), outboxes)
+                    await publish()
 
         await self._retrier.run(attempt)
 
