@@ -25,6 +25,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 import ecp_environments
 
 AGENT = Path(__file__).with_name("ecp_agent.py")
+PYTHONS = (sys.executable, ecp_environments.program("sdk"))
 STEP = {"jsonrpc": "2.0", "id": 1, "method": "agent/step", "params": {"input": "Hello there"}}
 BODY = json.dumps(STEP).encode()
 POST = (
@@ -62,13 +63,11 @@ def first_reply_ms(hook, python):
         return (time.perf_counter() - start) * 1000
 
 
-def stdio_rate(hook, python, steps=5000):
-    with agent(python, hook, "stdio") as process:
+def stdio_rate(process, steps=250):
+    start = time.perf_counter()
+    for _ in range(steps):
         exchange(process)
-        start = time.perf_counter()
-        for _ in range(steps):
-            exchange(process)
-        return steps / (time.perf_counter() - start)
+    return steps / (time.perf_counter() - start)
 
 
 def load(port, connections, seconds):
@@ -126,9 +125,8 @@ def http_rate(hook, connections, python):
         return load(port, connections, 1.0)
 
 
-def compare(title, measure, unit, rounds=5, **target):
-    pythons = (sys.executable, ecp_environments.program("sdk"))
-    results = [[measure(python) for python in pythons] for _ in range(rounds)]
+def compare(title, measure, unit, rounds=5, rivals=PYTHONS, **target):
+    results = [[measure(rival) for rival in rivals] for _ in range(rounds)]
     report(title, *map(statistics.median, zip(*results, strict=True)), unit, **target)
 
 
@@ -142,7 +140,10 @@ def main():
             15,
             at_most=1.5,
         )
-        compare(f"stdio, {hook} hook", partial(stdio_rate, hook), "steps/s", at_least=stdio_target)
+        with agent(PYTHONS[0], hook, "stdio") as ours, agent(PYTHONS[1], hook, "stdio") as theirs:
+            # Many short turns, so that both meet the same load on the machine.
+            title = f"stdio, {hook} hook"
+            compare(title, stdio_rate, "steps/s", 101, (ours, theirs), at_least=stdio_target)
         for connections, target in ((1, 2), (32, 5)):
             title = f"HTTP, {hook} hook, {connections} at a time"
             compare(title, partial(http_rate, hook, connections), "steps/s", at_least=target)
