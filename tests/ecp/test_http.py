@@ -155,6 +155,18 @@ def test_a_client_that_waits_for_100_continue_gets_it_and_then_its_answer(serve)
     assert json.loads(answer)["result"]["public_output"] == "1"
 
 
+def test_pipelined_requests_are_answered_and_the_idle_connection_is_then_closed():
+    body = line(step("x"))
+    with BackgroundServer(ecp.asgi_app(Counter())) as server:
+        server._server.config.timeout_keep_alive = 0.01
+        with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
+            connection.sendall(
+                b"POST / HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body) * 2
+            )
+            with connection.makefile("rb") as replies:
+                assert replies.read().count(b"HTTP/1.1 200 OK") == 2
+
+
 def test_given_origins_replace_the_default_ones(serve):
     def visit(client):
         origins = ("https://app.example", str(client.base_url).rstrip("/"))

@@ -82,9 +82,10 @@ class _Protocol(HttpToolsProtocol):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.access_log = False
+        self._idle_since: float | None = None
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        self._idle_since = None
         while data:
             try:
                 return self.parser.feed_data(data)
@@ -106,6 +107,25 @@ class _Protocol(HttpToolsProtocol):
         start = b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)
         fields = (b"%s: %s" % field for field in self.headers if field[0] != b"upgrade")
         return b"\r\n".join([start, *fields, b"", b""])
+
+    def on_response_complete(self) -> None:
+        """Leave the idle timer running: one for each request takes a tenth of a quick one."""
+        if self.pipeline or self.transport.is_closing():
+            return super().on_response_complete()
+        self.flow.resume_reading()
+        self._idle_since = self.loop.time()
+        if self.timeout_keep_alive_task is None:
+            self.timeout_keep_alive_handler()
+
+    def timeout_keep_alive_handler(self) -> None:
+        self.timeout_keep_alive_task = None
+        if self._idle_since is None:
+            return
+        due = self._idle_since + self.timeout_keep_alive
+        if due > self.loop.time():
+            self.timeout_keep_alive_task = self.loop.call_at(due, self.timeout_keep_alive_handler)
+        else:
+            self.transport.close()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         if cycle.scope["method"] == "POST":
