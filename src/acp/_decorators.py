@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, overload
 
-from acp._vocabulary import PHASES, complaint
+from acp._vocabulary import complaint
+from tracebus.events import PHASES
 from tracebus.recorder import BoundaryOutput, ModelOutput, wrap
 
 F = TypeVar("F", bound=Callable[..., Any])

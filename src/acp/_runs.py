@@ -2,19 +2,20 @@
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import copy_context
 from typing import Any, ParamSpec, TypeVar, cast
 
 from tracebus import Masking, Sink
-from tracebus.bus import DRAIN_TIMEOUT
+from tracebus.bus import DRAIN_TIMEOUT, is_async
 from tracebus.recorder import (
     Durability,
     PathLike,
     Session,
     Settings,
+    active_replay,
     find_scope,
+    replaying,
     scope_for,
     start_default,
     stop_current,
@@ -96,7 +97,7 @@ def bind(function: Callable[P, R]) -> Callable[P, R]:
     if not callable(function):
         raise TypeError(f"bind takes the function itself, not a {type(function).__name__}.")
     context = copy_context()
-    scope = find_scope()
+    scope, replay = find_scope(), active_replay()
 
     @functools.wraps(function)
     def bound(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -105,7 +106,7 @@ def bind(function: Callable[P, R]) -> Callable[P, R]:
     # A coroutine runs in the context of whoever awaits it, not of whoever made it.
     @functools.wraps(function)
     async def bound_coroutine(*args: P.args, **kwargs: P.kwargs) -> Any:
-        with scope.twin() if scope else contextlib.nullcontext():
+        with replaying(replay), scope.twin() if scope else contextlib.nullcontext():
             return await cast(Any, function(*args, **kwargs))
 
-    return cast(Callable[P, R], bound_coroutine) if inspect.iscoroutinefunction(function) else bound
+    return cast(Callable[P, R], bound_coroutine) if is_async(function) else bound

@@ -3,8 +3,9 @@
 from types import TracebackType
 from typing import Any, Self
 
-from acp._vocabulary import PHASES, STATUSES, complaint
+from acp._vocabulary import complaint
 from tracebus.bus import can_await
+from tracebus.events import PHASES, STATUSES
 from tracebus.recorder import Step, scope_for
 
 

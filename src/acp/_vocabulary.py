@@ -1,7 +1,4 @@
-"""The known phases and statuses, and what to say of any other."""
-
-PHASES = ("reason", "observe", "act", "memory", "retry", "terminate", "tool")
-STATUSES = ("success", "failure", "retry", "cancelled")
+"""What to say of a phase or a status that is not a known one."""
 
 
 def complaint(kind: str, value: object, known: tuple[str, ...]) -> str | None:

@@ -9,7 +9,7 @@ __all__ = ["FileInput", "MissingAPIKeyError", "PriorOutputs", "RunError", "Runti
 if TYPE_CHECKING:
     from ._runtime import Runtime
 else:
-    # The executable starts once for each run, and has no use for the recorder that this loads.
+    # The executable starts once for each run, and has no use for most of what this loads.
     def __getattr__(name):
         if name != "Runtime":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

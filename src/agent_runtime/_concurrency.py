@@ -1,8 +1,6 @@
 """Small aids that behave alike on asyncio and trio."""
 
 import asyncio
-import functools
-import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -40,10 +38,3 @@ def threadsafe_caller() -> Callable[..., object]:
     loop: Any = anyio.lowlevel.current_token().native_token
     call: Callable[..., object] = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
     return call
-
-
-def is_async(function: Any) -> bool:
-    """Tell whether calling *function*, which may be a callable object, gives a coroutine."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

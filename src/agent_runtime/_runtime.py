@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 import anyio
 import anyio.to_thread
 
-from tracebus.recorder import active_replay
+from tracebus.bus import is_async
+from tracebus.recorder import replay_for_call
 
 from . import _engine
 from ._blocking import HandBack, run_blocking
 from ._bundle import InvalidBundle, cached_bundle, load_bundle
 from ._bundle.model import Bundle
 from ._command import choose_command, validate_with
-from ._concurrency import is_async
 from ._failure import printable
 from ._feed import Deliver, Feed
 from ._job import Job
@@ -192,12 +192,13 @@ class Runtime:
             raise TimeoutError(f"The flow {job.bundle!r} did not finish within {timeout} s.")
 
     async def _drive(self, job: Job, feed: Feed) -> Object:
+        replay = replay_for_call(os.path.basename(job.bundle))
         tools = Toolbox(self._tools)
         if not self._command:
             run = await _engine.prepare(await _obtain_bundle(job.bundle), job, tools)
             return await _engine.execute(run, feed)
 
-        if replay := active_replay():
+        if replay:
             replay.require_live("A flow on a subprocess engine")
 
         from ._reader import run_in_subprocess

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import anyio.lowlevel
 
+from tracebus.bus import is_async, is_stray_cancellation
+
 from ._bundle.model import Signature
-from ._concurrency import is_async
 from ._failure import Failure, describe
 from ._threads import Threads
 from ._values import NotJSON, Object, admit, export
@@ -75,8 +76,7 @@ class Toolbox:
             if type(result) is not dict and inspect.isawaitable(result):
                 result = await result
         except asyncio.CancelledError as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():
+            if not is_stray_cancellation(error):
                 raise
             # A task group would take this for its own cancellation, and lose the item.
             raise Failure("something that it awaited was cancelled") from error

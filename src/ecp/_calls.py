@@ -8,9 +8,8 @@ from typing import Any
 import msgspec
 
 from ecp._json import encode, snapshot
-from tracebus.events import Usage
+from tracebus.events import NOT_RECORDED, Usage
 from tracebus.recorder import Masking, Scope, Step
-from tracebus.recorder._step import NOT_RECORDED
 
 
 class FrameworkWatcher:
@@ -35,12 +34,23 @@ def _key(name: str, arguments: object) -> tuple[str, str]:
     return name, encode(arguments)[0]
 
 
+def _spread(arguments: Any, options_key: str | None) -> Any:
+    """With a function's ``**kwargs`` at the top level, where the caller wrote them."""
+    if not (isinstance(arguments, dict) and isinstance(arguments.get(options_key), dict)):
+        return arguments
+    named = dict(arguments)
+    options = named.pop(options_key)
+    # A positional-only parameter may share its name with one of them.
+    return arguments if named.keys() & options.keys() else named | options
+
+
 @dataclass(slots=True, eq=False)
 class _Call:
     name: str
     arguments: dict[str, Any]
     # The step's own record of them, if that hides more than the request's would.
     guarded_arguments: bytes
+    options_key: str | None
     decorated: bool
     # A decorator's call and a framework's are one and the same if their place and name are.
     place: object
@@ -65,8 +75,8 @@ class CallLog:
     def started(self, step: Step, parent: Scope, input: object) -> None:
         if step.phase != "tool" or self.closed:
             return
-        arguments = snapshot({} if input is None else input)
-        guarded = step._input is NOT_RECORDED or step.recording.masking is not self._masking
+        arguments = _spread(snapshot({} if input is None else input), step.options_key)
+        guarded = step.input_json is NOT_RECORDED or step.recording.masking is not self._masking
         decorated = step.source == "acp"
         framework = [each for each in step.watchers if isinstance(each, FrameworkWatcher)]
         call_step = parent if decorated else step
@@ -74,7 +84,8 @@ class CallLog:
         self._calls[step] = _Call(
             (name.rpartition("@")[0] or name) if step.source == "flow" else name,
             arguments if isinstance(arguments, dict) else {"value": arguments},
-            bytes(step._input) if guarded else b"",
+            bytes(step.input_json) if guarded else b"",
+            step.options_key,
             decorated,
             framework[-1] if framework else (call_step.recording, call_step.step_id),
         )
@@ -110,7 +121,9 @@ class CallLog:
                 call = known.get(_key(name, written.get("arguments")))
                 # A hook's own account of a call may hold the same values in another form.
                 if recorded := (call.guarded_arguments if call else bytes(NOT_RECORDED)):
-                    written = written | {"arguments": msgspec.json.decode(recorded)}
+                    options_key = call.options_key if call else None
+                    arguments = _spread(msgspec.json.decode(recorded), options_key)
+                    written = written | {"arguments": arguments}
             kept.append(written)
         return result | {"tool_calls": kept}
 

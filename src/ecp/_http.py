@@ -1,6 +1,5 @@
 """The Streamable HTTP transport, as an ASGI app."""
 
-import ipaddress
 import sys
 import warnings
 from collections.abc import Iterable
@@ -15,7 +14,7 @@ from ecp._scenario import Scenarios
 from ecp._sigterm import OrderlyExit
 from tracebus.bus import block, suspend
 from tracebus.recorder import PathLike, find_scope
-from tracebus.web import BackgroundServer, RequireToken
+from tracebus.web import BackgroundServer, RequireToken, is_loopback
 
 _JSON = (b"content-type", b"application/json; charset=utf-8")
 _ALLOW = (b"allow", b"POST")
@@ -140,13 +139,6 @@ async def _body(receive: Receive) -> bytearray:
             return body
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
 def serve(endpoint: Endpoint, host: str, port: int, token: str | None) -> None:
     endpoint.scenarios.outer = find_scope()
     with OrderlyExit():
@@ -154,7 +146,7 @@ def serve(endpoint: Endpoint, host: str, port: int, token: str | None) -> None:
             with BackgroundServer(endpoint.guarded(token), host=host, port=port) as server:
                 url = endpoint.scenarios.target = f"{server.url}{endpoint.path}"
                 print(f"ECP Streamable HTTP listening on {url}", file=sys.stderr, flush=True)
-                if token is None and not _is_loopback(host):
+                if token is None and not is_loopback(host):
                     warnings.warn(
                         f"The agent listens on {host!r} without a token, so anyone who can reach "
                         'this machine can run it. Pass token="..." or host="127.0.0.1".',

@@ -3,7 +3,6 @@
 import logging
 import math
 import re
-import sys
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -203,11 +202,5 @@ def _stops_the_server(error: BaseException) -> bool:
     """As opposed to a hook's own failure, such as ``sys.exit`` or awaiting a cancelled task."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(_stops_the_server, error.exceptions))
-    asyncio = sys.modules.get("asyncio")
-    if asyncio and isinstance(error, asyncio.CancelledError):
-        try:
-            return bool(asyncio.current_task().cancelling())
-        except (AttributeError, RuntimeError):
-            return False
     stops = isinstance(error, KeyboardInterrupt | GeneratorExit | Terminated)
     return stops or is_cancellation(error)

@@ -23,6 +23,15 @@ __all__ = [
 
 NULL = Raw(b"null")
 EMPTY = Raw(b"{}")
+NOT_RECORDED = Raw(b'"[not recorded]"')
+MASK = "[masked]"
+
+PHASES = ("reason", "observe", "act", "memory", "retry", "terminate", "tool")
+STATUSES = ("success", "failure", "retry", "cancelled")
+# A step may be given any status, and these all mean the same.
+FAILED_STATUSES = ("failure", "error", "failed")
+# What a reader calls a step that has not ended, in a live run and in a dead one.
+OPEN_STATUSES = ("running", "unfinished")
 
 # About what an event's Python objects take, beside its encoded values.
 _OVERHEAD_BYTES = 400

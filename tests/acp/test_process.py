@@ -6,6 +6,7 @@ import signal
 import pytest
 from recorded import folders, only_folder, run_program
 
+import acp
 import tracebus
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -292,6 +293,14 @@ def test_a_spawned_worker_says_once_that_it_is_not_recorded():
     done = run_program(SPAWNING + "        with acp.session(): agent()\n        agent()")
     assert done.stdout == "ran\n" * 4
     assert done.stderr.count("\n") == 1 and "acp.init in the pool's initializer" in done.stderr
+
+
+def test_a_new_process_runs_no_flow_for_real_during_a_replay():
+    flow = "import agent_runtime; agent_runtime.Runtime().run('any.agent')"
+    with acp.session() as run:
+        pass
+    with pytest.raises(acp.ReplayDivergence, match=r"'any\.agent' was called"), acp.replay(run):
+        run_program(flow, exit_code=1)
 
 
 def test_a_spawned_worker_runs_no_call_for_real_during_a_replay():

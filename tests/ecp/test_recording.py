@@ -113,6 +113,23 @@ async def test_arguments_are_those_of_the_moment_of_the_call(serve):
     assert (await serve(lambda text: drain([1]))())["tool_calls"][0]["arguments"] == {"queue": [1]}
 
 
+async def test_keyword_arguments_are_reported_as_the_caller_wrote_them(serve):
+    @acp.tool
+    def find(kind, /, kwargs=None, **filters):
+        pass
+
+    def hook(text):
+        find("a"), find("a", {"x": 1}, api_key="hunter2"), find("a", kind="b")
+
+    calls = (await serve(hook, trace_dir="traces")())["tool_calls"]
+    assert [each["arguments"] for each in calls] == [
+        {"kind": "a", "kwargs": None},
+        {"kind": "a", "kwargs": {"x": 1}, "api_key": "hunter2"},
+        {"kind": "a", "kwargs": None, "filters": {"kind": "b"}},
+    ]
+    assert "hunter2" not in only_folder().everything()
+
+
 async def test_a_session_inside_the_hook_hides_nothing(serve):
     def hook(text):
         with acp.session() as runs[0]:

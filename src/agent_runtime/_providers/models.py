@@ -1,11 +1,9 @@
 """The one way to a model: the check for keys, the clients of a run, and retries."""
 
-import datetime
 import importlib
 import importlib.util
 import itertools
 import logging
-import math
 import random
 import sys
 from collections.abc import Mapping, Sequence
@@ -13,6 +11,8 @@ from typing import TYPE_CHECKING
 
 import anyio
 import anyio.to_thread
+
+from tracebus.sinks.retry_after import seconds_asked_for
 
 from .._failure import Failure, describe
 from .._types import MissingAPIKeyError
@@ -107,26 +107,11 @@ def _pause_after(refusal: Refusal, attempt: int) -> float | None:
     transient = refusal.status is None or refusal.status in _TRANSIENT_STATUSES
     if not transient or attempt >= len(RETRY_SECONDS):
         return None
-    asked = _retry_after(refusal.headers.get("retry-after", ""))
-    if asked is None or math.isnan(asked):
+    asked = seconds_asked_for(refusal.headers.get("retry-after", ""))
+    if asked is None:
         return RETRY_SECONDS[attempt] * _jitter.uniform(0.75, 1)
-    return max(asked, 0) if asked <= MAX_RETRY_AFTER_SECONDS else None
+    return asked if asked <= MAX_RETRY_AFTER_SECONDS else None
 
 
 # Apart from the module's generator, which the user's program may have seeded.
 _jitter = random.Random()
-
-
-def _retry_after(header: str) -> float | None:
-    import email.utils
-
-    try:
-        return float(header)
-    except ValueError:
-        pass
-    try:
-        moment = email.utils.parsedate_to_datetime(header)
-    except ValueError:
-        return None
-    moment = moment.replace(tzinfo=moment.tzinfo or datetime.UTC)
-    return (moment - datetime.datetime.now(datetime.UTC)).total_seconds()

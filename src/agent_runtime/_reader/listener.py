@@ -28,7 +28,7 @@ async def listen(app: ASGIApp) -> AsyncIterator[int]:
     On asyncio they run on this loop, since going through a thread adds half to a call's cost.
     """
     if (loop := asyncio_loop()) is None:
-        with BackgroundServer(app) as background:
+        with BackgroundServer(app, idle_seconds=_IDLE_SECONDS) as background:
             yield background.port
         return
 

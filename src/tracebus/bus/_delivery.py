@@ -12,7 +12,14 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from tracebus.bus._channel import exclusively, inside_sink, lock
-from tracebus.bus._loops import BackgroundLoop, Loop, is_cancellation, sink_loop, start_thread
+from tracebus.bus._loops import (
+    BackgroundLoop,
+    Loop,
+    is_cancellation,
+    is_stray_cancellation,
+    sink_loop,
+    start_thread,
+)
 from tracebus.bus._prompt_queue import PromptQueue
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, logger
 from tracebus.bus._sink import SharedSink
@@ -236,14 +243,7 @@ def _interrupts_task(error: BaseException) -> bool:
     """Tell a task's real end from a sink's own fault, which may be a stray CancelledError."""
     if not is_cancellation(error):
         return isinstance(error, KeyboardInterrupt | GeneratorExit)
-    import asyncio
-
-    if not isinstance(error, asyncio.CancelledError):
-        return True  # Only trio itself can make its Cancelled.
-    with contextlib.suppress(RuntimeError):
-        if task := asyncio.current_task():
-            return task.cancelling() > 0
-    return False
+    return not is_stray_cancellation(error)
 
 
 def _finish_in_background(coroutine: Awaitable[object]) -> None:

@@ -130,6 +130,17 @@ def is_cancellation(error: BaseException) -> bool:
     return False
 
 
+def is_stray_cancellation(error: BaseException) -> bool:
+    """asyncio's CancelledError, from something awaited rather than for the calling task."""
+    asyncio = sys.modules.get("asyncio")
+    if not (asyncio and isinstance(error, asyncio.CancelledError)):
+        return False
+    try:
+        return not asyncio.current_task().cancelling()
+    except (AttributeError, RuntimeError):  # There is no asyncio task.
+        return True
+
+
 def start_thread(name: str, body: Callable[[], object]) -> threading.Thread:
     """Start a daemon thread whose code is not recorded."""
 

@@ -41,7 +41,8 @@ def _takes_batches(sink: object) -> bool:
     return inspect.iscoroutinefunction(getattr(sink, "write", None))
 
 
-def _is_async(function: Any) -> bool:
+def is_async(function: Any) -> bool:
+    """Whether calling *function*, which may be a callable object, gives a coroutine."""
     while isinstance(function, partial):
         function = function.func
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
@@ -53,7 +54,7 @@ class SharedSink:
     def __init__(self, sink: Any, key: Hashable) -> None:
         self.takes_batches = _takes_batches(sink)
         self.call: Callable[[Any], Any] = sink.write if self.takes_batches else sink
-        self.is_async = _is_async(self.call)
+        self.is_async = is_async(self.call)
         self.background = getattr(sink, "background", False) is True
         self.aclose = getattr(sink, "aclose", None) if self.is_async else None
         # Never its repr, which may hold credentials.

@@ -9,7 +9,7 @@ from tracebus.bus._delivery import DRAIN_TIMEOUT, Delivery
 from tracebus.bus._loops import current_loop
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Statistics
 from tracebus.bus._sink import Sink
-from tracebus.bus._waiting import Waits, block, can_await, suspend
+from tracebus.bus._waiting import Waits, block, can_await, checked_seconds, suspend
 from tracebus.events import Event
 
 
@@ -24,8 +24,7 @@ class Subscription:
         max_queue_bytes: int = MAX_QUEUE_BYTES,
         drain_timeout: float = DRAIN_TIMEOUT,
     ) -> None:
-        if not isinstance(drain_timeout, int | float) or not drain_timeout >= 0:
-            raise ValueError(f"drain_timeout must be a number of seconds, not {drain_timeout!r}.")
+        checked_seconds("drain_timeout", drain_timeout)
         self._delivery: Delivery[Event] = Delivery(
             sink, drain_timeout=drain_timeout, types=types, max_bytes=max_queue_bytes
         )

@@ -62,6 +62,12 @@ class Signal:
 Waits = Iterator[tuple[Signal, float | None]]
 
 
+def checked_seconds(name: str, value: float) -> float:
+    if not isinstance(value, int | float) or not value >= 0:
+        raise ValueError(f"{name} must be a number of seconds, not {value!r}.")
+    return value
+
+
 def deadline_after(seconds: float | None) -> float | None:
     return None if seconds is None else time.monotonic() + seconds
 

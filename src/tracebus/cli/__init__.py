@@ -32,7 +32,9 @@ def _build_app() -> typer.Typer:
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A trace holds any text; a locale may not.
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # A trace holds any text; a locale may not.
     try:
         _build_app()(prog_name="tracebus")
     except (UserError, RunFolderError) as error:

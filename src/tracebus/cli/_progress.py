@@ -1,8 +1,9 @@
 """Showing on a terminal that long work is going on. Pipes and files get nothing."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from tracebus.runs.text import printable
 
@@ -21,3 +22,14 @@ def progress(activity: str, total: int | None = None) -> Iterator[Callable[[int]
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(printable(activity), total=total or None)
         yield lambda done: bar.update(task, completed=done)
+
+
+@contextmanager
+def working(activity: str) -> Iterator[None]:
+    """For work on a whole run in memory."""
+    with progress(activity), ExitStack() as stack:
+        # Steps form no cycles, and searching them for some takes a third of the time.
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        yield

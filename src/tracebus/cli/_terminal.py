@@ -10,7 +10,7 @@ import msgspec
 import typer
 
 from tracebus.runs import Run
-from tracebus.runs.text import printable
+from tracebus.runs.text import abridged, printable
 
 _STATUS_COLOURS = {
     "success": "green",
@@ -50,7 +50,7 @@ def complain(message: str) -> None:
 def warn_of_gaps(run: Run) -> None:
     """Call after a pass over the steps."""
     if lines := run.unreadable_lines:
-        shown = ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
+        shown = abridged(lines)
         complain(f"warning: skipped unreadable lines of {run.path / 'steps.jsonl'}: {shown}")
     if run.meta.get("truncated"):
         complain(f"warning: {run.id} is truncated: not all of its steps could be stored.")

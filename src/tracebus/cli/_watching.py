@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Literal
 
 from tracebus.cli._terminal import complain
+from tracebus.events import OPEN_STATUSES
 from tracebus.runs import Run, RunFolderError, Step, load_run
 from tracebus.runs._finding import run_folder_names
 from tracebus.runs._following import RunFollower, RunRewritten
 from tracebus.runs._format import META
-from tracebus.runs.analysis.facts import OPEN_STATUSES
 
 # Work that outlives its run can still add steps, so a run is watched this long after its last.
 _LINGER_SECONDS = 10.0

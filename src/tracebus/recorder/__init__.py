@@ -30,6 +30,7 @@ from tracebus.recorder._replaying import (
     ReplayError,
     active_replay,
     replay_for_call,
+    replaying,
 )
 from tracebus.recorder._replies import Reply
 from tracebus.recorder._scope import Scope, Watcher
@@ -66,6 +67,7 @@ __all__ = [
     "freeze",
     "instrument",
     "replay_for_call",
+    "replaying",
     "resolve_masking",
     "scope_for",
     "start_default",

@@ -22,11 +22,11 @@ class ArgumentNamer:
         self._positional = named(_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
         self._keywords = set(named(_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY))
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        self._rest, self._options = "*args", "**kwargs"
+        self._rest, self.options = "*args", "**kwargs"
         for name in named(_Parameter.VAR_POSITIONAL):
             self._rest, self._defaults[name] = name, []
         for name in named(_Parameter.VAR_KEYWORD):
-            self._options, self._defaults[name] = name, {}
+            self.options, self._defaults[name] = name, {}
         # A method's object holds clients and keys.
         self._receiver = next((n for n in self._positional[:1] if n in ("self", "cls")), None)
 
@@ -38,7 +38,7 @@ class ArgumentNamer:
             if name in self._keywords and name not in values:
                 values[name] = value
             else:
-                values.setdefault(self._options, {})[name] = value
+                values.setdefault(self.options, {})[name] = value
         for name, value in self._defaults.items():
             if name not in values:
                 values[name] = value

@@ -10,12 +10,12 @@ from typing import Any
 import anyio
 
 from tracebus.bus import current_loop
-from tracebus.events import ErrorInfo
+from tracebus.events import NOT_RECORDED, ErrorInfo
 from tracebus.recorder._outputs import ModelOutput, Output
 from tracebus.recorder._process import scope_for
 from tracebus.recorder._replaying import ReplayError
 from tracebus.recorder._scope import Tally
-from tracebus.recorder._step import NOT_RECORDED, Step
+from tracebus.recorder._step import Step
 from tracebus.recorder._streams import StreamStep, is_generator, is_stream, watch
 
 _LONGEST_PAUSE_SECONDS = 2.0
@@ -37,6 +37,7 @@ class Recipe:
     capture_input: bool = True
     capture_output: bool = True
     complaint: str | None = None
+    options_key: str | None = None
 
 
 class _FailureOnly(Step):
@@ -185,6 +186,7 @@ class Call:
         kind = _FailureOnly if recipe.only_failures else Step
         withheld = None if recipe.capture_input else NOT_RECORDED
         step = kind(scope, recipe.phase, recipe.name, arguments, frozen_input=withheld)
+        step.options_key = recipe.options_key
         if recipe.call:
             step.replay = {"call": recipe.call}
         if not recipe.capture_output:

@@ -45,9 +45,17 @@ class Items:
     unordered: bool = False
 
 
+def module_name(name: str) -> str:
+    """A script goes by its file's name, as it does when a test imports it."""
+    if name in ("__main__", "__mp_main__"):
+        file = getattr(sys.modules.get(name), "__file__", None)
+        return PurePath(file).stem if isinstance(file, str) else "__main__"
+    return name
+
+
 def class_name(kind: type) -> str:
     read = type.__getattribute__
-    return f"{read(kind, '__module__')}:{read(kind, '__qualname__')}"
+    return f"{module_name(read(kind, '__module__'))}:{read(kind, '__qualname__')}"
 
 
 def label(value: Any) -> str:

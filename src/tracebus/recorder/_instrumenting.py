@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracebus.recorder._outputs import ModelOutput
-from tracebus.recorder._replaying import active_replay
+from tracebus.recorder._replaying import replay_for_call
 from tracebus.recorder._wrapping import wrap
 
 _STEP_NAMES = {
@@ -48,7 +48,7 @@ def instrument(client: Any, **options: bool) -> None:
         path = request_options.url.partition("?")[0]
         if request_options.method.lower() == "post" and path in recorded:
             return recorded[path]  # type: ignore[no-any-return]
-        if replay := active_replay():
+        if replay := replay_for_call(path):
             replay.require_live(f"The request to {package}'s {path}, which is never recorded,")
         return send  # type: ignore[no-any-return]
 

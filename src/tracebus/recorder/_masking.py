@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-MASK = "[masked]"
+from tracebus.events import MASK
 
 _SECRET_NAMES = (
     "password",

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from tracebus.events import MASK
 from tracebus.recorder._contents import (
     Entries,
     Items,
@@ -20,7 +21,7 @@ from tracebus.recorder._contents import (
     label,
     lost,
 )
-from tracebus.recorder._masking import MASK, Masking, mask_text
+from tracebus.recorder._masking import Masking, mask_text
 
 MAX_DEPTH = 200
 MAX_VALUES = 5_000_000

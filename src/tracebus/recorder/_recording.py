@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import socket
+import sys
 import threading
 import time
 from pathlib import Path
@@ -73,7 +74,11 @@ class Recording:
         self._warned: set[str] = set()
         self._continuations: dict[int, tuple[threading.RLock, list[Recording]]] = {}
 
-        if os.environ.get("TRACEBUS_FORWARD") and not muted:
+        # Once loaded, it also has to hear that the variable was emptied.
+        forwarding = (
+            os.environ.get("TRACEBUS_FORWARD") or "tracebus.sinks._environment" in sys.modules
+        )
+        if forwarding and not muted:
             from tracebus.sinks._environment import forward_from_environment
 
             forward_from_environment()

@@ -1,7 +1,8 @@
 """Whether the running code is being replayed. ``replay/`` loads only once some code is."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,15 @@ Remember = Callable[[ReplayError], ReplayError]
 
 current_replay: ContextVar["Replayer | None"] = ContextVar("tracebus.replay", default=None)
 open_replays: list["Replayer"] = []
+
+
+@contextmanager
+def replaying(replay: "Replayer | None") -> Iterator[None]:
+    token = current_replay.set(replay)
+    try:
+        yield
+    finally:
+        current_replay.reset(token)
 
 
 def active_replay() -> "Replayer | None":

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from tracebus.bus import DRAIN_TIMEOUT, Sink, check_sink
+from tracebus.bus import DRAIN_TIMEOUT, Sink, check_sink, checked_seconds
 from tracebus.recorder._masking import Masking, no_masking
 from tracebus.runs import trace_directory
 
@@ -49,10 +49,7 @@ class Settings:
             )
         if not isinstance(self.metadata, Mapping | None):
             raise TypeError(f"metadata must be a dict, not a {type(self.metadata).__name__}.")
-        if not isinstance(self.drain_timeout, int | float) or not self.drain_timeout >= 0:
-            raise ValueError(
-                f"drain_timeout must be a number of seconds, not {self.drain_timeout!r}."
-            )
+        checked_seconds("drain_timeout", self.drain_timeout)
         try:
             self.seed = None if self.seed is None else operator.index(self.seed)
         except TypeError:

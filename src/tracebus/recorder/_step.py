@@ -13,8 +13,6 @@ from tracebus.recorder._errors import describe_error
 from tracebus.recorder._recording import logger
 from tracebus.recorder._scope import Scope
 
-NOT_RECORDED = Raw(b'"[not recorded]"')
-
 _encode = msgspec.json.Encoder().encode
 
 # Whoever pops a step from here finishes it, so that happens once. A forked child empties it.
@@ -30,15 +28,16 @@ class Step(Scope):
 
     __slots__ = (
         "_clock",
-        "_input",
         "_parent",
         "_parent_id",
         "_snapshot_id",
         "_start_time",
         "before_finish",
+        "input_json",
         "metadata",
         "model",
         "name",
+        "options_key",
         "output",
         "output_json",
         "phase",
@@ -72,13 +71,14 @@ class Step(Scope):
         self.metadata: dict[str, Any] = {}
         self.model: str | None = None
         self.usage: Usage | None = None
+        self.options_key: str | None = None  # Where the input holds a function's `**kwargs`.
         # Set for a call that replay can stand in for: {"call": "tool"} or {"call": "model"}.
         self.replay: dict[str, Any] | None = None
         self.before_finish: Callable[[Step], None] | None = None
         self._parent_id = parent.step_id
         self._parent = (parent, input) if self.watchers else None
         self._snapshot_id = recording.snapshot_id
-        self._input = frozen_input or recording.freeze(input)
+        self.input_json = frozen_input or recording.freeze(input)
         self._start_time = time.time()
         self._clock = time.perf_counter()
 
@@ -96,7 +96,7 @@ class Step(Scope):
             self.phase,
             recording.text(self.name),
             self._snapshot_id,
-            self._input,
+            self.input_json,
         )
         recording.channel.publish(event)
         if self._parent:
@@ -146,7 +146,7 @@ class Step(Scope):
             self.phase,
             recording.text(self.name),
             self._snapshot_id,
-            self._input,
+            self.input_json,
             status,
             self._start_time,
             duration * 1000,
@@ -161,7 +161,7 @@ class Step(Scope):
         for watcher in self.watchers:
             self._guarded(watcher.finished)
         # A task that was started inside this step keeps it alive, but must not keep its values.
-        self._input = self.output_json = NULL
+        self.input_json = self.output_json = NULL
         self.output = self.before_finish = self.replay = None
         self.metadata = {}
         if wait and recording.waits_for_steps:

@@ -19,7 +19,9 @@ def wrap(function: Any, *, name: str | None, **options: Any) -> Any:
     if not callable(function):
         raise TypeError(f"Only a function can be recorded, not a {type(function).__name__}.")
     named = function.func if isinstance(function, functools.partial) else function
-    options.setdefault("name_arguments", ArgumentNamer(function))
+    if "name_arguments" not in options:
+        namer = ArgumentNamer(function)
+        options |= {"name_arguments": namer, "options_key": namer.options}
     recipe = Recipe(
         function=function,
         name=name or getattr(named, "__name__", type(named).__name__),

@@ -126,6 +126,12 @@ class Run:
         return _read_object(path) if path.is_file() else {}
 
 
+def stored_snapshots(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The id and the whole record of each snapshot, including those that no step points to."""
+    for path in sorted((run.path / _format.SNAPSHOTS).glob("*.json")):
+        yield path.stem, run._snapshot(path.stem)
+
+
 def load_run(path: str | os.PathLike[str]) -> Run:
     """Open a run folder. Raises :class:`RunFolderError` if *path* is none."""
     return load_resolved(Path(path).expanduser().resolve())

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
-from tracebus.events import ErrorInfo, Usage
+from tracebus.events import EMPTY, ErrorInfo, Usage
 from tracebus.runs._blobs import restore
-from tracebus.runs._format import StepLine
+from tracebus.runs._format import RunFolderError, StepLine
 
 
 class Step:
@@ -74,13 +75,27 @@ class Step:
         return {} if self._line.replay is msgspec.UNSET else self._value("replay")
 
     def _value(self, field: str) -> Any:
-        record = {field: msgspec.json.decode(getattr(self._line, field))}
+        try:
+            record = {field: msgspec.json.decode(getattr(self._line, field))}
+        except (ValueError, RecursionError) as error:
+            raise RunFolderError(
+                f"The {field} of step {self.step_id} in {self._folder} cannot be read ({error}). "
+                "Restore or mend steps.jsonl."
+            ) from error
         if self._line.blobs:
             restore(self._folder, record, (p for p in self._line.blobs if p[:1] == [field]))
         return record[field]
 
     def __repr__(self) -> str:
         return f"<Step {self.step_id} {self.phase} {self.name!r} {self.status}>"
+
+
+def stored_json(step: Step, field: str) -> Raw:
+    """A value as JSON, without decoding it unless part of it is in a side file."""
+    stored = getattr(step._line, field)
+    if stored is msgspec.UNSET:
+        return EMPTY
+    return Raw(msgspec.json.encode(step._value(field))) if step._line.blobs else stored
 
 
 def build_tree(steps: Iterable[Step]) -> list[Step]:

@@ -3,13 +3,13 @@
 import re
 from typing import Any
 
+from tracebus.events import MASK
 from tracebus.runs._format import RunFolderError
 from tracebus.runs._run import Run
 from tracebus.runs._step import Step
 
-_MASK = "[masked]"
 # What the recorder leaves in place of a value, and the address in an object's default text.
-_NOT_THE_VALUE = re.compile(rf"{re.escape(_MASK)}|<cut: [a-z ]+>|(?<= at )0x[0-9a-f]+(?=>)")
+_NOT_THE_VALUE = re.compile(rf"{re.escape(MASK)}|<cut: [a-z ]+>|(?<= at )0x[0-9a-f]+(?=>)")
 
 
 def ecp_manifest(run: Run, target: str | None) -> str:
@@ -74,7 +74,7 @@ def _scenarios(requests: list[Step]) -> tuple[list[list[dict[str, Any]]], list[s
 def _obstacle(request: Step) -> str | None:
     if request.status != "success":
         return "are left out, as it did not succeed. Mend the agent and record it again."
-    if _MASK in request.input["input"]:
+    if MASK in request.input["input"]:
         return (
             "are left out, as its input was masked. Record it again with no secret in the input, "
             "or serve inside acp.session(masking=False)."

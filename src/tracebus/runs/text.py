@@ -1,6 +1,7 @@
 """Recorded values as text for people."""
 
 import re
+from collections.abc import Sequence
 
 from tracebus.events import Usage
 
@@ -35,3 +36,11 @@ def format_usage(usage: Usage | None) -> str:
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
     return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{reasoning}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def abridged(items: Sequence[object], most: int = 10) -> str:
+    return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else "")

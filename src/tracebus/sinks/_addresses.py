@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Iterable, Sequence
 from urllib.parse import SplitResult, urlsplit
 
+from tracebus.events import MASK
 from tracebus.runs.text import printable
 
 _SPACE_OR_CONTROL = re.compile(r"[\s\x00-\x1f\x7f]")
@@ -47,7 +48,7 @@ def without_secrets(text: str, secrets: Iterable[str]) -> str:
     """Text from a peer, which may quote the request, as one line that is safe to log."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[masked]")
+            text = text.replace(secret, MASK)
     return printable(text.strip().rstrip("."), limit=300)
 
 

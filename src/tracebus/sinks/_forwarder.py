@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 
 import anyio
 
+from tracebus.bus import checked_seconds
 from tracebus.events import Event, RunFinished
 from tracebus.sinks._origins import EventsByRun, SeenRuns
 from tracebus.sinks._retry import Retrier
@@ -83,12 +84,6 @@ class Forwarder(ABC, Generic[Link]):
 
     @abstractmethod
     async def _send(self, by_run: EventsByRun) -> None: ...
-
-
-def checked_seconds(name: str, value: float) -> float:
-    if not isinstance(value, int | float) or not value >= 0:
-        raise ValueError(f"{name} must be a number of seconds, not {value!r}.")
-    return value
 
 
 @contextmanager

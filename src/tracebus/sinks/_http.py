@@ -4,12 +4,9 @@ import base64
 import logging
 import re
 import ssl
-import time
 from collections.abc import Container, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 from functools import cache
 from urllib.parse import SplitResult, parse_qsl, unquote
 
@@ -19,9 +16,10 @@ import anyio
 import httpcore2  # noqa: F401
 import httpx2
 
+from tracebus.bus import checked_seconds
 from tracebus.sinks._addresses import server_of, without_secrets
-from tracebus.sinks._forwarder import checked_seconds
 from tracebus.sinks._retry import Unavailable
+from tracebus.sinks.retry_after import seconds_asked_for
 
 # OTLP's recommended cap.
 _MOST_REPLY_BYTES = 4 * 2**20
@@ -122,7 +120,7 @@ class Endpoint:
         finally:
             _posting.reset(token)
         if reply.status_code in retryable:
-            delay = _seconds_asked_for(reply.headers.get("retry-after", ""))
+            delay = seconds_asked_for(reply.headers.get("retry-after", ""))
             asked = f" and asked for a pause of {delay:.0f} s" if delay else ""
             raise Unavailable(f"it answered {reply.status_code}{asked}", retry_after=delay)
         return Reply(reply.status_code, reply.headers.get("content-type", ""), bytes(content))
@@ -159,13 +157,3 @@ def parse_pairs(text: str, variable: str) -> dict[str, str]:
             )
         pairs[unquote(name.strip())] = unquote(value.strip())
     return pairs
-
-
-def _seconds_asked_for(retry_after: str) -> float | None:
-    if retry_after.isascii() and retry_after.isdigit():
-        return float(retry_after)
-    try:
-        when = parsedate_to_datetime(retry_after)
-    except (ValueError, OverflowError):
-        return None
-    return max(0.0, when.replace(tzinfo=when.tzinfo or UTC).timestamp() - time.time())

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from tracebus.events import (
-    EMPTY,
+    OPEN_STATUSES,
     Event,
     MemoryUpdated,
     RunFinished,
@@ -17,9 +17,8 @@ from tracebus.events import (
     StepFinished,
     StepStarted,
 )
-from tracebus.runs import Run, Step, _format
+from tracebus.runs import Run, Step, _format, stored_json, stored_snapshots
 from tracebus.runs._lines import parse_time
-from tracebus.runs._run import _read_object
 
 # A collector adds this and a number to the id of a run when another run has it already.
 NAMESAKE_MARK = "."
@@ -55,16 +54,15 @@ def snapshot_files(run: Run) -> list[Path]:
 
 
 def snapshots_of(run: Run, start: RunStarted) -> Iterator[Event]:
-    for path in snapshot_files(run):
-        stored = _read_object(_format.file_inside(run.path, f"{_format.SNAPSHOTS}/{path.name}"))
+    for snapshot_id, stored in stored_snapshots(run):
         time = _seconds(parse_time(stored.get("timestamp")))
         step_id = stored["step_id"] if type(stored.get("step_id")) is int else None
         memory = _frozen(stored.get("memory"))
-        yield MemoryUpdated(start.run_id, 0, time, "acp", path.stem, step_id, memory)
+        yield MemoryUpdated(start.run_id, 0, time, "acp", snapshot_id, step_id, memory)
 
 
 def is_open(step: Step) -> bool:
-    return step.duration_ms is None and step.status in ("running", "unfinished")
+    return step.duration_ms is None and step.status in OPEN_STATUSES
 
 
 def step_started(step: Step, run_id: str) -> StepStarted:
@@ -79,7 +77,7 @@ def step_started(step: Step, run_id: str) -> StepStarted:
         step._line.name,
         # The upstream SDK refers to a snapshot by its path.
         step.snapshot_id and PurePosixPath(step.snapshot_id).name.removesuffix(".json"),
-        _value(step, "input"),
+        stored_json(step, "input"),
     )
 
 
@@ -96,18 +94,13 @@ def step_finished(step: Step, run_id: str) -> StepFinished:
         status=step.status,
         start_time=started.time,
         duration_ms=duration_ms,
-        output_json=_value(step, "output"),
-        metadata_json=_value(step, "metadata"),
+        output_json=stored_json(step, "output"),
+        metadata_json=stored_json(step, "metadata"),
         error=step.error,
         model=step.model,
         usage=step.usage,
-        replay_json=EMPTY if step._line.replay is msgspec.UNSET else _value(step, "replay"),
+        replay_json=stored_json(step, "replay"),
     )
-
-
-def _value(step: Step, field: str) -> Raw:
-    stored: Raw = getattr(step._line, field)
-    return _frozen(step._value(field)) if step._line.blobs else stored
 
 
 def _frozen(value: Any) -> Raw:

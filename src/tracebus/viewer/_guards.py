@@ -9,6 +9,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tracebus.viewer._page import security_policy
+from tracebus.web import is_loopback
 
 _POLICY = security_policy(script="'self'", style="'self'", connect="'self'")
 _HEADERS = {
@@ -29,11 +30,6 @@ def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return ipaddress.ip_address(host)
     except ValueError:
         return None
-
-
-def is_loopback(host: str) -> bool:
-    address = _address(host)
-    return address.is_loopback if address else host.lower() == "localhost"
 
 
 class Guard:

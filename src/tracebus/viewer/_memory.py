@@ -5,10 +5,10 @@ import os
 from datetime import timedelta
 from functools import cached_property
 
+from tracebus.events import OPEN_STATUSES
 from tracebus.runs import Run, Step
 from tracebus.runs._lines import parse_time
 from tracebus.runs.analysis._snapshots import Snapshots
-from tracebus.runs.analysis.facts import OPEN_STATUSES
 
 
 class MemoryHistory:

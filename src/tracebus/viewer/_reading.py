@@ -13,7 +13,7 @@ from tracebus.runs.analysis import analyze_run
 from tracebus.runs.diff import find_changes
 from tracebus.runs.prices import INSTALL_HINT, have_prices, step_cost
 from tracebus.runs.records import step_record
-from tracebus.runs.text import printable
+from tracebus.runs.text import abridged, printable
 from tracebus.viewer._cursor import Cursors
 from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._shelf import NotFound
@@ -159,7 +159,7 @@ def _searched_text(step: Step) -> str:
 def _warnings(run: Run) -> list[str]:
     warnings = []
     if lines := run.unreadable_lines:
-        shown = ", ".join(map(str, lines[:10])) + (", …" if len(lines) > 10 else "")
+        shown = abridged(lines)
         warnings.append(f"Steps are missing: steps.jsonl has unreadable lines ({shown}).")
     if run.meta.get("truncated"):
         warnings.append("This run is truncated: not all of its steps could be stored.")

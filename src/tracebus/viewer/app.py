@@ -19,14 +19,14 @@ from tracebus.runs._following import RunRewritten
 from tracebus.runs.text import printable
 from tracebus.viewer import _reading
 from tracebus.viewer._comparison import Comparison
-from tracebus.viewer._guards import Guard, is_loopback
+from tracebus.viewer._guards import Guard
 from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._page import joined_modules, read_static
 from tracebus.viewer._reading import VALUE_FIELDS, Reading
 from tracebus.viewer._shelf import NotFound, Shelf
 from tracebus.viewer._summary import summarise_damage
 from tracebus.viewer._values import UNREADABLE
-from tracebus.web import RequireToken
+from tracebus.web import RequireToken, is_loopback
 
 _KEPT_READINGS = 16
 _KEPT_COMPARISONS = 2

@@ -10,8 +10,8 @@ from datetime import UTC
 
 from tracebus.runs import Run, Step, walk
 from tracebus.runs.analysis import Analysis, analyze_run
-from tracebus.runs.analysis.facts import counted, label
-from tracebus.runs.text import format_duration, format_usage, printable
+from tracebus.runs.analysis.facts import label
+from tracebus.runs.text import counted, format_duration, format_usage, printable
 from tracebus.viewer._values import UNREADABLE
 
 # These keep a report under the 65,536 characters that a GitHub issue takes.

@@ -4,12 +4,11 @@
     with BackgroundServer(app) as server:
         print(server.url)
 
-The size and Host guards are Starlette's. This package is not part of the public API.
+The size guard is Starlette's. This package is not part of the public API.
 """
 
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware as RequestBodyLimitMiddleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware as TrustedHostMiddleware
 
 from ._server import BackgroundServer as BackgroundServer
+from ._server import is_loopback as is_loopback
 from ._token import RequireToken as RequireToken
-from ._token import same_token as same_token

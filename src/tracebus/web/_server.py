@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import socket
 import threading
 import weakref
@@ -19,16 +20,30 @@ _BACKLOG = 4096
 _SECONDS_TO_NOTICE = 0.2
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
 class BackgroundServer:
     """Serve *app* on its own thread and asyncio loop, whichever loop the caller has or lacks.
 
     The address is bound and served once the constructor returns, which raises `OSError` if it
     cannot be. `stop`, or leaving the `with` block, frees it. Both take about a millisecond.
-    With *lifespan*, the app gets ASGI lifespan events.
+    With *lifespan*, the app gets ASGI lifespan events. An idle connection is closed after
+    *idle_seconds*.
     """
 
     def __init__(
-        self, app: ASGIApp, *, host: str = "127.0.0.1", port: int = 0, lifespan: bool = False
+        self,
+        app: ASGIApp,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        lifespan: bool = False,
+        idle_seconds: int = 5,
     ) -> None:
         config = _Config(
             app,
@@ -39,6 +54,7 @@ class BackgroundServer:
             proxy_headers=False,
             server_header=False,
             backlog=_BACKLOG,
+            timeout_keep_alive=idle_seconds,
         )
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)

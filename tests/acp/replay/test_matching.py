@@ -411,3 +411,24 @@ def test_a_replay_masks_by_its_own_rules_and_inherits_those_around_it():
     with acp.session(masking=acp.Masking(names=["ssn"])), acp.replay(run) as replay:
         assert fetch_user() == secrets
     assert not [text for text in secrets.values() if text in Folder(replay.path).everything()]
+
+
+def test_bind_carries_a_replay_into_an_async_callable_on_another_loop():
+    class Worker:
+        async def __call__(self):
+            return draw("a")
+
+    run, _ = record(lambda: draw("a"))
+    with ThreadPoolExecutor(1) as pool, acp.replay(run), acp.replay(run) as inner:
+        assert pool.submit(anyio.run, acp.bind(Worker())).result() == "a-1"
+    assert inner.unused == []
+
+
+def test_a_damaged_snapshot_is_a_replay_error_and_not_the_tools_own():
+    remember = acp.tool("remember")(lambda: acp.update_memory("fact"))
+    run, _ = record(remember)
+    (run.path / "snapshots/snap_001.json").write_text("{")
+    with pytest.raises(acp.ReplayError, match=r"snap_001\.json"), acp.replay(run):
+        with contextlib.suppress(Exception):
+            remember()
+        assert ran == []

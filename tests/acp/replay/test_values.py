@@ -22,6 +22,7 @@ import pydantic
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from recorded import only_folder, run_program
 
 import acp
 
@@ -322,3 +323,27 @@ def test_an_exceptions_attributes_come_back_or_refuse_to_be_used():
         assert (error.status, error._attempt, repr(error.__cause__)) == (429, 2, "KeyError(1)")
         with contextlib.suppress(Exception):
             error.connection.locked()
+
+
+def test_a_scripts_class_is_found_when_the_script_is_imported_beside_a_namesake():
+    source = """
+        import dataclasses, acp
+        @dataclasses.dataclass
+        class Order:
+            n: int
+        fetch = acp.tool("fetch")(lambda: Order(1))
+        if __name__ == "__main__":
+            with acp.session():
+                fetch()
+    """
+    run_program(source)
+    pathlib.Path("package").mkdir()
+    pathlib.Path("program.py").rename("package/program.py")
+    replaying = f"""
+        import acp
+        from package import program
+        class Order: ...
+        with acp.replay({only_folder().path.name!r}):
+            assert program.fetch() == program.Order(1)
+    """
+    run_program(replaying)

@@ -254,3 +254,16 @@ def test_a_forked_child_forwards_over_connections_of_its_own(receiver):
     ]
     assert len(receiver.spans()) == 5
     assert len({span.resource["process.pid"] for span in receiver.spans()} - {os.getpid()}) == 2
+
+
+def test_emptying_the_variable_stops_forwarding():
+    with Receiver() as receiver:
+        source = """
+            import os, acp
+            for _ in range(2):
+                with acp.session():
+                    pass
+                os.environ["TRACEBUS_FORWARD"] = ""
+        """
+        run_program(source, env={"TRACEBUS_FORWARD": f"webhook+{receiver.url}"})
+    assert [event["type"] for event in receiver.events()] == ["RunStarted", "RunFinished"]

@@ -1,17 +1,15 @@
-import gc
 import heapq
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
-from tracebus.cli._progress import progress
+from tracebus.cli._progress import working
 from tracebus.cli._terminal import json_text, paint, paint_status
 from tracebus.runs import find_run, trace_directory
-from tracebus.runs.text import format_duration, format_usage, printable
+from tracebus.runs.text import counted, format_duration, format_usage, printable
 
 if TYPE_CHECKING:
     from tracebus.runs.analysis import Analysis
@@ -48,20 +46,7 @@ def command(
         sys.stdout.writelines(f"{line}\n" for line in section(analysis, top))
 
 
-@contextmanager
-def working(activity: str) -> Iterator[None]:
-    """For work on a whole run in memory."""
-    with progress(activity), ExitStack() as stack:
-        # Steps form no cycles, and searching them for some takes a third of the time.
-        if gc.isenabled():
-            gc.disable()
-            stack.callback(gc.enable)
-        yield
-
-
 def _heading(analysis: "Analysis", top: int) -> Iterator[str]:
-    from tracebus.runs.analysis.facts import counted
-
     run, totals = analysis.run, analysis.totals
     yield f"{paint(printable(run.id), bold=True)}  {paint_status(run.status)}"
     parts = (
@@ -107,7 +92,7 @@ def _critical_path(analysis: "Analysis", top: int) -> Iterator[str]:
 
 
 def _costs(analysis: "Analysis", top: int) -> Iterator[str]:
-    from tracebus.runs.analysis.facts import counted, label
+    from tracebus.runs.analysis.facts import label
     from tracebus.runs.prices import INSTALL_HINT, have_prices
 
     if analysis.costliest or analysis.totals.unmetered_calls:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tracebus.cli._options import DirectoryOption, JsonOption
+from tracebus.cli._progress import working
 from tracebus.cli._terminal import UserError, complain, paint, print_json
-from tracebus.cli.commands.analyze import working
 from tracebus.runs import find_run, trace_directory
 from tracebus.runs.text import printable
 

@@ -9,6 +9,7 @@ from tracebus.cli._options import DirectoryOption, RunArgument
 from tracebus.cli._progress import progress
 from tracebus.cli._terminal import UserError, complain, print_json, warn_of_gaps
 from tracebus.runs import Run, find_run, trace_directory
+from tracebus.runs.text import counted
 
 
 class Destination(StrEnum):
@@ -76,9 +77,7 @@ def command(
     found = find_run(run, trace_directory(directory))
     if to in _SERVICES:
         done = {"steps": _send(found, to, url, content=not no_content)}
-        message = (
-            f"Sent {done['steps']:,} step{'' if done['steps'] == 1 else 's'} of {found.id} to {to}."
-        )
+        message = f"Sent {counted(done['steps'], 'step')} of {found.id} to {to}."
     else:
         if to is Destination.HTML and not output and (as_json or sys.stdout.isatty()):
             output = Path(f"{found.path.name}.html")

@@ -1,15 +1,16 @@
 from pathlib import Path
 
+from tracebus.cli._folders import watched_folder
 from tracebus.cli._options import DirectoryArgument, DirectoryOption, JsonOption
+from tracebus.cli._progress import progress
 from tracebus.cli._terminal import (
-    UserError,
     complain,
     local_time,
     paint,
     paint_status,
     print_json,
 )
-from tracebus.runs import Run, list_runs, trace_directory
+from tracebus.runs import Run, list_runs
 from tracebus.runs.records import run_record
 from tracebus.runs.text import format_duration, printable
 
@@ -29,11 +30,9 @@ def command(
       tracebus ls
       tracebus ls other/traces --json
     """
-    given = directory or directory_option
-    folder = trace_directory(given)
-    if given and not folder.exists():
-        raise UserError(f"{folder} does not exist. Name the folder that holds the runs.")
-    runs, damaged = list_runs(folder)
+    folder = watched_folder(directory or directory_option)
+    with progress("Reading"):
+        runs, damaged = list_runs(folder)
     if as_json:
         unreadable = [
             {"run_id": path.name, "path": str(path), "status": "damaged", "problem": str(error)}

@@ -2,10 +2,11 @@ import sys
 from collections.abc import Iterator
 
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
+from tracebus.cli._progress import working
 from tracebus.cli._terminal import json_text, local_time, paint, paint_status, warn_of_gaps
 from tracebus.runs import Run, Step, find_run, trace_directory, walk
 from tracebus.runs.records import run_record, step_record
-from tracebus.runs.text import format_duration, format_usage, printable
+from tracebus.runs.text import counted, format_duration, format_usage, printable
 
 # Deeper steps are printed at this depth, or a long chain would take quadratic space.
 _DEEPEST_INDENT = 100
@@ -23,7 +24,8 @@ def command(
       tracebus show traces/run_a1b2c3d4 --json
     """
     found = find_run(run, trace_directory(directory))
-    roots = found.tree()
+    with working("Reading"):
+        roots = found.tree()
     if as_json:
         sys.stdout.writelines(_json_pieces(found, roots))
     else:
@@ -44,7 +46,7 @@ def _heading(run: Run) -> str:
         local_time(run.start_time),
         *(printable(value) for value in agent if value and value != "unknown"),
     )
-    count = f"{run.step_count:,} step{'' if run.step_count == 1 else 's'}"
+    count = counted(run.step_count, "step")
     totals = _joined(count, format_duration(run.duration_ms), format_usage(run.usage))
     error = "\n" + paint(printable(run.error), "red") if run.error else ""
     return f"{title}\n{totals}{error}"

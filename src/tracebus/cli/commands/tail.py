@@ -11,7 +11,7 @@ from tracebus.cli._options import DirectoryArgument, DirectoryOption
 from tracebus.cli._terminal import complain, json_text, local_time, paint, paint_status
 from tracebus.runs import Run, Step
 from tracebus.runs.records import run_record, step_record
-from tracebus.runs.text import format_duration, format_usage, printable
+from tracebus.runs.text import counted, format_duration, format_usage, printable
 
 if TYPE_CHECKING:
     from tracebus.cli._watching import News
@@ -92,7 +92,7 @@ def _end_parts(run: Run) -> _Parts:
     return run.end_time, [
         paint("ended", bold=True),
         paint_status(run.status),
-        f"{run.step_count:,} step{'' if run.step_count == 1 else 's'}",
+        counted(run.step_count, "step"),
         format_duration(run.duration_ms),
         format_usage(run.usage),
         paint(printable(run.error or ""), "red"),

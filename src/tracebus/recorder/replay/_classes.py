@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from tracebus.recorder._contents import module_name
+
 
 class NotFaithful(Exception):
     """A recorded value cannot be made again. The message says why."""
@@ -30,9 +32,11 @@ def find_class(name: str, base: type | tuple[type, ...] = object) -> Any:
 def _search(module: str, qualname: str) -> type | None:
     """For a class defined in a function, or in a script that is now imported, or the reverse."""
     named = [kind for kind in _all_classes() if _read(kind, "__qualname__") == qualname]
-    if exact := [kind for kind in named if _read(kind, "__module__") == module]:
+    homes = {kind: module_name(str(_read(kind, "__module__"))) for kind in named}
+    if exact := [kind for kind in named if homes[kind] == module]:
         return exact[-1]  # A function makes its classes anew on each call.
-    moved = [kind for kind in named if "__main__" in (module, _read(kind, "__module__"))]
+    # A script's name lacks its package.
+    moved = [k for k in named if homes[k].endswith(f".{module}") or module.endswith(f".{homes[k]}")]
     return moved[0] if len(moved) == 1 else None
 
 

@@ -2,21 +2,14 @@
 
 from typing import Any
 
-import msgspec
 from msgspec import Raw
 
 from tracebus import runs
+from tracebus.events import OPEN_STATUSES
 from tracebus.recorder._contents import lost
 from tracebus.recorder._scope import Scope
 from tracebus.recorder._step import Step
 from tracebus.recorder.replay._tape import Tape
-
-
-def frozen(step: runs.Step, field: str) -> Raw:
-    """A stored value as JSON, without decoding it unless part of it is in a side file."""
-    if step._line.blobs:
-        return Raw(msgspec.json.encode(getattr(step, field)))
-    return getattr(step._line, field)  # type: ignore[no-any-return]
 
 
 def start_copy(
@@ -35,7 +28,8 @@ def take_over(step: Step, original: runs.Step) -> None:
     step.output_json = step.recording.freeze(original.output, notes)
     step.metadata = original.metadata | {"replayed_from": original.step_id}
     step.model, step.usage, step.replay = original.model, original.usage, original._replay
-    if step.replay and step.output_json != frozen(original, "output") and notes.get("masked"):
+    masked_more = "masked" in notes and step.output_json != runs.stored_json(original, "output")
+    if step.replay and masked_more:
         why = "it is masked more than in the run that was replayed"
         step.replay = {"call": step.replay["call"], "shape": lost(why)}
 
@@ -45,7 +39,7 @@ def finish_copy(step: Step, original: runs.Step, new_ids: dict[int, int | None])
     new_ids[original.step_id] = step.step_id
     if "retry_of" in step.metadata:
         step.metadata["retry_of"] = new_ids.get(step.metadata["retry_of"])
-    ended = original.status not in ("running", "unfinished")
+    ended = original.status not in OPEN_STATUSES
     step.finish(original.status if ended else "cancelled", original.error)
 
 

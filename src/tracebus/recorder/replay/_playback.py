@@ -11,18 +11,19 @@ import anyio.lowlevel
 import msgspec
 from msgspec import Raw
 
+from tracebus import runs
 from tracebus.bus import Signal, current_loop, is_cancellation
-from tracebus.recorder._masking import MASK
+from tracebus.events import MASK, NOT_RECORDED
 from tracebus.recorder._outputs import ModelOutput, Output
 from tracebus.recorder._replaying import ReplayDivergence, ReplayError
 from tracebus.recorder._scope import Scope, Tally
-from tracebus.recorder._step import NOT_RECORDED, Step
+from tracebus.recorder._step import Step
 from tracebus.recorder._streams import StreamStep, watch
 from tracebus.recorder.replay._classes import NotFaithful
-from tracebus.recorder.replay._copying import copy_inside, finish_copy, frozen, start_copy
+from tracebus.recorder.replay._copying import copy_inside, finish_copy, start_copy
 from tracebus.recorder.replay._streams import Items, make_stream
 from tracebus.recorder.replay._tape import RecordedCall
-from tracebus.runs import RunFolderError
+from tracebus.runs import RunFolderError, stored_json
 from tracebus.runs.diff import describe_difference
 
 if TYPE_CHECKING:
@@ -115,13 +116,14 @@ class Playback:
         call = self._call
         for retry in () if self.overridden else call.retries:
             step = start_copy(self._scope, retry, self._arguments, self._input)
-            copy_inside(self._replay.tape, call.run, retry, step)
+            self._copy_inside(step, retry)
             finish_copy(step, retry, self._new_ids)
         return start_copy(self._scope, call.step, self._arguments, self._input)
 
-    def _copy_inside(self, step: Step) -> None:
+    def _copy_inside(self, step: Step, attempt: runs.Step | None = None) -> None:
         if not self.overridden:
-            copy_inside(self._replay.tape, self._call.run, self._call.step, step)
+            tape, call = self._replay.tape, self._call
+            self._checked(lambda: copy_inside(tape, call.run, attempt or call.step, step))
 
     async def _wait_turn(self) -> None:
         if current_loop():
@@ -138,8 +140,8 @@ class Playback:
     def _conclude(self, step: Step) -> Any:
         if self.overridden:
             return self._conclude_overridden(step)
-        self._copy_inside(step)
         try:
+            self._copy_inside(step)
             return self._checked(self._stream if "stream" in self.notes else self._result)
         except ReplayError as error:
             step.fail(error)
@@ -211,7 +213,7 @@ class Playback:
         return self._rebuilt(plain, self._result_shape, self.notes.get("masked"))
 
     def _stored_output(self) -> Any:
-        output = frozen(self._call.step, "output")
+        output = stored_json(self._call.step, "output")
         if output == NOT_RECORDED:
             raise NotFaithful("it was left out with capture_output=False")
         return msgspec.json.decode(output)

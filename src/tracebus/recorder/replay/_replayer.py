@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from tracebus.bus import Waits, block
+from tracebus.events import NOT_RECORDED
 from tracebus.recorder._freezing import freeze
 from tracebus.recorder._masking import Masking
 from tracebus.recorder._process import find_scope, stop_if_default
@@ -21,20 +22,18 @@ from tracebus.recorder._replaying import (
     ReplayError,
     current_replay,
     open_replays,
+    replaying,
 )
 from tracebus.recorder._scope import Scope, innermost
 from tracebus.recorder._settings import PathLike, Settings
-from tracebus.recorder._step import NOT_RECORDED
 from tracebus.recorder.replay._environment import guarded_children, placeholder_keys
 from tracebus.recorder.replay._playback import EndingOrder, Playback
 from tracebus.recorder.replay._tape import RecordedCall, Tape
 from tracebus.recorder.replay._values import Rebuilder
 from tracebus.runs import Run, Step, trace_directory
-from tracebus.runs.text import printable
+from tracebus.runs.text import abridged, printable
 
 E = TypeVar("E", bound=ReplayError)
-
-_MOST_UNUSED_NAMED = 10
 
 
 class Replayer:
@@ -189,11 +188,8 @@ class Replayer:
         """For steps outside any run of the agent's own. The run opens with the first of them."""
         with self._lock:
             if self._own is None:
-                token = current_replay.set(self)
-                try:
+                with replaying(self):
                     self._own = Recording(self._settings)
-                finally:
-                    current_replay.reset(token)
                 block(self._own.lines_written())
         return Scope(self._own, outer.watchers) if outer and outer.watchers else self._own.root
 
@@ -274,6 +270,5 @@ class Replayer:
 
 
 def describe_unused(unused: list[Step]) -> str:
-    named = [f"#{step.step_id} {printable(step.name)}" for step in unused[:_MOST_UNUSED_NAMED]]
-    listed = ", ".join(named) + (", ..." if len(unused) > len(named) else "")
+    listed = abridged([f"#{step.step_id} {printable(step.name)}" for step in unused])
     return f"The agent did not make {len(unused)} of the recorded calls: {listed}."

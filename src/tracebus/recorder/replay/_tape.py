@@ -13,9 +13,7 @@ import msgspec
 from tracebus.recorder._freezing import freeze
 from tracebus.recorder._masking import Masking
 from tracebus.recorder._replaying import ReplayError
-from tracebus.runs import Run, Step
-from tracebus.runs._format import SNAPSHOTS, file_inside
-from tracebus.runs._step import build_tree
+from tracebus.runs import Run, Step, build_tree, parse_time, stored_snapshots
 from tracebus.runs.diff import Ignored, describe_difference
 from tracebus.runs.text import printable
 
@@ -46,12 +44,6 @@ class RecordedCall:
         return f"step {self.step.step_id} ({printable(self.step.name)}) of {self.run.id}"
 
 
-class _SnapshotHeader(msgspec.Struct):
-    snapshot_id: str
-    step_id: int | None
-    timestamp: datetime
-
-
 class Tape:
     """Holds the outermost calls: the steps inside a call are replayed along with it."""
 
@@ -63,7 +55,7 @@ class Tape:
         self._ignored = Ignored(ignore)
         self._waiting: defaultdict[tuple[str, str, bytes], deque[RecordedCall]] = defaultdict(deque)
         self._by_name: defaultdict[tuple[str, str], deque[RecordedCall]] = defaultdict(deque)
-        self._snapshots: dict[Run, dict[int | None, list[_SnapshotHeader]]] = {}
+        self._snapshots: dict[Run, dict[int | None, list[tuple[datetime, str]]]] = {}
         for run in runs:
             self._load(run)
         for call in self.calls:
@@ -161,13 +153,11 @@ class Tape:
         """When *step* itself updated the memory, and with which snapshot."""
         if run not in self._snapshots:
             by_step = defaultdict(list)
-            for path in (run.path / SNAPSHOTS).glob("snap_*.json"):
-                content = file_inside(run.path, f"{SNAPSHOTS}/{path.name}").read_text("utf-8-sig")
-                header = msgspec.json.decode(content, type=_SnapshotHeader)
-                by_step[header.step_id].append(header)
+            for snapshot_id, stored in stored_snapshots(run):
+                if time := parse_time(stored.get("timestamp")):
+                    by_step[stored.get("step_id")].append((time, snapshot_id))
             self._snapshots[run] = dict(by_step)
-        headers = self._snapshots[run].get(step.step_id, ())
-        return [(header.timestamp, header.snapshot_id) for header in headers]
+        return self._snapshots[run].get(step.step_id, [])
 
 
 def _words(arguments: bytes) -> Counter[bytes]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from tracebus.events import NOT_RECORDED
 from tracebus.runs._step import Step
 from tracebus.runs.analysis._finding import Finding, ids
 from tracebus.runs.analysis.facts import canonical_json, is_model_call
@@ -15,7 +16,6 @@ _LEAST_REPEATS = 3
 # A storm is this many retries among this many successive attempts at one function.
 _STORMS = ((3, 3), (5, 10))
 _LEAST_RISES = 5
-_NOT_RECORDED = b'"[not recorded]"'
 
 
 def find_repeated_calls(loaded: LoadedRun) -> Iterator[Finding]:
@@ -23,7 +23,7 @@ def find_repeated_calls(loaded: LoadedRun) -> Iterator[Finding]:
     for step in loaded.steps:
         if step.status != "retry" and (step.phase == "tool" or is_model_call(step)):
             given = canonical_json(step.input)
-            if given != _NOT_RECORDED:
+            if given != bytes(NOT_RECORDED):
                 calls[step.phase, step.name, hash(given)].append(step)
     groups = [steps for steps in calls.values() if len(steps) >= _LEAST_REPEATS]
     repeated = {step.step_id for steps in groups for step in steps}

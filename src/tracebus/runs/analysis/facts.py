@@ -2,18 +2,15 @@
 
 import msgspec
 
+from tracebus.events import FAILED_STATUSES
 from tracebus.runs._step import Step
 from tracebus.runs.text import printable
-
-OPEN_STATUSES = ("running", "unfinished")
-# set_status takes any text, and these all mean the same.
-_FAILED_STATUSES = ("failure", "error", "failed")
 
 canonical_json = msgspec.json.Encoder(order="sorted").encode
 
 
 def has_failed(step: Step) -> bool:
-    return step.status in _FAILED_STATUSES
+    return step.status in FAILED_STATUSES
 
 
 def is_model_call(step: Step) -> bool:
@@ -27,7 +24,3 @@ def is_model_call(step: Step) -> bool:
 def label(step: Step) -> str:
     title = step.name if step.name == step.phase else f"{step.phase} {step.name}"
     return f"#{step.step_id} {printable(title, 80)}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
-from tracebus.events import Usage
+from tracebus.events import OPEN_STATUSES, Usage
 from tracebus.runs import _format
 from tracebus.runs._format import RunFolderError
 from tracebus.runs._run import Run
 from tracebus.runs._step import Step, build_tree, walk
 from tracebus.runs.analysis._snapshots import Snapshots
-from tracebus.runs.analysis.facts import OPEN_STATUSES, counted, is_model_call, label
+from tracebus.runs.analysis.facts import is_model_call, label
 from tracebus.runs.prices import Cost, total_cost
-from tracebus.runs.text import printable
+from tracebus.runs.text import abridged, counted, printable
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,7 @@ class LoadedRun:
         """The gaps that are faults of the files, and say nothing about the agent."""
         found = []
         if lines := self._unreadable_lines:
-            shown = ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
-            found.append(f"steps.jsonl has unreadable lines ({shown})")
+            found.append(f"steps.jsonl has unreadable lines ({abridged(lines)})")
         elif not self._unreadable_steps and (problem := self._miscount()):
             found.append(problem)
         if steps := self._unreadable_steps:

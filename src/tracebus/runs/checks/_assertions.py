@@ -6,12 +6,13 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 from msgspec import Meta
 
+from tracebus.events import PHASES
 from tracebus.runs._step import Step
-from tracebus.runs.analysis.facts import counted, has_failed, label
+from tracebus.runs.analysis.facts import has_failed, label
 from tracebus.runs.checks._subject import MISSING, STATUSES, Subject
 from tracebus.runs.diff import find_changes, show_value
 from tracebus.runs.prices import INSTALL_HINT, format_usd, have_prices
-from tracebus.runs.text import format_duration, printable
+from tracebus.runs.text import counted, format_duration, printable
 
 # A description completes the sentence "... must be".
 _Name = Annotated[str, Meta(min_length=1, description="a name")]
@@ -23,9 +24,8 @@ _Arguments = Annotated[
 ]
 
 _MOST_LISTED = 5
-_PHASES = ("reason", "observe", "act", "memory", "retry", "terminate", "tool")
 _PHASE_OF_TYPE = {"llm": "reason", "decision": "act", "state": "memory"}
-_STEP_TYPES = (*_PHASES, *_PHASE_OF_TYPE, "error", "start", "end")
+_STEP_TYPES = (*PHASES, *_PHASE_OF_TYPE, "error", "start", "end")
 _OPERATORS = {
     "eq": (operator.eq, "exactly"),
     "lt": (operator.lt, "fewer than"),

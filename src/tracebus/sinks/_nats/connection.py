@@ -9,6 +9,7 @@ from typing import Any
 
 import anyio
 
+from tracebus.bus import is_stray_cancellation
 from tracebus.sinks._forwarder import needs_extra
 from tracebus.sinks._nats.address import Address
 from tracebus.sinks._retry import ForwardingError, Unavailable
@@ -95,9 +96,8 @@ class Connection:
                 yield
             if scope.cancelled_caught:
                 raise Unavailable(_LOST)
-        except asyncio.CancelledError:
-            task = asyncio.current_task()
-            if task and task.cancelling():
+        except asyncio.CancelledError as error:
+            if not is_stray_cancellation(error):
                 raise
             # A client that closes cancels what was waiting on it.
             raise Unavailable(_LOST) from None
