@@ -13,7 +13,7 @@ from ecp._jobs import Exhausted
 from ecp._scenario import Scenarios
 from ecp._sigterm import Terminated
 from ecp.decorators import Result
-from tracebus.bus import Waits, is_cancellation
+from tracebus.bus import Waits, is_cancellation, is_stray_cancellation
 
 PROTOCOL_VERSION = "1.0"
 JSON_RPC_VERSION = "2.0"
@@ -203,4 +203,4 @@ def _stops_the_server(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return any(map(_stops_the_server, error.exceptions))
     stops = isinstance(error, KeyboardInterrupt | GeneratorExit | Terminated)
-    return stops or is_cancellation(error)
+    return stops or (is_cancellation(error) and not is_stray_cancellation(error))

@@ -127,7 +127,8 @@ class Recording:
         self.channel.publish(event)
 
     def freeze(self, value: object, notes: dict[str, Any] | None = None) -> Raw:
-        return freeze(value, self.masking, notes) if self.channel.heard else NULL
+        heard = self._files is not None or self.channel.heard
+        return freeze(value, self.masking, notes) if heard else NULL
 
     def capture(self, value: object) -> dict[str, Any]:
         """*value* for replay alone: frozen, together with its notes."""

@@ -15,6 +15,10 @@ from tracebus.recorder._scope import Scope
 
 _encode = msgspec.json.Encoder().encode
 
+# The notes of most steps, which share one encoded copy while they are queued.
+_PLAIN_TOOL = {"call": "tool"}
+_PLAIN_TOOL_JSON = Raw(_encode(_PLAIN_TOOL))
+
 # Whoever pops a step from here finishes it, so that happens once. A forked child empties it.
 open_steps: dict["Step", bool] = {}
 
@@ -155,7 +159,7 @@ class Step(Scope):
             None if error is None else self._describe(error),
             self.model and recording.text(self.model),
             self.usage,
-            Raw(_encode(notes)) if notes else EMPTY,
+            _PLAIN_TOOL_JSON if notes == _PLAIN_TOOL else Raw(_encode(notes)) if notes else EMPTY,
         )
         recording.channel.publish(event)
         for watcher in self.watchers:

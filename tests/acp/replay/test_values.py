@@ -11,6 +11,7 @@ import json
 import math
 import pathlib
 import sys
+import textwrap
 import threading
 import types
 import typing
@@ -22,7 +23,7 @@ import pydantic
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from recorded import only_folder, run_program
+from recorded import only_folder, run_command, run_program
 
 import acp
 
@@ -336,14 +337,14 @@ def test_a_scripts_class_is_found_when_the_script_is_imported_beside_a_namesake(
             with acp.session():
                 fetch()
     """
-    run_program(source)
     pathlib.Path("package").mkdir()
-    pathlib.Path("program.py").rename("package/program.py")
+    pathlib.Path("package/shop.py").write_text(textwrap.dedent(source))
+    run_command([sys.executable, "package/shop.py"])
     replaying = f"""
         import acp
-        from package import program
+        from package import shop
         class Order: ...
         with acp.replay({only_folder().path.name!r}):
-            assert program.fetch() == program.Order(1)
+            assert shop.fetch() == shop.Order(1)
     """
     run_program(replaying)
