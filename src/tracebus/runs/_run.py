@@ -123,7 +123,7 @@ class Run:
         # The upstream SDK refers to a snapshot by its path.
         name = snapshot_id if "/" in snapshot_id else f"{_format.SNAPSHOTS}/{snapshot_id}.json"
         path = file_inside(self.path, name)
-        return _read_object(path) if path.is_file() else {}
+        return _read_object(path) if os.path.isfile(path) else {}
 
 
 def stored_snapshots(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:

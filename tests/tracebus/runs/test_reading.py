@@ -178,3 +178,7 @@ def test_the_upstream_samples():
     first, *_, last = sample.steps()
     assert sample.memory(first.snapshot_id) == [{"role": "user", "content": "Find the weather"}]
     assert (last.name, last.status, last.error.message) == ("fail_tool", "failure", "Tool failed")
+
+
+def test_a_snapshot_id_that_no_file_can_have_is_missing(path):
+    assert tracebus.load_run(path).memory("9" * 5000) is None
