@@ -1,32 +1,14 @@
 """Each stated limit, exceeded by far in a process with little memory and processor time."""
 
 import json
-import os
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 from bundles import call, each, node, write_bundle
-from recorded import program, run_command
+from capped import capped, sparse
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs resource limits")
-
-CAPS = """
-import resource
-resource.setrlimit(resource.RLIMIT_DATA, (1500 * 2**20,) * 2)
-resource.setrlimit(resource.RLIMIT_CPU, (30,) * 2)
-"""
-
-
-def capped(source, exit_code=0):
-    done = run_command(program(CAPS + textwrap.dedent(source)), exit_code=exit_code)
-    return done.stdout + done.stderr
-
-
-def sparse(path, size=8 * 2**30):
-    with open(path, "ab") as file:
-        os.truncate(file.fileno(), size)
 
 
 @pytest.mark.parametrize(
