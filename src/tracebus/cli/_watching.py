@@ -1,6 +1,5 @@
 """What ``tracebus tail`` reports: the runs of a folder as they start, take steps and end."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -10,10 +9,7 @@ from typing import Literal
 
 from tracebus.cli._terminal import complain
 from tracebus.events import OPEN_STATUSES
-from tracebus.runs import Run, RunFolderError, Step, load_run
-from tracebus.runs._finding import run_folder_names
-from tracebus.runs._following import RunFollower, RunRewritten
-from tracebus.runs._format import META
+from tracebus.runs import Run, RunFolderError, RunFolders, RunFollower, RunRewritten, Step
 
 # Work that outlives its run can still add steps, so a run is watched this long after its last.
 _LINGER_SECONDS = 10.0
@@ -73,8 +69,8 @@ class Watcher:
     """Runs that ended before the first poll are passed over, unless *folder* is itself a run."""
 
     def __init__(self, folder: Path, backlog: int) -> None:
-        self._only = folder.name if os.path.isfile(folder / META) else None
-        self._directory = folder.parent if self._only else folder
+        self._folders = RunFolders(folder)
+        self._only = self._folders.only
         self._backlog: int | None = backlog
         self._seen: set[str] = set()
         self._followed: dict[str, _Followed] = {}
@@ -85,13 +81,11 @@ class Watcher:
         return self._only in self._seen and all(run.ended for run in self._followed.values())
 
     def poll(self) -> Iterator[News]:
-        names = [self._only] if self._only else run_folder_names(self._directory)
+        names = self._folders.names()
         self._seen.intersection_update(names)
         for name in names:
             # A folder that is being made or copied gets its meta.json later.
-            if name not in self._seen and (
-                self._only or os.path.lexists(self._directory / name / META)
-            ):
+            if name not in self._seen and (self._only or self._folders.stamp(name)):
                 self._seen.add(name)
                 self._take_on(name)
         self._backlog = None
@@ -109,7 +103,7 @@ class Watcher:
 
     def _take_on(self, name: str) -> None:
         try:
-            run = load_run(self._directory / name)
+            run = self._folders.load(name)
         except RunFolderError as error:
             return self._report(error)
         if self._backlog is None or run.status == "active" or self._only:

@@ -1,5 +1,6 @@
 """Moving large values out of a line into side files, and bringing them back."""
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from tracebus.runs._format import BLOBS, MAX_LINE_BYTES, RunFolderError, ValuePath, file_inside
+from tracebus.runs._format import BLOBS, MAX_LINE_BYTES, RunFolderError, ValuePath
+from tracebus.runs._json import MAX_FILE_BYTES, find_file, read_json
 
 # A container with more large members than this moves as a whole.
 _MOST_LARGE_MEMBERS = 256
@@ -62,16 +64,19 @@ def _fit(value: Raw, room: int, path: ValuePath, deepest: int, moved: list[_Move
 
 def restore(folder: Path, record: dict[str, Any], paths: Iterable[ValuePath]) -> None:
     """Replace the marker at each of *paths* in *record* by the value that it stands for."""
+    room = MAX_FILE_BYTES
     for path in paths:
+        where = ".".join(map(str, path))
         try:
             holder: Any = record
             for key in path[:-1]:
                 holder = holder[key]
-            content = file_inside(folder, holder[path[-1]]["$blob"]).read_bytes()
-            holder[path[-1]] = msgspec.json.decode(content)
-        except (LookupError, TypeError, OSError, msgspec.DecodeError, RecursionError) as error:
-            where = ".".join(map(str, path))
-            raise RunFolderError(
-                f"The large value at {where} cannot be read from {folder / BLOBS} ({error}). "
-                "Copy a run folder whole."
-            ) from error
+            name = holder[path[-1]]["$blob"]
+            if not (file := find_file(folder, name)):
+                raise RunFolderError(f"{folder / name} is missing. Copy a run folder whole.")
+            # A short line can name one file thousands of times.
+            if (room := room - os.path.getsize(file)) < 0:
+                raise RunFolderError(f"with {file}, it is larger than 2 GiB. Restore the run.")
+            holder[path[-1]] = read_json(file)
+        except (LookupError, TypeError, OSError, RunFolderError) as error:
+            raise RunFolderError(f"The large value at {where} cannot be read: {error}") from error

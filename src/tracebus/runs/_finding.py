@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from tracebus.runs._format import META, RunFolderError
+from tracebus.runs._format import META, STEPS, RunFolderError
 from tracebus.runs._run import Run, load_resolved, load_run
+from tracebus.runs.text import abridged
 
 
 def trace_directory(given: str | os.PathLike[str] | None = None) -> Path:
@@ -12,17 +13,56 @@ def trace_directory(given: str | os.PathLike[str] | None = None) -> Path:
     return Path(given or os.environ.get("TRACEBUS_DIR") or "traces").expanduser().absolute()
 
 
+class RunFolders:
+    """The runs in a folder. If it is one run's own, that run is the ``only`` one."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = path = Path(os.path.realpath(folder))
+        # Other programs write files called meta.json too.
+        is_run = os.path.isfile(path / META) and (
+            path.name.startswith("run_") or os.path.lexists(path / STEPS)
+        )
+        self.only = path.name if is_run else None
+        self.directory = path.parent if is_run else path
+
+    def names(self) -> list[str]:
+        """Sorted. It includes the runs that cannot be read."""
+        if self.only:
+            return [self.only]
+        try:
+            with os.scandir(self.directory) as entries:
+                return sorted(entry.name for entry in entries if _looks_like_a_run(entry))
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise RunFolderError(
+                f"{self.directory} cannot be listed: {error.strerror}. Name the folder that holds "
+                "the runs."
+            ) from error
+
+    def load(self, name: str) -> Run:
+        folder = self.directory / name
+        return load_run(folder) if os.path.islink(folder) else load_resolved(folder)
+
+    def stamp(self, name: str) -> object:
+        """It changes whenever the run's meta.json does. None while there is no such file."""
+        try:
+            status = os.stat(f"{self.directory}{os.sep}{name}{os.sep}{META}")
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_ctime_ns
+
+
 def list_runs(directory: Path) -> tuple[list[Run], dict[Path, RunFolderError]]:
     """The runs in *directory*, latest first, and the folders among them that cannot be read."""
     runs: list[Run] = []
     damaged: dict[Path, RunFolderError] = {}
-    resolved = Path(os.path.realpath(directory))
-    for name in run_folder_names(directory):
-        folder = resolved / name
+    folders = RunFolders(directory)
+    for name in folders.names():
         try:
-            runs.append(load_run(folder) if os.path.islink(folder) else load_resolved(folder))
+            runs.append(folders.load(name))
         except RunFolderError as error:
-            damaged[directory / name] = error
+            damaged[folders.directory / name] = error
     runs.sort(key=lambda run: run.start_time.timestamp() if run.start_time else 0, reverse=True)
     return runs, damaged
 
@@ -40,36 +80,22 @@ def find_run(reference: str | None, directory: Path) -> Run:
     if os.path.exists(reference) or Path(reference).name != reference:
         return load_run(reference)
     wanted = reference.lower().removeprefix("run_")
-    names = run_folder_names(directory)
-    ids = {directory / name: name.lower().removeprefix("run_") for name in names}
-    matches = [folder for folder, name in ids.items() if name == wanted] or [
-        folder for folder, name in ids.items() if name.startswith(wanted)
+    folders = RunFolders(directory)
+    ids = {name: name.lower().removeprefix("run_") for name in folders.names()}
+    matches = [name for name, run_id in ids.items() if run_id == wanted] or [
+        name for name, run_id in ids.items() if run_id.startswith(wanted)
     ]
     if len(matches) == 1:
-        return load_run(matches[0])
+        return folders.load(matches[0])
     if not matches:
         raise RunFolderError(
             f"No run in {directory} has an id that starts with {reference!r}. "
             "`tracebus ls` lists the runs."
         )
-    shown = ", ".join(folder.name for folder in matches[:5])
     raise RunFolderError(
-        f"{len(matches)} runs have an id that starts with {reference!r} ({shown}"
-        f"{', ...' if len(matches) > 5 else ''}). Give more of the id."
+        f"{len(matches)} runs have an id that starts with {reference!r} ({abridged(matches, 5)}). "
+        "Give more of the id."
     )
-
-
-def run_folder_names(directory: Path) -> list[str]:
-    """Sorted. It includes the runs that cannot be read."""
-    try:
-        with os.scandir(directory) as entries:
-            return sorted(entry.name for entry in entries if _looks_like_a_run(entry))
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise RunFolderError(
-            f"{directory} cannot be listed: {error.strerror}. Name the folder that holds the runs."
-        ) from error
 
 
 def _looks_like_a_run(entry: os.DirEntry[str]) -> bool:

@@ -1,7 +1,6 @@
 """Parsing the lines of a steps file, ours or those of the upstream ACP SDK."""
 
 import codecs
-import json
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -11,10 +10,13 @@ import msgspec
 
 from tracebus.runs._blobs import restore
 from tracebus.runs._format import RunFolderError, StepLine, file_inside, utc
+from tracebus.runs._json import parse_json
 
 _VALUE_FIELDS = ("input", "output", "metadata", "replay")
 _UPSTREAM_STATUSES = {"ok": "success", "error": "failure"}
 
+# Ours stay under 1 MiB, but the upstream SDK moves nothing to side files.
+_LONGEST_LINE = 64 * 2**20
 # Enough of a line to hold its step's id and time.
 _MARK_BYTES = 160
 
@@ -27,6 +29,7 @@ class StepFile:
     def __init__(self, folder: Path, name: str, *, upstream: bool) -> None:
         self.unreadable: list[int] = []
         """The numbers of the lines that had to be skipped."""
+        self.ends_in_half_a_line = False
         self._folder = folder
         self._name = name
         self._upstream = upstream
@@ -38,9 +41,11 @@ class StepFile:
         """Yield the lines that no earlier call has, each with its offset."""
         for text in self._texts(self._offset):
             offset, whole, line = self._offset, text.endswith(b"\n"), self._parse(text)
+            unreadable = not line and bool(text.removeprefix(codecs.BOM_UTF8).strip())
+            self.ends_in_half_a_line = unreadable and not whole
             if not (line or whole):
-                return  # Half a line, from a writer that is at work or was killed.
-            if not line and text.removeprefix(codecs.BOM_UTF8).strip():
+                return  # Its writer is at work, or was killed.
+            if unreadable:
                 self.unreadable.append(self._number)
             self._offset += len(text)
             self._number += whole
@@ -66,7 +71,12 @@ class StepFile:
                 raise RunFolderError(f"{path} is a named pipe, not a file. Restore the file.")
             with path.open("rb") as file:
                 file.seek(offset)
-                yield from file
+                while text := file.readline(_LONGEST_LINE + 1):
+                    if len(text) > _LONGEST_LINE:
+                        raise RunFolderError(
+                            f"{path} has a line of over 64 MiB. Remove it, or restore the file."
+                        )
+                    yield text
         except FileNotFoundError:
             return
         except OSError as error:
@@ -94,15 +104,6 @@ def parse_line(text: bytes, folder: Path, *, upstream: bool) -> StepLine | None:
         return None
     except RunFolderError:
         return None
-
-
-def parse_json(text: bytes) -> Any:
-    """Also takes what Python's json module writes: bare NaN, and halves of surrogate pairs."""
-    try:
-        return msgspec.json.decode(text)
-    except ValueError:
-        lenient = json.loads(text, parse_constant=str)
-        return json.loads(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
 
 
 def parse_time(value: object) -> datetime | None:

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import stat
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
@@ -14,7 +13,8 @@ import msgspec
 from tracebus.events import ErrorInfo, Usage
 from tracebus.runs import _format
 from tracebus.runs._format import RunFolderError, StepLine, add_usage, file_inside
-from tracebus.runs._lines import StepFile, parse_json, parse_time
+from tracebus.runs._json import find_file, read_object
+from tracebus.runs._lines import StepFile, parse_time
 from tracebus.runs._step import Step, build_tree
 
 
@@ -85,7 +85,7 @@ class Run:
 
     def memory(self, snapshot_id: str | None) -> Any:
         """The agent's memory at a step's ``snapshot_id``; None if there is no such snapshot."""
-        return None if snapshot_id is None else self._snapshot(snapshot_id).get("memory")
+        return None if snapshot_id is None else stored_snapshot(self, snapshot_id).get("memory")
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status}>"
@@ -119,17 +119,35 @@ class Run:
         gone = _process_is_gone(self.meta.get("host"), self.meta.get("pid"))
         return "unfinished" if gone else "running"
 
-    def _snapshot(self, snapshot_id: str) -> dict[str, Any]:
-        # The upstream SDK refers to a snapshot by its path.
-        name = snapshot_id if "/" in snapshot_id else f"{_format.SNAPSHOTS}/{snapshot_id}.json"
-        path = file_inside(self.path, name)
-        return _read_object(path) if os.path.isfile(path) else {}
+
+def snapshot_ids(run: Run) -> list[str]:
+    """Oldest first, including those that no step points to."""
+    try:
+        names = os.listdir(file_inside(run.path, _format.SNAPSHOTS))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        folder = run.path / _format.SNAPSHOTS
+        raise RunFolderError(f"{folder} cannot be listed: {error.strerror}.") from error
+    ids = [
+        name.removesuffix(".json")
+        for name in names
+        if name.startswith(("snap_", "step_")) and name.endswith(".json")
+    ]
+    return sorted(ids, key=lambda name: (len(name), name))
+
+
+def stored_snapshot(run: Run, snapshot_id: str) -> dict[str, Any]:
+    """The whole record, which is empty if there is no such snapshot."""
+    # The upstream SDK refers to a snapshot by its path.
+    name = snapshot_id if "/" in snapshot_id else f"{_format.SNAPSHOTS}/{snapshot_id}.json"
+    path = find_file(run.path, name)
+    return read_object(path) if path else {}
 
 
 def stored_snapshots(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The id and the whole record of each snapshot, including those that no step points to."""
-    for path in sorted((run.path / _format.SNAPSHOTS).glob("*.json")):
-        yield path.stem, run._snapshot(path.stem)
+    for snapshot_id in snapshot_ids(run):
+        yield snapshot_id, stored_snapshot(run, snapshot_id)
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
@@ -139,12 +157,10 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 def load_resolved(folder: Path) -> Run:
     """For a path with no link in it. Resolving one costs more than reading the run."""
-    meta_path: str | Path = f"{folder}{os.sep}{_format.META}"
-    if not _is_plain_file(meta_path):
-        meta_path = file_inside(folder, _format.META)
-        if not os.path.isfile(meta_path):
-            raise RunFolderError(_why_no_run(folder))
-    meta = _read_object(meta_path)
+    meta_path = find_file(folder, _format.META)
+    if not meta_path:
+        raise RunFolderError(_why_no_run(folder))
+    meta = read_object(meta_path)
     version = meta.get("format_version", _format.FORMAT_VERSION)
     if not isinstance(version, int) or version > _format.FORMAT_VERSION:
         raise RunFolderError(
@@ -159,13 +175,6 @@ def load_resolved(folder: Path) -> Run:
         raise RunFolderError(f"{meta_path} is damaged ({error}). Restore or mend it.") from error
 
 
-def _is_plain_file(path: str | Path) -> bool:
-    try:
-        return stat.S_ISREG(os.lstat(path).st_mode)
-    except (OSError, ValueError):
-        return False
-
-
 def _why_no_run(folder: Path) -> str:
     if not os.path.exists(folder):
         return f"{folder} does not exist. `tracebus ls` lists the runs."
@@ -178,17 +187,6 @@ def _why_no_run(folder: Path) -> str:
     return (
         f"{folder} is not a run folder: it has no meta.json. Pass one such as traces/run_1a2b3c4d."
     )
-
-
-def _read_object(path: str | Path) -> dict[str, Any]:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            content = parse_json(file.readall())
-    except (OSError, ValueError, RecursionError) as error:
-        raise RunFolderError(f"{path} cannot be read ({error}). Restore or mend it.") from error
-    if not isinstance(content, dict):
-        raise RunFolderError(f"{path} does not hold a JSON object. Restore or mend it.")
-    return content
 
 
 def _process_is_gone(host: object, pid: object) -> bool:

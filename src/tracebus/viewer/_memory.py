@@ -6,9 +6,7 @@ from datetime import timedelta
 from functools import cached_property
 
 from tracebus.events import OPEN_STATUSES
-from tracebus.runs import Run, Step
-from tracebus.runs._lines import parse_time
-from tracebus.runs.analysis._snapshots import Snapshots
+from tracebus.runs import Run, Step, parse_time, snapshot_ids, stored_snapshot
 
 
 class MemoryHistory:
@@ -20,7 +18,7 @@ class MemoryHistory:
 
     @cached_property
     def _ids(self) -> list[str]:
-        return Snapshots(self._run).ids
+        return snapshot_ids(self._run)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -53,7 +51,7 @@ class MemoryHistory:
     def _origin(self, name: str) -> tuple[float, object]:
         """When a snapshot was taken, and in which step."""
         if name not in self._origins:
-            record = self._run._snapshot(name)
+            record = stored_snapshot(self._run, name)
             time = parse_time(record.get("timestamp"))
             self._origins[name] = time.timestamp() if time else float("inf"), record.get("step_id")
         return self._origins[name]

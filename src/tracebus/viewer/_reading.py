@@ -7,8 +7,7 @@ from typing import Any
 
 import msgspec
 
-from tracebus.runs import Run, RunFolderError, Step
-from tracebus.runs._following import RunFollower
+from tracebus.runs import Run, RunFolderError, RunFollower, Step, stored_snapshot
 from tracebus.runs.analysis import analyze_run
 from tracebus.runs.diff import find_changes
 from tracebus.runs.prices import INSTALL_HINT, have_prices, step_cost
@@ -135,7 +134,7 @@ def memory_changes(run: Run, before: str | None, after: str) -> dict[str, Any]:
 
 
 def _memory(run: Run, snapshot_id: str) -> Any:
-    if snapshot := run._snapshot(snapshot_id):
+    if snapshot := stored_snapshot(run, snapshot_id):
         return snapshot.get("memory")
     raise RunFolderError(f"The snapshot {snapshot_id} is missing. Copy a run folder whole.")
 

@@ -10,11 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from tracebus.runs import Run, RunFolderError, load_run
-from tracebus.runs._finding import run_folder_names
-from tracebus.runs._following import RunFollower, RunRewritten
-from tracebus.runs._format import META
-from tracebus.runs._run import load_resolved
+from tracebus.runs import Run, RunFolderError, RunFolders, RunFollower, RunRewritten
 from tracebus.runs.text import printable
 from tracebus.viewer._cursor import Cursors
 from tracebus.viewer._summary import address_name, price, summarise, summarise_damage
@@ -40,10 +36,7 @@ class Shelf:
     """*directory* may also be one run's folder, and then no other run is served."""
 
     def __init__(self, directory: Path) -> None:
-        directory = directory.resolve()
-        self.only = directory.name if os.path.isfile(directory / META) else None
-        self._served = directory
-        self._directory = directory.parent if self.only else directory
+        self._folders = RunFolders(directory)
         self._entries: dict[str, _Entry] = {}
         self._removed: dict[str, int] = {}
         self._version = 0
@@ -54,21 +47,22 @@ class Shelf:
     def folder(self, name: str) -> Path:
         """Where the run that an address calls *name* is. Pass that to :meth:`load`."""
         plain = unquote(name, errors="surrogateescape")
-        folder = self._directory / plain
-        is_child = folder.name == plain and plain not in ("", "..") and self.only in (None, plain)
-        if not (is_child and os.path.lexists(folder)):
-            raise NotFound(f"There is no run {printable(plain)} in {printable(self._served)}.")
+        folder = self._folders.directory / plain
+        is_child = folder.name == plain and plain not in ("", "..")
+        if not (is_child and self._folders.only in (None, plain) and os.path.lexists(folder)):
+            raise NotFound(
+                f"There is no run {printable(plain)} in {printable(self._folders.path)}."
+            )
         return folder
 
     def load(self, folder: Path) -> Run:
-        if not os.path.islink(folder):
-            return load_resolved(folder)
-        if not Path(os.path.realpath(folder)).is_relative_to(self._served):
+        target = os.path.islink(folder) and Path(os.path.realpath(folder))
+        if target and not target.is_relative_to(self._folders.path):
             raise RunFolderError(
                 f"{folder} is a link that leads out of the trace folder, so it is not served. "
                 "Copy the run here, or pass its own folder to `tracebus view`."
             )
-        return load_run(folder)
+        return self._folders.load(folder.name)
 
     def changes(self, cursor: str) -> dict[str, Any]:
         """The runs that are new, changed or gone since the answer that gave *cursor*.
@@ -86,7 +80,7 @@ class Shelf:
                 "partial": not self._pricing,
                 "runs": [entry.summary for entry in entries if entry.version > (since or 0)],
                 "removed": [name for name, at in self._removed.items() if at > (since or 0)],
-                "directory": printable(self._served, 1000),
+                "directory": printable(self._folders.path, 1000),
                 "now": time.time() * 1000,
             }
 
@@ -102,12 +96,12 @@ class Shelf:
     def _refresh(self) -> None:
         self._version += 1
         earlier, self._entries = self._entries, {}
-        for name in [self.only] if self.only else run_folder_names(self._directory):
+        for name in self._folders.names():
             entry = self._entries[name] = earlier.pop(name) if name in earlier else _Entry()
-            stamp = _stamp(f"{self._directory}/{name}/{META}")
+            stamp = self._folders.stamp(name)
             if stamp is None or stamp != entry.stamp or entry.follower:
                 entry.stamp = stamp
-                summary = self._summarise(self._directory / name, entry)
+                summary = self._summarise(self._folders.directory / name, entry)
                 if summary and summary != entry.summary:
                     entry.summary, entry.version = summary, self._version
             elif self._pricing and entry.summary and (run := entry.unpriced):
@@ -131,21 +125,13 @@ class Shelf:
         except RunRewritten:
             return self._summarise(folder, entry)
         except Exception as error:  # Whatever is wrong with one run must hide no other.
+            being_created = entry.stamp is None and _is_new(folder)
             entry.stamp = None
-            return None if _is_being_created(folder) else summarise_damage(folder, error)
+            return None if being_created else summarise_damage(folder, error)
 
 
-def _is_being_created(folder: Path) -> bool:
+def _is_new(folder: Path) -> bool:
     try:
-        age = time.time() - folder.stat().st_mtime
+        return abs(time.time() - folder.stat().st_mtime) < _CREATION_SECONDS
     except OSError:
         return False
-    return abs(age) < _CREATION_SECONDS and not os.path.lexists(folder / META)
-
-
-def _stamp(path: str) -> object:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns

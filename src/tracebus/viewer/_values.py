@@ -1,6 +1,5 @@
 """Recorded values, and the changes between them, wrapped for the page."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,17 +7,14 @@ import msgspec
 from msgspec import Raw
 
 from tracebus.runs import RunFolderError
-from tracebus.runs.diff import Change
-from tracebus.runs.diff._sequences import common_subsequence, gaps
+from tracebus.runs.diff import Change, split_at_changes
 from tracebus.runs.text import printable
 
 # A larger value waits until somebody asks for it.
-LARGE_VALUE_BYTES = 256_000
+_LARGE_VALUE_BYTES = 256_000
 _PREVIEW_BYTES = 600
 _MOST_CHANGES = 500
-_LONGEST_MARKED_TEXT = 50_000
 _CONTEXT_CHARACTERS = 120
-_WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
 
 # What reading one value can raise when its file is damaged.
 UNREADABLE = (RunFolderError, OSError, ValueError, OverflowError, RecursionError)
@@ -30,7 +26,7 @@ def packet(read: Callable[[], object], *, whole: bool = False) -> dict[str, Any]
         encoded = msgspec.json.encode(read())
     except UNREADABLE as error:
         return problem(error)
-    if whole or len(encoded) <= LARGE_VALUE_BYTES:
+    if whole or len(encoded) <= _LARGE_VALUE_BYTES:
         return {"value": Raw(encoded)}
     return {"bytes": len(encoded), "preview": encoded[:_PREVIEW_BYTES].decode(errors="ignore")}
 
@@ -48,35 +44,12 @@ def _describe(change: Change) -> dict[str, Any]:
     described: dict[str, Any] = {"path": change.path, "kind": change.kind}
     left, right = change.left, change.right
     if isinstance(left, str) and isinstance(right, str):
-        if max(len(left), len(right)) <= _LONGEST_MARKED_TEXT:
-            return described | {"words": _marked_words(left, right)}
+        if texts := split_at_changes(left, right):
+            for pieces in texts:
+                pieces[::2] = map(_shortened, pieces[::2])
+            return described | {"words": texts}
         return described | {"text": str(change)}
     return described | {"left": packet(lambda: left), "right": packet(lambda: right)}
-
-
-def _marked_words(left: str, right: str) -> list[list[str]]:
-    """Each text in pieces, of which every second one is changed."""
-    old, new = _WORD.findall(left), _WORD.findall(right)
-    places = list(gaps(common_subsequence(old, new), len(old), len(new)))
-    return [
-        _pieces(words, [place[side] for place in places]) for side, words in enumerate((old, new))
-    ]
-
-
-def _pieces(words: list[str], changed: list[range]) -> list[str]:
-    pieces: list[str] = []
-    done = 0
-    for place in changed:
-        between, marked = (
-            "".join(words[done : place.start]),
-            "".join(words[place.start : place.stop]),
-        )
-        if pieces and between.isspace():  # Neighbouring words read better as one phrase.
-            pieces[-1] += between + marked
-        else:
-            pieces += [_shortened(between), marked]
-        done = place.stop
-    return [*pieces, _shortened("".join(words[done:]))]
 
 
 def _shortened(text: str) -> str:

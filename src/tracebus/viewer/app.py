@@ -14,8 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp
 
-from tracebus.runs import Run, RunFolderError
-from tracebus.runs._following import RunRewritten
+from tracebus.runs import Run, RunFolderError, RunRewritten
 from tracebus.runs.text import printable
 from tracebus.viewer import _reading
 from tracebus.viewer._comparison import Comparison

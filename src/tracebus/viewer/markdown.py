@@ -10,7 +10,7 @@ from datetime import UTC
 
 from tracebus.runs import Run, Step, walk
 from tracebus.runs.analysis import Analysis, analyze_run
-from tracebus.runs.analysis.facts import label
+from tracebus.runs.facts import label
 from tracebus.runs.text import counted, format_duration, format_usage, printable
 from tracebus.viewer._values import UNREADABLE
 

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from recorded import eventually
 from viewer_runs import Puppet, book_trip
 
-from tracebus.runs import RunFolderError, load_run
-from tracebus.runs._following import RunFollower, RunRewritten
+from tracebus.runs import RunFolderError, RunFollower, RunRewritten, load_run
 from tracebus.runs.records import step_record
 
 

@@ -75,7 +75,7 @@ def _findings(analysis: "Analysis", top: int) -> Iterator[str]:
 
 
 def _critical_path(analysis: "Analysis", top: int) -> Iterator[str]:
-    from tracebus.runs.analysis.facts import label
+    from tracebus.runs.facts import label
 
     path = analysis.critical_path
     timed = [position for position, part in enumerate(path) if part.own_ms]
@@ -92,7 +92,7 @@ def _critical_path(analysis: "Analysis", top: int) -> Iterator[str]:
 
 
 def _costs(analysis: "Analysis", top: int) -> Iterator[str]:
-    from tracebus.runs.analysis.facts import label
+    from tracebus.runs.facts import label
     from tracebus.runs.prices import INSTALL_HINT, have_prices
 
     if analysis.costliest or analysis.totals.unmetered_calls:

@@ -9,6 +9,7 @@ import typer
 from tracebus.cli._folders import watched_folder
 from tracebus.cli._options import DirectoryArgument, DirectoryOption
 from tracebus.cli._terminal import UserError, complain
+from tracebus.runs import RunFolders
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -75,7 +76,7 @@ def command(
         local = _ADDRESS_FOR_EVERY_INTERFACE.get(host)
         url = f"http://{local}:{server.port}/" if local else f"{server.url}/"
         route = f"/runs/{quote(folder.name, errors='surrogateescape')}"
-        route = route if (folder / "meta.json").is_file() else ""
+        route = route if RunFolders(folder).only else ""
         # After the #, so the browser sends the token in no address.
         fragment = "?".join(filter(None, (token and f"token={token}", route)))
         url += f"#{fragment}" if fragment else ""

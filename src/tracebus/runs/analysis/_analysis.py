@@ -12,7 +12,7 @@ from tracebus.runs.analysis._critical_path import PathStep, critical_path
 from tracebus.runs.analysis._failures import find_failures, find_gaps
 from tracebus.runs.analysis._finding import Finding
 from tracebus.runs.analysis._waste import find_memory_growth, find_repeated_calls, find_retry_storms
-from tracebus.runs.analysis.loaded import LoadedRun, Totals
+from tracebus.runs.loaded import LoadedRun, Totals
 from tracebus.runs.prices import Cost, step_cost
 
 _RULES = (find_gaps, find_failures, find_retry_storms, find_repeated_calls, find_memory_growth)

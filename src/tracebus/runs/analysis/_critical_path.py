@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tracebus.runs._step import Step
-from tracebus.runs.analysis.loaded import LoadedRun
+from tracebus.runs.loaded import LoadedRun
 
 # A start is read from the wall clock and a duration from another, a moment apart.
 _SLACK_SECONDS = 0.00005

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from tracebus.events import OPEN_STATUSES, ErrorInfo
 from tracebus.runs._step import Step
 from tracebus.runs.analysis._finding import Finding, ids
-from tracebus.runs.analysis.facts import has_failed, label
-from tracebus.runs.analysis.loaded import LoadedRun
+from tracebus.runs.facts import has_failed, label
+from tracebus.runs.loaded import LoadedRun
 from tracebus.runs.text import counted, printable
 
 _QUOTED_CHARACTERS = 200

@@ -8,8 +8,8 @@ from typing import Any
 from tracebus.events import NOT_RECORDED
 from tracebus.runs._step import Step
 from tracebus.runs.analysis._finding import Finding, ids
-from tracebus.runs.analysis.facts import canonical_json, is_model_call
-from tracebus.runs.analysis.loaded import LoadedRun
+from tracebus.runs.facts import canonical_json, is_model_call
+from tracebus.runs.loaded import LoadedRun
 from tracebus.runs.text import format_duration, printable
 
 _LEAST_REPEATS = 3

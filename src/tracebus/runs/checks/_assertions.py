@@ -8,9 +8,9 @@ from msgspec import Meta
 
 from tracebus.events import PHASES
 from tracebus.runs._step import Step
-from tracebus.runs.analysis.facts import has_failed, label
 from tracebus.runs.checks._subject import MISSING, STATUSES, Subject
 from tracebus.runs.diff import find_changes, show_value
+from tracebus.runs.facts import has_failed, label
 from tracebus.runs.prices import INSTALL_HINT, format_usd, have_prices
 from tracebus.runs.text import counted, format_duration, printable
 

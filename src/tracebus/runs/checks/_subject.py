@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from tracebus.runs._step import Step
-from tracebus.runs.analysis.loaded import LoadedRun
+from tracebus.runs.loaded import LoadedRun
 
 MISSING: Any = object()
 

@@ -22,6 +22,7 @@ side's ``gaps``: an incomplete run is never the ``same``.
 from tracebus.runs.diff._behaviour import Ignored
 from tracebus.runs.diff._runs import Row, RunDiff, Side, diff_runs
 from tracebus.runs.diff._values import Change, describe_difference, find_changes, show_value
+from tracebus.runs.diff._words import split_at_changes
 
 __all__ = [
     "Change",
@@ -33,4 +34,5 @@ __all__ = [
     "diff_runs",
     "find_changes",
     "show_value",
+    "split_at_changes",
 ]

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from tracebus.runs._run import Run
 from tracebus.runs._step import Step
-from tracebus.runs.analysis.facts import canonical_json
-from tracebus.runs.analysis.loaded import LoadedRun, Totals
 from tracebus.runs.diff._behaviour import Ignored, behaviour, error_fields
 from tracebus.runs.diff._siblings import Match, Node, align
 from tracebus.runs.diff._values import Change, find_changes
+from tracebus.runs.facts import canonical_json
+from tracebus.runs.loaded import LoadedRun, Totals
 
 RowKind = Literal["same", "changed", "moved", "added", "removed"]
 

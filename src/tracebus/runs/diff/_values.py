@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Literal
 
-from tracebus.runs.analysis.facts import canonical_json
 from tracebus.runs.diff._sequences import common_subsequence, gaps
 from tracebus.runs.diff._words import describe_words
+from tracebus.runs.facts import canonical_json
 from tracebus.runs.text import printable
 
 _ABSENT: Any = object()

@@ -1,11 +1,16 @@
-"""Pointing at the changed words of two texts, in one short line."""
+"""Pointing at the changed words of two texts."""
 
 import re
+from itertools import pairwise
 
 from tracebus.runs.diff._sequences import common_subsequence, gaps
 from tracebus.runs.text import printable
 
-_TOKEN = re.compile(r"\w{1,40}|\s|.", re.DOTALL)
+# Not \w, which would part a letter from its accent or vowel sign. Chinese and Japanese have no
+# spaces, so each of their characters is a word.
+_PUNCTUATION = r"\x00-/:-@\[-^`{-\xbf\u060c\u061f\u0964\u2010-\u206f"
+_UNSPACED = r"\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef"
+_TOKEN = re.compile(rf"[^\s{_PUNCTUATION}{_UNSPACED}]{{1,40}}|.", re.DOTALL)
 _CONTEXT = 24
 _LONGEST_QUOTE = 60
 _MOST_PLACES = 3
@@ -39,6 +44,19 @@ def describe_words(left: str, right: str) -> str:
     pieces.append(after[:_CONTEXT] + ("..." if cut or more > 0 or len(after) > _CONTEXT else ""))
     line = f'"{printable("".join(pieces), 1000)}"'
     return f"{line} and {'at least ' if cut else ''}{more:,} more" if more > 0 else line
+
+
+def split_at_changes(left: str, right: str) -> list[list[str]] | None:
+    """Each text in pieces, of which every second one is changed. None if either is too long."""
+    if max(len(left), len(right)) > _MOST_CHARACTERS:
+        return None
+    old, new = _TOKEN.findall(left), _TOKEN.findall(right)
+    places = _changed_places(old, new)
+    texts = []
+    for side, words in enumerate((old, new)):
+        cuts = [cut for place in places for cut in (place[side].start, place[side].stop)]
+        texts.append(["".join(words[a:b]) for a, b in pairwise([0, *cuts, len(words)])])
+    return texts
 
 
 def _changed_places(old: list[str], new: list[str]) -> list[tuple[range, range]]:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracebus.runs.diff import describe_difference
+from tracebus.runs.diff import describe_difference, split_at_changes
 from tracebus.runs.diff._sequences import common_subsequence
 
 PROMPT = " ".join(f"Rule {number} is to be brief." for number in range(2000))
@@ -82,3 +82,18 @@ def test_scattered_insertions_among_repeats_leave_the_rest_matched():
     for _ in range(200):
         right.insert(choices.randrange(len(right)), choices.choice("abc"))
     assert len(common_subsequence(left, right)) >= len(left) - 5
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        ("必ず", "日本", "英", "語で丁寧に答えてください。"),
+        ("कृपया ", "हिंदी", "हिंदू", " में उत्तर दें।"),
+        ("Un «", "cafe\u0301", "cafe\u0300", "», merci"),
+    ],
+)
+def test_the_changed_word_is_found_in_any_script(before, old, new, after):
+    texts = [before + word + after for word in (old, new)]
+    assert split_at_changes(*texts) == [[before, old, after], [before, new, after]]
+    (line,) = describe_difference(*(text + "." * 30 for text in texts))
+    assert f"{before}[-{old}-]{{+{new}+}}{after}" in line

@@ -1,6 +1,6 @@
 """A run read into memory once, with the facts that diff, check and analyse all need."""
 
-import codecs
+from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,9 +11,9 @@ from tracebus.events import OPEN_STATUSES, Usage
 from tracebus.runs import _format
 from tracebus.runs._format import RunFolderError
 from tracebus.runs._run import Run
+from tracebus.runs._snapshots import Snapshots
 from tracebus.runs._step import Step, build_tree, walk
-from tracebus.runs.analysis._snapshots import Snapshots
-from tracebus.runs.analysis.facts import is_model_call, label
+from tracebus.runs.facts import is_model_call, label
 from tracebus.runs.prices import Cost, total_cost
 from tracebus.runs.text import abridged, counted, printable
 
@@ -151,15 +151,15 @@ class LoadedRun:
         ended = sum(step.status not in OPEN_STATUSES for step in self.steps)
         promised = self.run.meta.get("step_count")
         if not isinstance(promised, int):
-            return "steps.jsonl ends in half a line" if self._count_lines() > ended else None
+            return "steps.jsonl ends in half a line" if self._ends_in_half_a_line() else None
         if ended < promised or (ended > promised and not self.is_upstream):
             return f"meta.json counts {counted(promised, 'step')}, but steps.jsonl holds {ended:,}"
         return None
 
-    def _count_lines(self) -> int:
-        path = _format.file_inside(self.run.path, _format.STEPS)
-        lines = path.read_bytes().split(b"\n") if path.is_file() else []
-        return sum(bool(line.removeprefix(codecs.BOM_UTF8).strip()) for line in lines)
+    def _ends_in_half_a_line(self) -> bool:
+        file = self.run._file(_format.STEPS)
+        deque(file.read(), maxlen=0)
+        return file.ends_in_half_a_line
 
     def _unfinished(self) -> list[str]:
         if self.run.status == "killed":
@@ -174,6 +174,6 @@ def _is_readable(step: Step) -> bool:
     """Values are decoded only on demand, so damage in them would go unnoticed."""
     try:
         _ = step.input, step.output, step.metadata
-    except (ValueError, RecursionError, RunFolderError):
+    except RunFolderError:
         return False
     return True
