@@ -4,12 +4,12 @@ import os
 import socket
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import msgspec
 
-from tracebus.events import Event, RunFinished, RunStarted
+from tracebus.events import Event, RunFinished, RunStarted, StepFinished
 from tracebus.runs._format import utc
 
 # A run whose end was dropped stays open for ever, so even open runs have a bound.
@@ -39,6 +39,7 @@ class SeenRun:
     started: RunStarted | None = None
     last_seq: int = 0
     has_gaps: bool = False
+    steps: int = 0
 
 
 EventsByRun = dict[SeenRun, list[Event]]
@@ -59,13 +60,14 @@ class SeenRuns:
                 _remember(self._open, run, _MOST_OPEN_RUNS)
             if event.seq > run.last_seq + 1:
                 run.has_gaps = True
-            run.last_seq = event.seq
+            if event.seq > run.last_seq:  # A sink that is subscribed twice gets each event twice.
+                run.last_seq = event.seq
+                run.steps += type(event) is StepFinished
             by_run.setdefault(run, []).append(event)
             if type(event) is RunFinished:
                 self._open.pop(run_id, None)
                 # Without its start, whose metadata may be large.
-                brief = SeenRun(run.origin, run.start_time, None, run.last_seq, run.has_gaps)
-                _remember(self._finished, brief, _MOST_FINISHED_RUNS)
+                _remember(self._finished, replace(run, started=None), _MOST_FINISHED_RUNS)
         return by_run
 
     def note_loss(self, runs: Iterable[SeenRun]) -> None:

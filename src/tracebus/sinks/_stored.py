@@ -17,8 +17,7 @@ from tracebus.events import (
     StepFinished,
     StepStarted,
 )
-from tracebus.runs import Run, Step, _format, stored_json, stored_snapshots
-from tracebus.runs._lines import parse_time
+from tracebus.runs import Run, Step, _format, parse_time, stored_json, stored_snapshots
 
 # A collector adds this and a number to the id of a run when another run has it already.
 NAMESAKE_MARK = "."

@@ -45,7 +45,7 @@ def messages_of(events, most_bytes=2**18):
         message
         for event in events
         for run in runs.group([event])
-        for message in wire.pack(wire.Envelope(1, run.origin, [event], run.has_gaps), most_bytes)
+        for message in wire.pack(wire.parcel_of(run, [event]), most_bytes)
     ]
 
 
@@ -216,6 +216,56 @@ def test_a_run_whose_start_was_lost_is_marked_until_an_export_completes_it():
 
     assert collected() == files_of(path)
     assert len(folders("fleet")) == 1
+
+
+@pytest.mark.parametrize("most_bytes", [700, 1500])
+def test_a_step_that_is_lost_after_it_left_the_worker_marks_its_run(most_bytes, caplog):
+    path, events = record(lambda: [look_up(f"sku-{number}") for number in range(12)])
+    (run,) = SeenRuns().group(events)
+    messages = list(wire.pack(wire.parcel_of(run, events), most_bytes))
+    assert store(*[[each] for each in messages], directory="whole").truncated_runs == 0
+
+    left = [message for message in messages if b"sku-5" not in message]
+    assert store(left[:2]).truncated_runs == 0
+    assert store(left[2:], left).truncated_runs == 1
+    assert only_folder("fleet").meta["truncated"]
+    assert caplog.text.count(f"`tracebus export {RUN_ID} --to nats` on {run.origin.host}") == 1
+
+    assert store(export_of(path, events)).truncated_runs == 0
+    assert collected() == files_of(path)
+
+
+def test_a_restart_restores_the_tool_logs_that_a_power_cut_took():
+    def task():
+        work()
+        work("x" * 2**20)
+
+    path, events = record(task)
+    store(messages_of(events))
+    missing, empty, cut, whole = sorted(Path("fleet", RUN_ID, "tools").iterdir())
+    missing.unlink()
+    os.truncate(empty, 0)
+    os.truncate(cut, 5)
+    os.utime(whole, (1, 1))
+    store()
+    assert collected() == files_of(path)
+    assert whole.stat().st_mtime == 1
+
+    shutil.rmtree(whole.parent)
+    store()
+    assert collected() == files_of(path)
+
+
+def test_a_restart_reads_only_the_runs_that_were_written_last():
+    store(*(messages_of(record(trace_dir=name)[1]) for name in ("old", "new")))
+    old, new = (folder.path for folder in folders("fleet"))
+    for folder, hours in ((old, 50), (new, 49)):
+        os.utime(folder / "steps.jsonl", (time.time() - 3600 * hours,) * 2)
+        shutil.rmtree(folder / "tools")
+    store()
+
+    assert not (old / "tools").exists()
+    assert sorted(os.listdir(new / "tools")) == ["look_up_001.log", "reserve_002.log"]
 
 
 def test_a_workers_own_folder_is_left_alone(caplog):

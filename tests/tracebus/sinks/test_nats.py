@@ -10,6 +10,7 @@ from pathlib import Path
 
 import nkeys
 import pytest
+from nats.js.errors import APIError
 from nats_servers import Server, cluster, collector, process, stream_info, with_jetstream
 from receiver import make_certificate
 from recorded import Folder, cli, eventually, folders, only_folder, program
@@ -18,7 +19,9 @@ from sample_agent import files_of, look_up, work
 import acp
 import tracebus
 from tracebus.sinks import NATSSink
+from tracebus.sinks._collector.retention import report_deletions
 from tracebus.sinks._export import ForwardingError, send_run
+from tracebus.sinks._nats.address import Address
 from tracebus.sinks._nats.wire import partition_of
 
 
@@ -168,6 +171,43 @@ def test_a_stream_made_beforehand_may_limit_the_size_of_a_message(server):
     assert_collected(run)
 
 
+def test_what_a_stream_deletes_while_no_collector_runs_is_counted_once(server):
+    limits = {"name": "tracebus", "subjects": ["tracebus.*"], "max_age": 0.1}
+    with_jetstream(server.url, lambda jetstream: jetstream.add_stream(**limits))
+    counted = 0
+    for _ in range(2):
+        record(NATSSink(server.url))
+        eventually(lambda: stream_info(server.url).state.messages == 0)
+        done = cli("collect", server.url, "--dir", "fleet", "--until-empty", "--json")
+
+        deleted = stream_info(server.url).state.last_seq - counted
+        assert json.loads(done.stdout)["deleted_unread"] == deleted > 0
+        assert "maximum age" in done.stderr and f"At least {deleted} messages" in done.stderr
+        counted += deleted
+
+
+@pytest.mark.parametrize(
+    ("limits", "deleted", "cause"),
+    [
+        ({"max_msgs": 1}, 2, "discard policy old"),
+        ({"max_msgs_per_subject": 1, "discard": "new"}, 2, "limit for each subject"),
+        ({"retention": "interest"}, 3, "interest retention"),
+        ({"max_msgs": 1, "discard": "new"}, 0, None),
+        ({}, 0, None),
+    ],
+)
+def test_each_setting_that_deletes_unread_messages_is_named(server, caplog, limits, deleted, cause):
+    async def overfill(jetstream):
+        await jetstream.add_stream(name="tracebus", subjects=["tracebus.*"], **limits)
+        for _ in range(3):
+            with contextlib.suppress(APIError):
+                await jetstream.publish("tracebus.0", b"x")
+        return await report_deletions(jetstream, Address(server.url))
+
+    assert with_jetstream(server.url, overfill) == deleted
+    assert cause in caplog.text if cause else not caplog.text
+
+
 def test_a_stream_with_other_subjects_is_explained_and_not_retried(server):
     with_jetstream(server.url, lambda jetstream: jetstream.add_stream(name="s", subjects=["t.*"]))
     with pytest.raises(ForwardingError, match=r"do not include s\.\*"):
@@ -186,7 +226,8 @@ def test_an_export_fills_in_what_an_outage_lost(server):
         sink._retrier.seconds = 60
         work("after")
     assert run.subscriptions[0].statistics().failed == 9
-    assert collect(server.url)["steps"] == 8
+    counts = collect(server.url)
+    assert (counts["steps"], counts["truncated_runs"], counts["deleted_unread"]) == (8, 1, 0)
     assert only_folder("fleet").meta["truncated"]
 
     for _ in range(2):

@@ -79,7 +79,8 @@ def command(
     else:
         print(
             f"new runs: {counts.runs:,}, steps: {counts.steps:,}, duplicate steps skipped: "
-            f"{counts.duplicate_steps:,}, messages set aside: {counts.set_aside:,}"
+            f"{counts.duplicate_steps:,}, truncated runs: {counts.truncated_runs:,}, messages set "
+            f"aside: {counts.set_aside:,}, messages deleted unread: {counts.deleted_unread:,}"
         )
 
 

@@ -12,6 +12,7 @@ from typing import Self
 import anyio
 
 from tracebus.sinks._collector.reader import Batch, PartitionReader
+from tracebus.sinks._collector.retention import report_deletions
 from tracebus.sinks._collector.store import Counts, PartitionStore
 from tracebus.sinks._nats.address import Address
 from tracebus.sinks._nats.connection import Connection
@@ -36,6 +37,7 @@ class Collector:
     ) -> None:
         self._address = address
         self._directory = directory
+        self._counts = Counts()
         self._stores: dict[int, PartitionStore] = {}
         try:
             for partition in partitions:
@@ -59,7 +61,7 @@ class Collector:
             store.close()
 
     def counts(self) -> Counts:
-        each = (astuple(store.counts) for store in self._stores.values())
+        each = map(astuple, [self._counts, *(store.counts for store in self._stores.values())])
         return Counts(*map(sum, zip(*each, strict=True)))
 
     async def run(self, *, until_empty: bool, ready: Callable[[], object]) -> None:
@@ -72,6 +74,8 @@ class Collector:
         async def start() -> None:
             with connection.sorting_failures():
                 await connection.ensure_stream()
+                jetstream = await connection.jetstream()
+                self._counts.deleted_unread = await report_deletions(jetstream, self._address)
 
         async def follow(reader: PartitionReader, store: PartitionStore) -> None:
             while True:

@@ -47,6 +47,10 @@ class CollectedFolder(FolderWriter):
         self._usage: dict[str, Usage] = {}
         self._resume()
 
+    @property
+    def truncated(self) -> bool:
+        return bool(self._meta and self._meta.truncated)
+
     def store(self, envelope: Envelope[Event]) -> int:
         """Return the number of steps that were new. All is on disk by then."""
         known = len(self._finished)
@@ -54,7 +58,8 @@ class CollectedFolder(FolderWriter):
         fresh = list(filter(self._is_new, envelope.events))
         meta = self._meta
         assert meta
-        if fresh and envelope.has_gaps and not meta.truncated:
+        has_gaps = envelope.has_gaps or len(self._finished) < envelope.steps
+        if fresh and has_gaps and not meta.truncated:
             meta.truncated = True
             self._write_meta(meta)
         # Before the lines: a step whose line is there is never looked at again.

@@ -42,12 +42,16 @@ class Batch:
                 await delivery.ack()
 
 
+def consumer_name(partition: int) -> str:
+    return f"collector-{partition}"
+
+
 class PartitionReader:
     def __init__(self, connection: Connection, address: Address, partition: int) -> None:
         self._connection = connection
         self._stream = address.stream
         self._subject = address.subject(partition)
-        self._consumer = f"collector-{partition}"
+        self._consumer = consumer_name(partition)
         self._subscription: JetStreamContext.PullSubscription | None = None
         self._in_step = False
         self._next_delivery = 0

@@ -16,12 +16,13 @@ from pathlib import Path
 
 import msgspec
 
-from tracebus.events import Event, RunFinished, StepFinished
+from tracebus.events import Event, RunFinished
 from tracebus.runs import RunFolderError, load_run
 from tracebus.runs._format import META
 from tracebus.runs.text import printable
 from tracebus.sinks._collector.folder import CollectedFolder
 from tracebus.sinks._collector.parts import PartSpool
+from tracebus.sinks._collector.tool_logs import restore_recent_logs
 from tracebus.sinks._disk import replace_file, sync
 from tracebus.sinks._nats import wire
 from tracebus.sinks._origins import Origin, origin_of
@@ -52,6 +53,8 @@ class Counts:
     steps: int = 0
     duplicate_steps: int = 0
     set_aside: int = 0
+    truncated_runs: int = 0
+    deleted_unread: int = 0
 
 
 class PartitionStore:
@@ -76,6 +79,8 @@ class PartitionStore:
         self._lock = os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if tool_logs:
+                restore_recent_logs(directory / name for name in os.listdir(self._origins))
         except OSError:
             self.close()
             raise
@@ -117,13 +122,18 @@ class PartitionStore:
         folder = self._folders.pop(origin, None)
         if folder is None or not folder.path.exists():
             folder = self._open(origin)
+        if folder is None:
+            self.counts.duplicate_steps += sum(wire.steps_in(each.events) for each in envelopes)
+            return
+        was_truncated = folder.truncated
         for envelope in _merged(envelopes):
-            steps = sum(type(event) is StepFinished for event in envelope.events)
-            new = folder.store(envelope) if folder else 0
+            new = folder.store(envelope)
             self.counts.steps += new
-            self.counts.duplicate_steps += steps - new
+            self.counts.duplicate_steps += wire.steps_in(envelope.events) - new
+        if folder.truncated and not was_truncated:
+            self._count_truncated(folder)
         last = envelopes[-1]
-        if folder and not last.contents and RunFinished not in map(type, last.events):
+        if not last.contents and RunFinished not in map(type, last.events):
             self._folders[origin] = folder
             if len(self._folders) > _MOST_FOLDERS_IN_MEMORY:
                 self._folders.popitem(last=False)
@@ -181,8 +191,19 @@ class PartitionStore:
 
     def _count_aside(self, path: Path, why: str) -> None:
         self.counts.set_aside += 1
-        if self.counts.set_aside <= 10 or self.counts.set_aside % 1000 == 0:
+        if _is_worth_a_warning(self.counts.set_aside):
             logger.warning("A message was set aside as %s: %s.", path, why)
+
+    def _count_truncated(self, folder: CollectedFolder) -> None:
+        self.counts.truncated_runs += 1
+        if _is_worth_a_warning(self.counts.truncated_runs):
+            logger.warning(
+                "Part of %s never arrived, so it is marked as truncated. To fill it in, run "
+                "`tracebus export %s --to nats` on %s.",
+                folder.path,
+                folder.origin.run_id,
+                printable(folder.origin.host, limit=100),
+            )
 
     def _tidy(self, now: float) -> None:
         """*now* is the stream's time: however long the collector was away, no part is overdue."""
@@ -198,6 +219,10 @@ class PartitionStore:
                 (self._origins / name).unlink()
 
 
+def _is_worth_a_warning(count: int) -> bool:
+    return count <= 10 or count % 1000 == 0
+
+
 def _merged(envelopes: list[wire.Envelope[Event]]) -> list[wire.Envelope[Event]]:
     """As few as can be, since each costs a wait for the disk."""
     merged: list[wire.Envelope[Event]] = []
@@ -205,7 +230,7 @@ def _merged(envelopes: list[wire.Envelope[Event]]) -> list[wire.Envelope[Event]]
         last = merged[-1] if merged else None
         if last and not last.contents and last.has_gaps == envelope.has_gaps:
             last.events += envelope.events
-            last.contents = envelope.contents
+            last.contents, last.steps = envelope.contents, max(last.steps, envelope.steps)
         else:
             merged.append(msgspec.structs.replace(envelope, events=list(envelope.events)))
     return merged

@@ -53,10 +53,7 @@ class NATSSink(Forwarder[Connection]):
         return Connection(self._address)
 
     async def _send(self, by_run: EventsByRun) -> None:
-        parcels = [
-            wire.Envelope(wire.VERSION, run.origin, list(filter(wire.fits, events)), run.has_gaps)
-            for run, events in by_run.items()
-        ]
+        parcels = list(starmap(wire.parcel_of, by_run.items()))
         await self._publish(parcels)
         if left_out := sum(map(len, by_run.values())) - sum(len(each.events) for each in parcels):
             raise PartlyRejected(

@@ -27,7 +27,7 @@ from tracebus.events import (
     StepStarted,
 )
 from tracebus.runs.text import printable
-from tracebus.sinks._origins import Origin
+from tracebus.sinks._origins import Origin, SeenRun
 
 VERSION = 1
 PARTITIONS = 16
@@ -63,13 +63,18 @@ class Contents(msgspec.Struct, frozen=True):
 
 
 class Envelope(msgspec.Struct, Generic[E], omit_defaults=True):
-    """Events of one run, in order. ``has_gaps`` says that the worker lost earlier ones."""
+    """Events of one run, in order. ``has_gaps`` says that the worker lost earlier ones.
+
+    ``steps`` counts the run's finished steps that it has sent, these included. By that a collector
+    notices those that were lost after they left the worker.
+    """
 
     version: int
     run: Origin
     events: list[E]
     has_gaps: bool = False
     contents: Contents | None = None
+    steps: int = 0
 
 
 class _Versioned(msgspec.Struct):
@@ -91,24 +96,33 @@ def partition_of(run_id: str) -> int:
     return zlib.crc32(run_id.encode()) % PARTITIONS
 
 
-def fits(event: Event) -> bool:
-    return event._queued_bytes() <= MAX_EVENT_BYTES
+def parcel_of(run: SeenRun, events: list[Event]) -> Envelope[Event]:
+    """The latest *events* of *run*, without those that are too large."""
+    fitting = [event for event in events if event._queued_bytes() <= MAX_EVENT_BYTES]
+    return Envelope(VERSION, run.origin, fitting, run.has_gaps, steps=run.steps)
+
+
+def steps_in(events: list[Event]) -> int:
+    return sum(type(event) is StepFinished for event in events)
 
 
 def pack(parcel: Envelope[Event], most_bytes: int) -> Iterator[bytes]:
     """Yield what *parcel* holds as messages of at most *most_bytes* each."""
     run, has_gaps, contents = parcel.run, parcel.has_gaps, parcel.contents
-    room = most_bytes - len(_encode(Envelope(VERSION, run, [], has_gaps)))
-    groups: list[list[Raw]] = []
-    left = 0
-    for encoded in map(_encode, parcel.events):
+    room = most_bytes - len(_encode(Envelope(VERSION, run, [], has_gaps, steps=parcel.steps)))
+    envelopes: list[Envelope[Raw]] = []
+    left, steps = 0, parcel.steps - steps_in(parcel.events)
+    for event in parcel.events:
+        encoded = _encode(event)
         if len(encoded) >= left:
-            groups.append([])
+            envelopes.append(Envelope(VERSION, run, [], has_gaps))
             left = room
-        groups[-1].append(Raw(encoded))
         left -= len(encoded) + 1
-    for group in groups:
-        yield from _in_parts(_encode(Envelope(VERSION, run, group, has_gaps)), most_bytes)
+        steps += type(event) is StepFinished
+        envelopes[-1].events.append(Raw(encoded))
+        envelopes[-1].steps = max(0, steps)
+    for envelope in envelopes:
+        yield from _in_parts(_encode(envelope), most_bytes)
     if contents:
         yield from _in_parts(_encode(Envelope(VERSION, run, [], False, contents)), most_bytes)
 
