@@ -32,11 +32,12 @@ def _build_app() -> typer.Typer:
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # A trace holds any text; a locale may not.
+        # A trace holds any text; a locale may not.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _build_app()(prog_name="tracebus")
     except (UserError, RunFolderError) as error:
         complain(f"error: {error}")
-        sys.exit(_USER_ERROR_EXIT_CODE)
+    except (MemoryError, RecursionError):
+        complain("error: The run is too large for the memory at hand, or nested too deeply.")
+    sys.exit(_USER_ERROR_EXIT_CODE)

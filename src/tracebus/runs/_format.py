@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
@@ -36,7 +37,7 @@ class StepLine(msgspec.Struct, gc=False):
     output: Raw = NULL
     snapshot_id: str | None = None
     duration_ms: float | None = None
-    duration_us: int | None = None
+    duration_us: Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)] | None = None
     name: str = ""
     parent_id: int | None = None
     source: str = "acp"

@@ -15,6 +15,8 @@ from tracebus.runs._json import parse_json
 _VALUE_FIELDS = ("input", "output", "metadata", "replay")
 _UPSTREAM_STATUSES = {"ok": "success", "error": "failure"}
 
+# At the calendar's ends, a time cannot be moved to another zone.
+_YEARS = range(2, 9999)
 # Ours stay under 1 MiB, but the upstream SDK moves nothing to side files.
 _LONGEST_LINE = 64 * 2**20
 # Enough of a line to hold its step's id and time.
@@ -86,6 +88,13 @@ class StepFile:
 
 def parse_line(text: bytes, folder: Path, *, upstream: bool) -> StepLine | None:
     """None for a line that holds no step."""
+    line = _parse_line(text, folder, upstream=upstream)
+    if line and (time := line.timestamp) and not (time.tzinfo and time.year in _YEARS):
+        line.timestamp = parse_time(time)
+    return line
+
+
+def _parse_line(text: bytes, folder: Path, *, upstream: bool) -> StepLine | None:
     try:
         if not upstream:
             line = _decode_line(text)
@@ -111,7 +120,7 @@ def parse_time(value: object) -> datetime | None:
         time = utc(value) if isinstance(value, int | float) else datetime.fromisoformat(str(value))
     except (ValueError, OverflowError, OSError):
         return None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    return time.replace(tzinfo=time.tzinfo or UTC) if time.year in _YEARS else None
 
 
 def _translate_upstream(record: dict[str, Any]) -> None:

@@ -197,4 +197,9 @@ def _process_is_gone(host: object, pid: object) -> bool:
         os.kill(pid, 0)
     except (OSError, OverflowError) as error:
         return isinstance(error, ProcessLookupError)
-    return False
+    # A dead process keeps its id until it is waited for, which in a container may be never.
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b") ")[2].startswith(b"Z")
+    except OSError:
+        return False

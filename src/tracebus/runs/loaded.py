@@ -107,6 +107,19 @@ class LoadedRun:
         return spans
 
     @cached_property
+    def next_attempts(self) -> dict[Step, Step]:
+        """For each attempt that was repeated, the one after it."""
+        retried = {step.step_id: step for step in self.steps if step.status == "retry"}
+        names = {step.name for step in retried.values()}
+        found = {}
+        for step in self.steps:
+            metadata = step.metadata if step.name in names else None
+            earlier = metadata.get("retry_of") if isinstance(metadata, dict) else None
+            if isinstance(earlier, int) and earlier in retried:
+                found[retried[earlier]] = step
+        return found
+
+    @cached_property
     def duration_ms(self) -> float | None:
         """Of a run with no end time, as far as its steps tell."""
         if self.run.duration_ms is not None:

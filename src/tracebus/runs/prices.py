@@ -13,6 +13,8 @@ from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import astuple
+
 from tracebus.events import Usage
 from tracebus.runs._run import Run
 from tracebus.runs._step import Step
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 INSTALL_HINT = 'Prices need the cost extra: run `pip install ".[cost]"` in a clone of tracebus.'
+# A larger count is damage, and may not even fit a float.
+_MOST_TOKENS = 2**53
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +100,8 @@ def _price(model: str | None, usage: Usage, time: datetime | None, *, one_call: 
     prices = vars(known.get_prices(time or datetime.now(UTC))) if known else {}
     rates = {name: rate for name, rate in prices.items() if rate is not None}
     # No rates at all mark a free model. One that is priced by the hour or page is beyond us.
-    if not known or (rates and rates.keys().isdisjoint(_RATES_THAT_APPLY)):
+    beyond_us = rates and rates.keys().isdisjoint(_RATES_THAT_APPLY)
+    if not known or beyond_us or max(map(abs, astuple(usage))) > _MOST_TOKENS:
         return Cost(unknown_models=(model or "unknown",))
 
     # Each token is charged once: at its special rate if there is one, else at the general rate.

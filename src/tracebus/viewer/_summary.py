@@ -41,10 +41,7 @@ def summarise(name: str, run: Run) -> dict[str, Any]:
 
 def price(run: Run) -> dict[str, Any]:
     """The rest of a summary. It is apart because the first call takes half a second."""
-    try:
-        cost = run_cost(run) if run.usage_by_model else None
-    except OverflowError:  # A damaged count of tokens.
-        return {"usd": None, "cost": "unknown"}
+    cost = run_cost(run) if run.usage_by_model else None
     return {"usd": cost and cost.usd, "cost": cost and str(cost)}
 
 

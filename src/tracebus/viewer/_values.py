@@ -17,7 +17,7 @@ _MOST_CHANGES = 500
 _CONTEXT_CHARACTERS = 120
 
 # What reading one value can raise when its file is damaged.
-UNREADABLE = (RunFolderError, OSError, ValueError, OverflowError, RecursionError)
+UNREADABLE = (RunFolderError, OSError, ValueError, OverflowError, RecursionError, MemoryError)
 
 
 def packet(read: Callable[[], object], *, whole: bool = False) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def packet(read: Callable[[], object], *, whole: bool = False) -> dict[str, Any]
 
 
 def problem(error: Exception) -> dict[str, Any]:
-    return {"problem": printable(error, 2000)}
+    return {"problem": printable(str(error) or "This does not fit in memory.", 2000)}
 
 
 def change_list(changes: Sequence[Change]) -> dict[str, Any]:

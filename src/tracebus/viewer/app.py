@@ -15,7 +15,6 @@ from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp
 
 from tracebus.runs import Run, RunFolderError, RunRewritten
-from tracebus.runs.text import printable
 from tracebus.viewer import _reading
 from tracebus.viewer._comparison import Comparison
 from tracebus.viewer._guards import Guard
@@ -24,7 +23,7 @@ from tracebus.viewer._page import joined_modules, read_static
 from tracebus.viewer._reading import VALUE_FIELDS, Reading
 from tracebus.viewer._shelf import NotFound, Shelf
 from tracebus.viewer._summary import summarise_damage
-from tracebus.viewer._values import UNREADABLE
+from tracebus.viewer._values import UNREADABLE, problem
 from tracebus.web import RequireToken, is_loopback
 
 _KEPT_READINGS = 16
@@ -80,7 +79,7 @@ def _json_route(name: str, answer: Callable[[QueryParams], object]) -> Route:
         except NotFound as error:
             status, content = 404, {"error": str(error)}
         except UNREADABLE as error:
-            status, content = 422, {"error": printable(error, 2000)}
+            status, content = 422, {"error": problem(error)["problem"]}
         return Response(msgspec.json.encode(content), status, media_type="application/json")
 
     return Route(f"/{name}", endpoint)

@@ -1,7 +1,11 @@
 """`load_run` on our folders, on damaged ones, and on those of the upstream ACP SDK."""
 
 import json
+import os
 import random
+import subprocess
+import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -182,3 +186,39 @@ def test_the_upstream_samples():
 
 def test_a_snapshot_id_that_no_file_can_have_is_missing(path):
     assert tracebus.load_run(path).memory("9" * 5000) is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_run_is_killed_even_if_nobody_has_waited_for_its_process(path):
+    meta = tracebus.load_run(path).meta | {"status": "active"}
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        (path / "meta.json").write_text(json.dumps(meta | {"pid": process.pid}))
+        assert tracebus.load_run(path).status == "active"
+        process.kill()
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        assert tracebus.load_run(path).status == "killed"
+
+
+@pytest.mark.parametrize(
+    ("stored", "read"),
+    [
+        ("2026-01-31T12:00:00", datetime(2026, 1, 31, 12, tzinfo=UTC)),
+        ("0001-01-01T00:00:00+14:00", None),
+        ("9999-12-31T23:59:59-14:00", None),
+    ],
+)
+def test_a_time_has_a_zone_and_fits_every_other(path, stored, read):
+    line = {"step_id": 1, "phase": "act", "status": "success", "timestamp": stored}
+    (path / "steps.jsonl").write_text(json.dumps(line))
+    meta = tracebus.load_run(path).meta | {"start_time": stored}
+    (path / "meta.json").write_text(json.dumps(meta))
+    run = tracebus.load_run(path)
+    assert run.start_time == next(run.steps()).start_time == read
+
+
+def test_a_side_file_may_have_a_byte_order_mark():
+    with acp.session() as session:
+        acp.tool(lambda: "é" * 2**20)()
+    (blob,) = (session.path / "blobs").iterdir()
+    blob.write_text(blob.read_text(encoding="utf-8"), encoding="utf-8-sig")
+    assert next(tracebus.load_run(session.path).steps()).output == "é" * 2**20

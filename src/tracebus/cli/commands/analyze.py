@@ -9,6 +9,7 @@ from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import json_text, paint, paint_status
 from tracebus.runs import find_run, trace_directory
+from tracebus.runs.facts import label
 from tracebus.runs.text import counted, format_duration, format_usage, printable
 
 if TYPE_CHECKING:
@@ -75,8 +76,6 @@ def _findings(analysis: "Analysis", top: int) -> Iterator[str]:
 
 
 def _critical_path(analysis: "Analysis", top: int) -> Iterator[str]:
-    from tracebus.runs.facts import label
-
     path = analysis.critical_path
     timed = [position for position, part in enumerate(path) if part.own_ms]
     longest = heapq.nlargest(top, timed, key=lambda position: path[position].own_ms)
@@ -87,12 +86,12 @@ def _critical_path(analysis: "Analysis", top: int) -> Iterator[str]:
     yield "\n" + paint("Critical path", bold=True) + extent
     for part in (path[position] for position in sorted(longest)):
         own = " (its own time)" if part.step.children else ""
+        own += " (until the next attempt)" if part.step.status == "retry" else ""
         share = part.own_ms / whole
         yield f"  {format_duration(part.own_ms):>10} {share:4.0%}  {label(part.step)}{own}"
 
 
 def _costs(analysis: "Analysis", top: int) -> Iterator[str]:
-    from tracebus.runs.facts import label
     from tracebus.runs.prices import INSTALL_HINT, have_prices
 
     if analysis.costliest or analysis.totals.unmetered_calls:

@@ -11,7 +11,7 @@ _SLACK_SECONDS = 0.00005
 
 @dataclass(frozen=True, slots=True)
 class PathStep:
-    """``own_ms`` is the step's time, less that of its children on the path."""
+    """``own_ms`` is the step's time and any pause before its retry, less its children's."""
 
     step: Step
     depth: int
@@ -20,23 +20,24 @@ class PathStep:
 
 def critical_path(loaded: LoadedRun) -> list[PathStep]:
     """Parents first. Of parallel steps, the path takes the one that ended last."""
-    spans = loaded.spans
+    spans = dict(loaded.spans)
+    for attempt, following in loaded.next_attempts.items():  # The pause is the attempt's fault.
+        spans[attempt] = spans[attempt][0], max(spans[attempt][1], spans[following][0])
     path = []
-    pending = [(step, 0) for step in _awaited(loaded, loaded.roots)]
+    pending = [(step, 0) for step in _awaited(spans, loaded.roots)]
     while pending:
         step, depth = pending.pop()
         start, end = spans[step]
         # A task that outlived its parent did not hold it up.
-        children = _awaited(loaded, [c for c in step.children if not loaded.outlived(c, step)])
+        children = _awaited(spans, [c for c in step.children if not loaded.outlived(c, step)])
         waited = sum(spans[child][1] - spans[child][0] for child in children)
         path.append(PathStep(step, depth, round(max(end - start - waited, 0) * 1000, 3)))
         pending += [(child, depth + 1) for child in children]
     return path
 
 
-def _awaited(loaded: LoadedRun, siblings: list[Step]) -> list[Step]:
+def _awaited(spans: dict[Step, tuple[float, float]], siblings: list[Step]) -> list[Step]:
     """Last first: each is the one that ended last before its successor began."""
-    spans = loaded.spans
     chain: list[Step] = []
     limit = float("inf")
     for step in sorted(siblings, key=lambda step: (spans[step][1], step.step_id), reverse=True):

@@ -132,12 +132,10 @@ def diff_runs(
 class _Tree:
     def __init__(self, run: Run, ignored: Ignored) -> None:
         self.loaded = loaded = LoadedRun(run)
-        self.is_replay = False
+        self.is_replay = any(map(_was_replayed, loaded.steps))
         self._ignored = ignored
         nodes: dict[Step, Node] = {}
-        self._retried_at: dict[int, float] = {}
-        for step in reversed(loaded.steps):  # Children, and later attempts, come first.
-            self._read_metadata(step)
+        for step in reversed(loaded.steps):  # Children come first.
             node = nodes[step] = self._node(step)
             if step.children:
                 node.children = self._in_waves([nodes[child] for child in step.children])
@@ -164,13 +162,6 @@ class _Tree:
         given = canonical_json(fields.pop("input", None))
         return Node(step, kind, hash((kind, given)), hash((kind, canonical_json(fields))))
 
-    def _read_metadata(self, step: Step) -> None:
-        metadata = step.metadata
-        if metadata and isinstance(metadata, dict):
-            self.is_replay = self.is_replay or "replayed_from" in metadata
-            if isinstance(earlier := metadata.get("retry_of"), int):
-                self._retried_at[earlier] = self.loaded.spans[step][1]
-
     def _in_waves(self, siblings: list[Node]) -> list[Node]:
         spans = self.loaded.spans
         wave, busy_until = 0, float("-inf")
@@ -182,8 +173,13 @@ class _Tree:
                 wave += 1
             node.wave = wave
             # A call is still under way in the pause between its attempts.
-            busy_until = max(busy_until, end, self._retried_at.get(node.step.step_id, end))
+            following = self.loaded.next_attempts.get(node.step, node.step)
+            busy_until = max(busy_until, end, spans[following][1])
         return siblings
+
+
+def _was_replayed(step: Step) -> bool:
+    return isinstance(metadata := step.metadata, dict) and "replayed_from" in metadata
 
 
 class _Comparison:

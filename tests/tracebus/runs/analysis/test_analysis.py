@@ -15,6 +15,7 @@ from sample_agents import (
     attempts,
     call,
     calls,
+    edit_lines,
     needs_upstream,
     record,
     resaved,
@@ -250,6 +251,24 @@ def test_the_critical_path_takes_the_slowest_of_parallel_steps():
         (p["name"], p["depth"], p["own_ms"]) for p in analyze_run(run).record()["critical_path"]
     ]
     assert path == [("job", 0, 1000), ("plan", 1, 1000), ("slow", 1, 6000), ("answer", 1, 2000)]
+
+
+def test_the_pause_before_a_retry_is_charged_to_the_attempt_that_failed():
+    times = iter([(0, 1), (4, 5), (0, 3), (0, 5)])
+
+    def agent():
+        with acp.step("act", name="job"):
+            attempts("flaky", 1)
+            call("beside")
+
+    def retime(line):
+        step, (start, end) = json.loads(line), next(times)
+        step |= {"timestamp": f"2026-01-01T00:00:0{start}Z", "duration_us": (end - start) * 10**6}
+        return json.dumps(step).encode() + b"\n"
+
+    run = edit_lines(record(agent), lambda lines: map(retime, lines))
+    path = [(p.step.name, p.step.status, p.own_ms) for p in analyze_run(run).critical_path]
+    assert path == [("job", "success", 0), ("flaky", "retry", 4000), ("flaky", "success", 1000)]
 
 
 def test_sequential_steps_are_all_on_the_critical_path():
