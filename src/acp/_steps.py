@@ -4,7 +4,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from acp._vocabulary import complaint
-from tracebus.bus import can_await
+from tracebus.bus import can_await, set_ctrl_c
 from tracebus.events import PHASES, STATUSES
 from tracebus.recorder import Step, scope_for
 
@@ -50,6 +50,7 @@ class StepContext:
         self._finish(error, wait=True)
 
     async def __aenter__(self) -> Self:
+        set_ctrl_c(StepContext.__aenter__, StepContext.__aexit__, at_checkpoints=True)
         return self.__enter__()
 
     async def __aexit__(

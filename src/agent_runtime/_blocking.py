@@ -32,7 +32,7 @@ def run_blocking(main: Callable[[HandBack], Awaitable[T]]) -> T:
 
 
 class _Call(Generic[T]):
-    _task: "asyncio.Task[None]"
+    _task: "asyncio.Task[None] | None" = None
     _result: T
 
     def __init__(
@@ -45,12 +45,12 @@ class _Call(Generic[T]):
         self._finished = False
 
     def run(self, context: contextvars.Context) -> T:
-        self._loop.call_soon_threadsafe(self._start, context=context)
         try:
+            self._loop.call_soon_threadsafe(self._start, context=context)
             while chore := self._inbox.get():
                 self._do(*chore)
         except BaseException:
-            self._loop.call_soon_threadsafe(lambda: self._task.cancel())
+            self._loop.call_soon_threadsafe(self._cancel)
             while not self._finished:
                 self._inbox.get()
             raise
@@ -61,6 +61,12 @@ class _Call(Generic[T]):
     def _start(self) -> None:
         self._task = self._loop.create_task(self._guarded())
         self._task.add_done_callback(self._finish)
+
+    def _cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+        else:  # Ctrl-C came before the start was asked for.
+            self._finish(None)
 
     def _finish(self, task: object) -> None:
         self._finished = True

@@ -1,30 +1,63 @@
 """Small aids that behave alike on asyncio and trio."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import inspect
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
-import anyio.abc
 import anyio.lowlevel
+
+from tracebus.bus import set_ctrl_c
 
 from ._failure import Failure
 
 
-@asynccontextmanager
-async def task_group() -> AsyncIterator[anyio.abc.TaskGroup]:
-    """A task group that raises its first error as itself, not in an exception group.
+class Tasks:
+    """Wraps a task group or a nursery. Ctrl-C reaches its tasks only at checkpoints."""
 
-    An error that ends the run goes before any that `on_error` could swallow.
-    """
+    def __init__(self, group: Any) -> None:
+        self._group = group
+
+    def start_soon(self, function: Callable[[], Awaitable[object]]) -> None:
+        self._group.start_soon(_task, function)
+
+    def cancel(self) -> None:
+        self._group.cancel_scope.cancel()
+
+
+async def _task(function: Callable[[], Awaitable[object]]) -> None:
+    await function()
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[Tasks]:
+    """A task group that raises its gravest error as itself, not in an exception group."""
+    set_ctrl_c(_task, at_checkpoints=True)
+    # On trio, anyio would begin each task with a cancel scope of its own that Ctrl-C can break.
+    opened = anyio.create_task_group() if asyncio_loop() else sys.modules["trio"].open_nursery()
     try:
-        async with anyio.create_task_group() as group:
-            yield group
+        async with opened as group:
+            yield Tasks(group)
         return
     except BaseExceptionGroup as errors:
-        first = min(errors.exceptions, key=lambda e: isinstance(e, Failure) and not e.fatal)
-    raise first
+        gravest = min(errors.exceptions, key=_mildness)
+    raise gravest
+
+
+def _mildness(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt | SystemExit):
+        return 0
+    return 2 if isinstance(error, Failure) and not error.fatal else 1  # `on_error` may swallow it.
+
+
+async def call_user(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a plain or async function of the user's, which Ctrl-C may interrupt anywhere."""
+    set_ctrl_c(call_user, at_checkpoints=False)
+    result = function(*args)
+    return await result if inspect.isawaitable(result) else result
 
 
 def asyncio_loop() -> asyncio.AbstractEventLoop | None:

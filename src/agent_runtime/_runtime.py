@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import anyio
 import anyio.to_thread
 
-from tracebus.bus import is_async
+from tracebus.bus import is_async, set_ctrl_c
 from tracebus.recorder import replay_for_call
 
 from . import _engine
@@ -21,6 +21,7 @@ from ._blocking import HandBack, run_blocking
 from ._bundle import InvalidBundle, cached_bundle, load_bundle
 from ._bundle.model import Bundle
 from ._command import choose_command, validate_with
+from ._concurrency import call_user
 from ._failure import printable
 from ._feed import Deliver, Feed
 from ._job import Job
@@ -184,6 +185,7 @@ class Runtime:
         )
 
     async def _perform(self, job: Job, deliver: Deliver | None, timeout: float | None) -> Object:
+        set_ctrl_c(Runtime._perform, at_checkpoints=True)
         async with record_flow(job, self._trace_dir) as recording:
             feed = Feed(recording, deliver)
             with anyio.move_on_after(timeout):
@@ -251,8 +253,7 @@ def _deliver_on_loop(on_event: OnEvent | None) -> Deliver | None:
 
     async def deliver(events: list[TraceEvent]) -> None:
         for event in events:
-            if inspect.isawaitable(outcome := on_event(event)):
-                await outcome
+            await call_user(on_event, event)
 
     return deliver
 

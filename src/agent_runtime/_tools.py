@@ -12,6 +12,7 @@ import anyio.lowlevel
 from tracebus.bus import is_async, is_stray_cancellation
 
 from ._bundle.model import Signature
+from ._concurrency import call_user
 from ._failure import Failure, describe
 from ._threads import Threads
 from ._values import NotJSON, Object, admit, export
@@ -72,9 +73,9 @@ class Toolbox:
         call = functools.partial(tool.call, arguments)
         try:
             await anyio.lowlevel.checkpoint_if_cancelled()
-            result = call() if tool.is_async else await self._threads.run(call)
+            result = await (call_user(call) if tool.is_async else self._threads.run(call))
             if type(result) is not dict and inspect.isawaitable(result):
-                result = await result
+                result = await call_user(lambda: result)
         except asyncio.CancelledError as error:
             if not is_stray_cancellation(error):
                 raise

@@ -17,7 +17,7 @@ import anyio
 import pytest
 from bundles import call, each, write_bundle
 from recorded import eventually, folders, only_folder, program, run_program
-from soak import SOAKING, resources, rounds
+from soak import resources, rounds
 
 import acp
 import tracebus
@@ -149,24 +149,14 @@ AGENT = """
 """
 
 
-LOOPS = {
-    "asyncio": ("asyncio", {}),
-    "trio at checkpoints": ("trio", {"restrict_keyboard_interrupt_to_checkpoints": True}),
-}
-if SOAKING:
-    # This one fails about one Ctrl-C in a hundred, which docs/limits.md states. Too few rounds to
-    # meet that would prove nothing, so only the long run has it.
-    LOOPS["trio anywhere"] = ("trio", {})
-
-
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("backend", "options"), LOOPS.values(), ids=LOOPS)
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
-def test_a_signal_ends_the_agent_as_usual_and_its_folder_opens(backend, options, number):
+def test_a_signal_ends_the_agent_as_usual_and_its_folder_opens(backend, number):
     write_bundle(NODES)
     ending = f"""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    anyio.run(forever, backend={backend!r}, backend_options={options!r})
+    anyio.run(forever, backend={backend!r})
     """
     command, chance = program(AGENT + ending), random.Random(0)
     for _ in range(rounds(2, soak=25)):

@@ -6,12 +6,12 @@ import json
 import signal
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import TextIO, TypeVar
 
 import anyio
-import anyio.abc
 
 from .. import _engine
 from .._bundle.model import Bundle
@@ -56,10 +56,12 @@ async def _run(bundle: Bundle, job: Job, options: argparse.Namespace) -> None:
         pool = _PoolFile(options.prior_outputs_out, job.prior_outputs)
         try:
             async with task_group() as group:
-                await group.start(_raise_on_signal)
+                if sys.platform != "win32":
+                    signals = anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM)
+                    group.start_soon(partial(_raise_on_first, stack.enter_context(signals)))
                 group.start_soon(pool.keep_saved)
                 result = await _engine.execute(run, _Printer(files))
-                group.cancel_scope.cancel()
+                group.cancel()
         except Exception as error:
             if folder:
                 folder.finish(status="error", error=str(error))
@@ -74,14 +76,9 @@ async def _run(bundle: Bundle, job: Job, options: argparse.Namespace) -> None:
         sys.stdout.buffer.write(f"{text}\n".encode(errors="backslashreplace"))
 
 
-async def _raise_on_signal(*, task_status: anyio.abc.TaskStatus[None]) -> None:
-    if sys.platform == "win32":
-        task_status.started()
-        return
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        task_status.started()
-        async for number in signals:
-            raise Terminated(f"stopped by {number.name}")
+async def _raise_on_first(signals: AsyncIterator[signal.Signals]) -> None:
+    async for number in signals:
+        raise Terminated(f"stopped by {number.name}")
 
 
 class _Printer:

@@ -57,7 +57,7 @@ async def run_in_subprocess(
             async with _child(command, env, workspace.stderr) as process:
                 await _read_events(process, callbacks, server)
                 code = await process.wait()
-            group.cancel_scope.cancel()
+            group.cancel()
 
         try:
             return workspace.outcome(code)

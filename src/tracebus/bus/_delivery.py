@@ -69,18 +69,20 @@ class Delivery(Generic[T]):
         self.queue.reset()
         self._loop: Loop | None = None
         self._thread_id: int | None = None
+        # Held by the worker. After an interrupted start there may be two, and one leaves.
+        self._working = threading.Lock()
         self._await_restart()
         self._taken: deque[T] = deque()
         self._failures = 0
         self._given_up = Signal()
         self._stopped = Signal()
 
+    @exclusively
     def _await_restart(self) -> None:
         """The next item, or a drain, starts the worker."""
-        with exclusively():
-            self._running = False
-            self.queue.catch_up()
-            self.queue.start_consumer = self.start
+        self._running = False
+        self.queue.catch_up()
+        self.queue.start_consumer = self.start
 
     @property
     def follows_caller(self) -> bool:
@@ -89,23 +91,27 @@ class Delivery(Generic[T]):
 
     def start(self, loop: Loop | None = None) -> None:
         """Start the worker unless it runs. An async sink gets *loop*, or the background loop."""
-        with lock:
-            if self._running:
-                return
-            self._running = True
-            self.queue.start_consumer = None
         try:
-            if not self._sink.is_async:
-                self._thread_id = start_thread("tracebus sink", self._run_thread).ident
-                return
-            if not self.follows_caller:
-                loop = None
-            self._loop = self._loop or loop or self._background.get()
-            self._thread_id = self._loop.thread_id
-            self._loop.spawn(self._run_task)
+            with lock:
+                if self._running:
+                    return
+                self._running = True
+                self.queue.start_consumer = None
+            self._spawn(loop if self.follows_caller else None)
         except RuntimeError as error:
             self._give_up(f"it has nowhere to run ({error})")
             self._stop(self._sink.release())
+        except BaseException:
+            self._await_restart()
+            raise
+
+    def _spawn(self, loop: Loop | None) -> None:
+        if self._sink.is_async:
+            self._loop = self._loop or loop or self._background.get()
+            self._thread_id = self._loop.thread_id
+            self._loop.spawn(self._run_task)
+        else:
+            start_thread("tracebus sink", self._run_thread)
 
     def drained(self) -> Signal:
         self.start()
@@ -146,11 +152,16 @@ class Delivery(Generic[T]):
         async def wait(signal: Signal) -> None:
             signal.wait()
 
+        if not self._working.acquire(blocking=False):
+            return
+        self._thread_id = threading.get_ident()
         with contextlib.suppress(StopIteration):
             self._pump(wait).send(None)  # It never suspends, so it needs no loop.
         self._stop(self._sink.release())
 
     async def _run_task(self) -> None:
+        if not self._working.acquire(blocking=False):
+            return
         inside_sink.set(True)
         loop = self._loop
         assert loop
@@ -160,6 +171,7 @@ class Delivery(Generic[T]):
                 await self._pump(Signal.async_wait)
         except BaseException:
             # Cancelled from outside, as by a shutdown that cancels every task.
+            self._working.release()
             self._await_restart()
             if self.queue.closed:
                 self.start()
@@ -213,7 +225,7 @@ class Delivery(Generic[T]):
             except BaseException as error:
                 if sink.is_async and _interrupts_task(error):
                     raise
-                self._log_failure()
+                self._log_failure(error)
             finally:
                 self.queue.settle(count, failed=failed)
 
@@ -228,14 +240,17 @@ class Delivery(Generic[T]):
             while True:
                 yield self._taken.popleft(), 1
 
-    def _log_failure(self) -> None:
+    def _log_failure(self, error: BaseException) -> None:
         self._failures += 1
         if str(self._failures).rstrip("0") == "1":
-            logger.exception(
-                "tracebus carries on after failure %d of %s. Only its failures 1, 10, 100 and so "
-                "on are logged; statistics() counts them all.",
+            expected = getattr(error, "expected", False) is True  # Its message says it all.
+            logger.error(
+                "tracebus carries on after failure %d of %s%s. Only its failures 1, 10, 100 and "
+                "so on are logged; statistics() counts them all.",
                 self._failures,
                 self._sink.name,
+                f": {str(error).rstrip('.')}" if expected else "",
+                exc_info=not expected,
             )
 
 

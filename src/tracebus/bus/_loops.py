@@ -11,7 +11,7 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
-from functools import partial
+from functools import cache, partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -73,7 +73,8 @@ class _AsyncioLoop:
         future = self._loop.create_future()
 
         def resolve() -> None:
-            if not future.done():
+            # Asking first would not do: Ctrl-C can cancel the waiter in between.
+            with contextlib.suppress(sys.modules["asyncio"].InvalidStateError):
                 future.set_result(None)
 
         def wake() -> None:
@@ -120,6 +121,22 @@ def current_loop() -> Loop | None:
         sys.modules["trio"].lowlevel.current_task()
         return _TrioLoop()
     return None
+
+
+def set_ctrl_c(*functions: Callable[..., Any], at_checkpoints: bool) -> None:
+    """Tell trio whether Ctrl-C must wait for a checkpoint in *functions* and all that they call.
+
+    Trio raises it at any line, and is left hanging if that is inside one of anyio's scopes. A
+    decorator would have to import trio.
+    """
+    if lowlevel := getattr(sys.modules.get("trio"), "lowlevel", None):
+        _mark(lowlevel, functions, at_checkpoints)
+
+
+@cache
+def _mark(lowlevel: Any, functions: tuple[Callable[..., Any], ...], protected: bool) -> None:
+    for function in functions:
+        (lowlevel.enable_ki_protection if protected else lowlevel.disable_ki_protection)(function)
 
 
 def is_cancellation(error: BaseException) -> bool:

@@ -5,7 +5,6 @@ back. Left alone, lines would reach the disk ever later.
 """
 
 import time
-from collections import deque
 from typing import TypeVar
 
 from tracebus.bus._channel import FollowUp, in_turn, lock, may_wait
@@ -23,15 +22,15 @@ class PromptQueue(Queue[T]):
 
     def reset(self) -> None:
         super().reset()
-        self._batch_starts: deque[float] = deque()
+        self._batch_starts: dict[int, float] = {}  # By how many items came before the batch.
         self._giving_way_until = 0.0
 
-    def offer(self, item: T, size: int) -> FollowUp | None:
-        follow_up = Queue.offer(self, item, size)
+    def offer(self, item: T, size: int, again: bool = False) -> FollowUp | None:
+        follow_up = Queue.offer(self, item, size, again)
         now, starts = time.monotonic(), self._batch_starts
         if len(self._open) == 1:
-            starts.append(now)
-        if starts and now - starts[0] > _TOLERATED_LAG_SECONDS:
+            starts.setdefault(self._ever_sealed, now)
+        if now - starts.get(self._delivered + self._failed, now) > _TOLERATED_LAG_SECONDS:
             self._giving_way_until = self._giving_way_until or now + _LONGEST_WAIT_SECONDS
             if now < self._giving_way_until:
                 return in_turn(follow_up, self._give_way)
@@ -39,7 +38,7 @@ class PromptQueue(Queue[T]):
 
     def settle(self, count: int, *, failed: bool = False) -> None:
         with lock:
-            self._batch_starts.popleft()
+            self._batch_starts.pop(self._settled, None)
             self._giving_way_until = 0.0
             super().settle(count, failed=failed)
 

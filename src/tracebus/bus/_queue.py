@@ -50,6 +50,7 @@ class Queue(Generic[T]):
             raise ValueError(f"max_queue_bytes must be a positive integer, not {max_bytes!r}.")
         self.name = name
         self.types = concrete_types(types)
+        self.unfiltered = len(self.types) == len(EVENT_TYPES)
         self.closed = False
         # Set while the consumer is not running, and called for each item until it is.
         self.start_consumer: FollowUp | None = None
@@ -65,21 +66,28 @@ class Queue(Generic[T]):
         self._sealed: deque[tuple[list[T], int]] = deque()
         self._open_bytes = self._sealed_bytes = self._ever_sealed = 0
         self._delivered = self._failed = self._abandoned = self._refused = 0
+        self._warned = False
         self._arrival: Signal | None = None
         self._urgency: Signal | None = None
         self._vacancy: Signal | None = None
         self._waiters: deque[tuple[int, Signal]] = deque()
 
-    def offer(self, item: T, size: int) -> FollowUp | None:
-        """Call under the bus's lock, and call the result outside it."""
+    def offer(self, item: T, size: int, again: bool = False) -> FollowUp | None:
+        """Call under the bus's lock, and call the result outside it.
+
+        With *again*, an interrupted offer is completed.
+        """
+        if again and self._open[-1:] == [item]:
+            self._wake()
+            return None
         full = self._sealed_bytes + self._open_bytes + size > self._max_bytes and self.has_items
         if self.closed or (full and not self._lossless):
             self._refused += 1
-            return self._warn_of_drops if self._refused == 1 else None
+            return None if self._warned else self._warn_of_drops
         if self._open_bytes + size > _BATCH_BYTES:
             self._seal()
-        self._open.append(item)
         self._open_bytes += size
+        self._open.append(item)
         if self._arrival:
             self._wake()
         return in_turn(self.start_consumer, self._wait_for_vacancy) if full else self.start_consumer
@@ -95,23 +103,23 @@ class Queue(Generic[T]):
         self._open += items
         self._open_bytes += size
 
+    @exclusively
     def take(self) -> list[T] | Signal | None:
         """The next batch, or else a signal to wait for. None once closed and empty."""
-        with exclusively():
-            self.catch_up()
-            if not self.has_items:
-                if self.closed:
-                    return None
-                self._arrival = self._arrival or Signal()
-                return self._arrival
-            if not self._sealed:
-                self._seal()
-            batch, size = self._sealed.popleft()
-            self._sealed_bytes -= size
-            if vacancy := self._vacancy:
-                self._vacancy = None
-                vacancy.set()
-            return batch
+        self.catch_up()
+        if not self.has_items:
+            if self.closed:
+                return None
+            self._arrival = self._arrival or Signal()
+            return self._arrival
+        if not self._sealed:
+            self._seal()
+        batch, size = self._sealed.popleft()
+        self._sealed_bytes -= size
+        if vacancy := self._vacancy:
+            self._vacancy = None
+            vacancy.set()
+        return batch
 
     def settle(self, count: int, *, failed: bool = False) -> None:
         """Account for items that were taken."""
@@ -125,15 +133,17 @@ class Queue(Generic[T]):
             if self._waiters:
                 self._release_waiters()
 
+    @exclusively
     def drained(self) -> Signal:
         """A signal for when all that is queued now has been settled."""
         signal = Signal()
-        with exclusively():
-            self.catch_up()
-            self._waiters.append((self._accepted, signal))
-            self._release_waiters()
-            if self._urgency and not signal.is_set:
-                self._urgency.set()
+        self.catch_up()
+        self._waiters.append((self._accepted, signal))
+        self._release_waiters()
+        if self.has_items:
+            self._wake()  # In case that was interrupted.
+        if self._urgency and not signal.is_set:
+            self._urgency.set()
         return signal
 
     def urgency(self) -> Signal:
@@ -142,34 +152,37 @@ class Queue(Generic[T]):
             self._urgency = Signal(is_set=bool(self._waiters or self._sealed))
             return self._urgency
 
+    @exclusively
     def close(self) -> None:
         """Refuse new items. Those already queued can still be taken."""
-        with exclusively():
-            self.catch_up()
-            self.closed = True
-            self._wake()
+        self.catch_up()
+        self.closed = True
+        self._wake()
 
     def abandon(self, why: str) -> None:
         """Close, and count as dropped whatever has not been settled."""
-        with exclusively():
-            self.close()
-            lost = self._accepted - self._settled
-            self._abandoned += lost
-            self._seal()
-            self._sealed.clear()
-            self._sealed_bytes = 0
-            self._release_waiters()
-            if self._vacancy:
-                self._vacancy.set()
-        if lost:
+        if lost := self._drop_the_rest():
             logger.warning("tracebus dropped %d events for %s: %s.", lost, self.name, why)
 
+    @exclusively
+    def _drop_the_rest(self) -> int:
+        self.close()
+        lost = self._accepted - self._settled
+        self._abandoned += lost
+        self._seal()
+        self._sealed.clear()
+        self._sealed_bytes = 0
+        self._release_waiters()
+        if self._vacancy:
+            self._vacancy.set()
+        return lost
+
+    @exclusively
     def statistics(self) -> Statistics:
-        with exclusively():
-            self.catch_up()
-            dropped = self._refused + self._abandoned
-            queued = self._accepted - self._settled
-            return Statistics(self._delivered, dropped, self._failed, queued)
+        self.catch_up()
+        dropped = self._refused + self._abandoned
+        queued = self._accepted - self._settled
+        return Statistics(self._delivered, dropped, self._failed, queued)
 
     @property
     def _settled(self) -> int:
@@ -189,10 +202,11 @@ class Queue(Generic[T]):
 
     def _seal(self) -> None:
         if self._open:
-            self._sealed.append((self._open, self._open_bytes))
-            self._sealed_bytes += self._open_bytes
+            batch = self._open, self._open_bytes
             self._ever_sealed += len(self._open)
+            self._sealed_bytes += self._open_bytes
             self._open, self._open_bytes = [], 0
+            self._sealed.append(batch)  # Last, since an interruption can follow it.
 
     def _wake(self) -> None:
         if arrival := self._arrival:
@@ -201,7 +215,8 @@ class Queue(Generic[T]):
 
     def _release_waiters(self) -> None:
         while self._waiters and self._waiters[0][0] <= self._settled:
-            self._waiters.popleft()[1].set()
+            self._waiters[0][1].set()
+            self._waiters.popleft()
 
     def _wait_for_vacancy(self) -> None:
         while may_wait():
@@ -212,6 +227,9 @@ class Queue(Generic[T]):
             vacancy.wait()
 
     def _warn_of_drops(self) -> None:
+        warned, self._warned = self._warned, True
+        if warned:
+            return
         why = "it has been closed" if self.closed else "it is too slow and its queue is full"
         logger.warning(
             "tracebus is dropping events for %s: %s. statistics() counts them.", self.name, why

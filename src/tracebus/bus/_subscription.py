@@ -6,7 +6,7 @@ from typing import Self
 
 from tracebus.bus._channel import Fanout, process_wide
 from tracebus.bus._delivery import DRAIN_TIMEOUT, Delivery
-from tracebus.bus._loops import current_loop
+from tracebus.bus._loops import current_loop, set_ctrl_c
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Statistics
 from tracebus.bus._sink import Sink
 from tracebus.bus._waiting import Waits, block, can_await, checked_seconds, suspend
@@ -48,6 +48,7 @@ class Subscription:
         self.close()
 
     async def __aenter__(self) -> Self:
+        set_ctrl_c(Subscription.__aenter__, Subscription.__aexit__, at_checkpoints=True)
         self._delivery.start(current_loop())
         return self
 

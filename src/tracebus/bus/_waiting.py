@@ -13,7 +13,12 @@ from collections.abc import Callable, Iterator
 import anyio
 
 from tracebus.bus._channel import may_wait
-from tracebus.bus._loops import current_loop, is_cancellation
+from tracebus.bus._loops import current_loop, is_cancellation, set_ctrl_c
+
+
+def _wake(callback: Callable[[], object]) -> None:
+    with contextlib.suppress(RuntimeError):  # The waiter is awake already, or its loop has closed.
+        callback()
 
 
 class Signal:
@@ -27,15 +32,15 @@ class Signal:
 
     def set(self) -> None:
         self.is_set = True
-        while self._callbacks:
-            # Another thread may take the last one first, and a waiter's loop may have closed.
-            with contextlib.suppress(IndexError, RuntimeError):
-                self._callbacks.pop()()
+        for callback in self._callbacks:
+            _wake(callback)
+        self._callbacks.clear()  # Only now, so that setting it again mends an interrupted call.
 
     def then(self, callback: Callable[[], object]) -> None:
+        """*callback* may be called more than once."""
         self._callbacks.append(callback)
         if self.is_set:
-            self.set()
+            _wake(callback)
 
     def wait(self, timeout: float | None = None) -> None:
         gate = threading.Lock()
@@ -93,6 +98,7 @@ async def suspend(waits: Waits, *, shield: bool = False) -> None:
     """With *shield*, a cancellation takes effect only after the last wait."""
     if current_loop() is None or not may_wait():
         return block(waits)
+    set_ctrl_c(suspend, at_checkpoints=True)
     postponed: BaseException | None = None
     with anyio.CancelScope(shield=shield):
         for signal, deadline in waits:

@@ -212,11 +212,15 @@ class Call:
         step, output = self._step, self._recipe.output
         if step is None or self._recipe.only_failures:
             return result
-        if is_stream(result) if output is ModelOutput else is_generator(result):
-            self.forbid_retries()  # The function itself has succeeded.
-            return self._watched(result)
-        output.set_result(step, result)
-        step.finish(wait=wait)
+        try:
+            if is_stream(result) if output is ModelOutput else is_generator(result):
+                self.forbid_retries()  # The function itself has succeeded.
+                return self._watched(result)
+            output.set_result(step, result)
+            step.finish(wait=wait)
+        except BaseException as interruption:
+            step.fail(interruption, wait=False)
+            raise
         return result
 
     def _watched(self, stream: Any) -> Any:

@@ -1,5 +1,6 @@
 """A run that is being recorded."""
 
+import contextlib
 import dataclasses
 import itertools
 import logging
@@ -34,7 +35,7 @@ logger = logging.getLogger("tracebus")
 
 _MOST_REMEMBERED_NAMES = 1000
 
-# This process's runs that have not finished. A dict, for its order and its atomic pop.
+# This process's runs that have not finished. A dict, for its order and its atomic removal.
 open_recordings: dict["Recording", bool] = {}
 
 
@@ -82,14 +83,10 @@ class Recording:
             from tracebus.sinks._environment import forward_from_environment
 
             forward_from_environment()
-        if settings.directory and not muted:
-            self.path, error = claim_folder(settings.directory)
-            fsync = settings.durability == "fsync"
-            self._files = RunFiles(self.path, tool_logs=settings.tool_logs, fsync=fsync)
-            if error:
-                self._files.writer.report(error)
-                self.raise_if_broken()
-        self.id = self.path.name if self.path else new_run_id()
+        self.id = new_run_id()
+        self.is_continuation = parent is not None
+        outer = innermost()
+        self.root = Scope(self, outer.watchers if outer else ())
         if parent:
             self.subscriptions = parent.subscriptions
         elif not muted:
@@ -97,20 +94,45 @@ class Recording:
                 Subscription(sink, drain_timeout=settings.drain_timeout)
                 for sink in settings.sinks or ()
             )
-        sinks = start_for_run(self.subscriptions, on_this_loop=on_this_loop)
-        self.is_continuation = parent is not None
-        self.channel = _Muted() if muted else Channel(self._files, sinks)
-        outer = innermost()
-        self.root = Scope(self, outer.watchers if outer else ())
-        open_recordings[self] = True
-        self._publish_start()
+        event = None
+        try:
+            sinks = start_for_run(self.subscriptions, on_this_loop=on_this_loop)
+            if settings.directory and not muted:
+                self._open_folder(settings.directory)
+            self.channel = _Muted() if muted else Channel(self._files, sinks)
+            event = self._beginning()
+            open_recordings[self] = True
+            self.channel.publish(event)
+        except BaseException as error:  # Ctrl-C, or no folder in strict mode.
+            if event and event.seq:
+                self.finish("failure", error=error)
+            else:
+                self._withdraw()
+            raise
         if self.replay:
             self.replay.run_started(self)
 
-    def _publish_start(self) -> None:
+    def _open_folder(self, directory: Path) -> None:
+        self.path, error = claim_folder(directory)
+        self.id = self.path.name
+        fsync = self.settings.durability == "fsync"
+        self._files = RunFiles(self.path, tool_logs=self.settings.tool_logs, fsync=fsync)
+        if error:
+            self._files.writer.report(error)
+            self.raise_if_broken()
+
+    def _withdraw(self) -> None:
+        """Leave nothing of a run that nobody has heard of."""
+        open_recordings.pop(self, None)
+        self._closing_sinks(blocking=True)
+        if self.path:
+            with contextlib.suppress(OSError):
+                self.path.rmdir()
+
+    def _beginning(self) -> RunStarted:
         settings = self.settings
         tools = (getattr(tool, "__name__", tool) for tool in settings.tools or ())
-        event = RunStarted(
+        return RunStarted(
             self.id,
             0,
             time.time(),
@@ -124,7 +146,6 @@ class Recording:
             host=socket.gethostname(),
             pid=self.pid,
         )
-        self.channel.publish(event)
 
     def freeze(self, value: object, notes: dict[str, Any] | None = None) -> Raw:
         heard = self._files is not None or self.channel.heard
@@ -190,7 +211,7 @@ class Recording:
         if self.pid != os.getpid():  # In a forked child, the run that ends is the child's own.
             _, own = self._continuations.get(os.getpid(), (None, []))
             return own[0].finish(status, reason=reason, error=error) if own else iter(())
-        if open_recordings.pop(self, False):
+        if self in open_recordings:
             event = RunFinished(
                 self.id,
                 0,
@@ -200,9 +221,24 @@ class Recording:
                 None if reason is None else self.text(reason),
                 None if error is None else describe_error(error, self.masking),
             )
-            self.channel.publish(event)
-        sinks = closing(() if self.is_continuation else self.subscriptions, blocking=blocking)
+            self._publish_end(event)
+        sinks = self._closing_sinks(blocking=blocking)
         return itertools.chain(self.all_written(), sinks)
+
+    def _publish_end(self, event: RunFinished) -> None:
+        try:
+            del open_recordings[self]  # Not `pop`, after which Ctrl-C could come before the `try`.
+        except KeyError:
+            return
+        try:
+            self.channel.publish(event)
+        except BaseException:
+            if not event.seq:
+                self.channel.publish(event)
+            raise
+
+    def _closing_sinks(self, *, blocking: bool) -> Waits:
+        return closing(() if self.is_continuation else self.subscriptions, blocking=blocking)
 
     def continuation(self) -> "Recording":
         """The run that takes this one's place in a forked child.

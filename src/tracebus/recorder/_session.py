@@ -4,7 +4,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from tracebus.bus import Subscription, Waits, block, can_await, suspend
+from tracebus.bus import Subscription, Waits, block, can_await, set_ctrl_c, suspend
 from tracebus.recorder._process import find_scope, hook_worker_exit
 from tracebus.recorder._recording import Recording
 from tracebus.recorder._scope import Scope
@@ -54,6 +54,7 @@ class Session:
         return self
 
     async def __aenter__(self) -> Self:
+        set_ctrl_c(Session.__aenter__, Session.__aexit__, at_checkpoints=True)
         recording = self._open(on_this_loop=True)
         try:
             await suspend(recording.lines_written(), shield=True)

@@ -19,7 +19,7 @@ _encode = msgspec.json.Encoder().encode
 _PLAIN_TOOL = {"call": "tool"}
 _PLAIN_TOOL_JSON = Raw(_encode(_PLAIN_TOOL))
 
-# Whoever pops a step from here finishes it, so that happens once. A forked child empties it.
+# Whoever takes a step from here finishes it, so that happens once. A forked child empties it.
 open_steps: dict["Step", bool] = {}
 
 
@@ -89,7 +89,6 @@ class Step(Scope):
     def start(self) -> "Step":
         recording = self.recording
         self.step_id = step_id = next(recording.step_ids)
-        open_steps[self] = True
         event = StepStarted(
             recording.id,
             0,
@@ -102,7 +101,14 @@ class Step(Scope):
             self._snapshot_id,
             self.input_json,
         )
-        recording.channel.publish(event)
+        try:
+            open_steps[self] = True
+            recording.channel.publish(event)
+        except BaseException as interruption:
+            if not event.seq:
+                recording.channel.publish(event)
+            self.fail(interruption, wait=False)
+            raise
         if self._parent:
             (parent, input), self._parent = self._parent, None
             for watcher in self.watchers:
@@ -128,8 +134,32 @@ class Step(Scope):
         Where the run's durability asks for it, this blocks until the line is written. Async code
         passes ``wait=False`` and awaits :meth:`written`.
         """
-        if not open_steps.pop(self, False):
+        try:
+            del open_steps[self]  # Not `pop`, after which Ctrl-C could come before the `try`.
+        except KeyError:
             return
+        recording, event = self.recording, None
+        try:
+            event = self._ending(status, error)
+            recording.channel.publish(event)
+        except BaseException as interruption:
+            # Its caller gets this instead of the result, which may be what took so long to capture.
+            if event is None:
+                self.output_json, self.before_finish = NULL, None
+                event = self._ending(_status_of(interruption), interruption)
+            if not event.seq:
+                recording.channel.publish(event)
+            raise
+        for watcher in self.watchers:
+            self._guarded(watcher.finished)
+        # A task that was started inside this step keeps it alive, but must not keep its values.
+        self.input_json = self.output_json = NULL
+        self.output = self.before_finish = self.replay = None
+        self.metadata = {}
+        if wait and recording.waits_for_steps:
+            block(recording.lines_written())
+
+    def _ending(self, status: str, error: BaseException | ErrorInfo | None) -> StepFinished:
         duration = time.perf_counter() - self._clock
         recording = self.recording
         assert self.step_id is not None
@@ -140,7 +170,7 @@ class Step(Scope):
         output = self.output_json or recording.freeze(self.output, notes)
         if notes and isinstance(error, BaseException):
             notes["error"] = recording.capture(error)
-        event = StepFinished(
+        return StepFinished(
             recording.id,
             0,
             self._start_time + duration,
@@ -161,19 +191,10 @@ class Step(Scope):
             self.usage,
             _PLAIN_TOOL_JSON if notes == _PLAIN_TOOL else Raw(_encode(notes)) if notes else EMPTY,
         )
-        recording.channel.publish(event)
-        for watcher in self.watchers:
-            self._guarded(watcher.finished)
-        # A task that was started inside this step keeps it alive, but must not keep its values.
-        self.input_json = self.output_json = NULL
-        self.output = self.before_finish = self.replay = None
-        self.metadata = {}
-        if wait and recording.waits_for_steps:
-            block(recording.lines_written())
 
     def fail(self, error: BaseException, *, wait: bool = True) -> None:
         """Finish as ``failure``, or as ``cancelled`` for what is no Exception, such as Ctrl-C."""
-        self.finish("failure" if isinstance(error, Exception) else "cancelled", error, wait=wait)
+        self.finish(_status_of(error), error, wait=wait)
 
     async def written(self) -> None:
         if self.recording.waits_for_steps:
@@ -190,3 +211,7 @@ class Step(Scope):
             hook(self, *args)
         except Exception:
             logger.exception("tracebus could record only part of the step %r.", self.name)
+
+
+def _status_of(error: BaseException) -> str:
+    return "failure" if isinstance(error, Exception) else "cancelled"

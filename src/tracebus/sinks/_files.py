@@ -3,6 +3,7 @@
 Tool logs cost a file each, so they queue apart and never hold up the lines.
 """
 
+import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -31,11 +32,11 @@ class RunFiles:
         for delivery in (self._lines, logs):
             delivery.start()  # Now, since threads may be refused once the process exits.
 
-    def offer(self, event: Event, size: int) -> FollowUp | None:
+    def offer(self, event: Event, size: int, again: bool = False) -> FollowUp | None:
         item = (self, event)
-        for_line = self._lines.queue.offer(item, size)
+        for_line = self._lines.queue.offer(item, size, again)
         if self._logs and type(event) is StepFinished and event.phase == "tool":
-            return in_turn(for_line, self._logs.queue.offer(item, size))
+            return in_turn(for_line, self._logs.queue.offer(item, size, again))
         return for_line
 
     def lines_written(self) -> Waits:
@@ -53,10 +54,10 @@ class RunFiles:
             self._reminder_due = True
             asyncio.get_running_loop().call_later(delay, self._remind)
 
+    @exclusively
     def _remind(self) -> None:
         self._reminder_due = False
-        with exclusively():
-            self._lines.queue.offer((self, None), 0)
+        self._lines.queue.offer((self, None), 0)
 
 
 # With no event, an item only makes its writer look for slow steps.
@@ -124,3 +125,7 @@ def claim_folder(directory: Path) -> tuple[Path, OSError | None]:
                 path = directory / new_run_id()
     except OSError as error:
         return path, error
+    except BaseException:  # Ctrl-C mostly comes as a system call returns.
+        with contextlib.suppress(OSError):
+            path.rmdir()
+        raise

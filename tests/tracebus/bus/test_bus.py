@@ -192,6 +192,17 @@ async def test_a_failing_sink_is_counted_and_harms_nobody(error, caplog):
     assert [record.exc_info[0] for record in caplog.records] == [error] * 4
 
 
+@pytest.mark.parametrize("expected", [True, False])
+def test_only_an_unexpected_failure_is_logged_with_its_traceback(expected, caplog):
+    def sink(event):
+        raise type("Down", (Exception,), {"expected": expected})("The service is down.")
+
+    with acp.session(sinks=[sink]):
+        pass
+    assert "The service is down." in caplog.text
+    assert ("Traceback" in caplog.text) is not expected
+
+
 def test_a_sink_that_fails_to_close_is_logged(caplog):
     class Stuck(Batches):
         async def aclose(self):
