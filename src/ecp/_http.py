@@ -144,7 +144,7 @@ def serve(endpoint: Endpoint, host: str, port: int, token: str | None) -> None:
     with OrderlyExit():
         try:
             with BackgroundServer(endpoint.guarded(token), host=host, port=port) as server:
-                url = endpoint.scenarios.target = f"{server.url}{endpoint.path}"
+                url = endpoint.scenarios.target = f"{server.url}{endpoint.path or '/'}"
                 print(f"ECP Streamable HTTP listening on {url}", file=sys.stderr, flush=True)
                 if token is None and not is_loopback(host):
                     warnings.warn(

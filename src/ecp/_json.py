@@ -84,9 +84,9 @@ class _Copy:
             return value
         if kind is float:
             return value if math.isfinite(value) else None
+        self._room -= 1  # For a cycle too: among objects that all know each other, most are one.
         if id(value) in self._ancestors:
             return "<cycle>"
-        self._room -= 1
         if self._room < 0 or len(self._ancestors) >= _MOST_LEVELS:
             return "<cut: too large>"
         self._ancestors.add(id(value))

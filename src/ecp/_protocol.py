@@ -18,6 +18,8 @@ from tracebus.bus import Waits, is_cancellation, is_stray_cancellation
 PROTOCOL_VERSION = "1.0"
 JSON_RPC_VERSION = "2.0"
 MAX_MESSAGE_BYTES = 64 * 2**20
+# The answer to a member can be 70 times as long as the member.
+_MOST_IN_BATCH = 10_000
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -88,6 +90,8 @@ class Dispatcher:
         if type(message) is not dict:
             if in_batch or type(message) is not list or not message:
                 return _invalid("a request is a JSON object, and a batch a non-empty array of them")
+            if len(message) > _MOST_IN_BATCH:
+                return _invalid(f"a batch may have at most {_MOST_IN_BATCH:,} members")
             responses = [await self.answer(member, in_batch=True) for member in message]
             return f"[{','.join(filter(None, responses))}]" if any(responses) else None
         id, method = message.get("id"), message.get("method")

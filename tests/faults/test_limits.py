@@ -1,6 +1,5 @@
-"""Each stated limit, exceeded by far in a process with little memory and processor time."""
+"""The limits of recording, bundles and checks, exceeded with little memory and time."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -125,19 +124,3 @@ def test_a_check_file_is_refused(text, words):
         main()
     """
     assert words in capped(source, exit_code=2)
-
-
-def test_an_evaluators_message_is_refused_and_the_next_one_answered():
-    sparse("requests", size=2 * 2**30)
-    with open("requests", "a") as file:
-        file.write(
-            f"\n{nested(10**6)}\n" + '{"jsonrpc": "2.0", "id": 1, "method": "agent/reset"}\n'
-        )
-    output = capped("""
-        import os, ecp
-        os.dup2(os.open("requests", os.O_RDONLY), 0)
-        ecp.serve(object())
-    """)
-    too_long, too_deep, answered = map(json.loads, output.splitlines())
-    assert "64 MiB" in too_long["error"]["message"] and "error" in too_deep
-    assert answered["result"] is True

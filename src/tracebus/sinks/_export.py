@@ -43,7 +43,6 @@ def send_run(
     except (ValueError, ModuleNotFoundError) as error:
         raise ForwardingError(str(error)) from None
     sink._retrier.seconds_until_reached = _RETRY_SECONDS_UNTIL_REACHED
-    sink._retrier.warns = False
     return anyio.run(_send, sink, run, start, to, progress)
 
 

@@ -27,6 +27,9 @@ logger = logging.getLogger("tracebus")
 class ForwardingError(Exception):
     """Events did not reach a destination. The message names the cause and the remedy."""
 
+    # No fault of the code, so the bus logs its message without a traceback.
+    expected = True
+
 
 class PartlyRejected(ForwardingError):
     """The destination works, but would not keep everything in a batch."""
@@ -52,7 +55,6 @@ class Retrier:
         self.seconds = seconds
         self._remedy = remedy
         self.seconds_until_reached = seconds
-        self.warns = True
         self._destination = destination
         self._reached = False
         self._written_off = False
@@ -93,7 +95,8 @@ class Retrier:
         if self._written_off or now + pause > began + patience:
             self._resting_until = now + min(failure.retry_after or 0, _LONGEST_REST_SECONDS)
             raise self._giving_up(str(failure)) from None
-        if self.warns and now >= self._quiet_until:
+        # Where patience is short, the error will say the same in a moment.
+        if patience == self.seconds and now >= self._quiet_until:
             self._quiet_until = now + _SECONDS_BETWEEN_WARNINGS
             logger.warning("tracebus is retrying %s: %s.", self._destination, failure)
         return pause

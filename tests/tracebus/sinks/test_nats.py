@@ -214,6 +214,15 @@ def test_a_stream_with_other_subjects_is_explained_and_not_retried(server):
         send_run(tracebus.load_run(record().path), "nats", f"{server.url}?stream=s")
 
 
+def test_replicas_on_a_single_server_are_explained_and_not_retried(server, caplog):
+    run = tracebus.load_run(record().path)
+    with pytest.raises(ForwardingError, match=r"3 replicas .* need a cluster"):
+        send_run(run, "nats", f"{server.url}?replicas=3")
+
+    assert "retrying" not in caplog.text
+    assert send_run(run, "nats", f"{server.url}?replicas=1") == 4
+
+
 def test_an_export_fills_in_what_an_outage_lost(server):
     sink = NATSSink(server.url, retry_for=0)
     with acp.session(sinks=[sink], drain_timeout=60) as run:
@@ -386,6 +395,7 @@ def test_a_token_in_the_url_logs_in():
     [
         ([], "No NATS server is named"),
         (["http://a.invalid"], "must start with nats:// or tls://"),
+        (["nats://a.invalid", "fleet"], "Name the folder with --dir"),
         (["nats://a.invalid", "--partition", "0/2"], "K counts from 1"),
         (["nats://a.invalid", "--stream", "a b"], "stream's name"),
         (["nats://a.invalid", "--dir", "file"], "cannot be written to"),

@@ -55,6 +55,8 @@ def command(
     """
     if os.name != "posix":
         raise UserError("The collector needs Linux or macOS. Workers can run anywhere.")
+    if servers and "://" in servers[0] and not all("://" in each for each in servers):
+        raise UserError("Each argument is the URL of a NATS server. Name the folder with --dir.")
     folder = trace_directory(directory)
     try:
         from tracebus.sinks._environment import nats_servers

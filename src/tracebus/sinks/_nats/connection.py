@@ -82,8 +82,13 @@ class Connection:
         try:
             await jetstream.add_stream(config, num_replicas=address.replicas or _CLUSTER_REPLICAS)
         except APIError as error:
-            if address.replicas or error.err_code != _NOT_CLUSTERED:
+            if error.err_code != _NOT_CLUSTERED:
                 raise
+            if address.replicas:
+                raise ForwardingError(
+                    f"{address.replicas} replicas of {address} need a cluster, and the server is "
+                    "in none. Leave out replicas=."
+                ) from None
             await jetstream.add_stream(config, num_replicas=1)
 
     @contextlib.contextmanager
