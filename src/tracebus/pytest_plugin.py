@@ -65,6 +65,8 @@ class RunOfTest:
 @pytest.fixture
 def tracebus_run(request: pytest.FixtureRequest) -> RunOfTest:
     """Records or replays this test, like the tracebus marker, and gives access to its run."""
+    if _take_key not in request.node.stash:
+        pytest.fail(f"Name {_FIXTURE} as a parameter, or mark the test {_MARKER}.", pytrace=False)
     return RunOfTest(request.node)
 
 
@@ -82,14 +84,17 @@ def _recording_folder(item: pytest.Item) -> Path:
 
 
 def _options(item: pytest.Item) -> dict[str, Any]:
-    marker = item.get_closest_marker(_MARKER)
-    if marker and (marker.args or marker.kwargs.keys() - _OPTIONS):
-        known = ", ".join(sorted(_OPTIONS))
-        pytest.fail(f"The tracebus marker takes only the keywords {known}.", pytrace=False)
-    return dict(marker.kwargs) if marker else {}
+    """Those of the module, the class and the test, of which the nearest wins."""
+    options: dict[str, Any] = {}
+    for marker in item.iter_markers(_MARKER):
+        if marker.args or marker.kwargs.keys() - _OPTIONS:
+            known = ", ".join(sorted(_OPTIONS))
+            pytest.fail(f"The tracebus marker takes only the keywords {known}.", pytrace=False)
+        options = {**marker.kwargs, **options}
+    return options
 
 
-@pytest.hookimpl(tryfirst=True)
+# In the usual order: after pytest has seen to skip marks, and before it sets up fixtures.
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if not _takes_part(item):
         return
@@ -120,9 +125,20 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     try:
         yield
     except BaseException as error:
-        take.end_of_test(error)
+        take.replayer.conclude(error)
         raise
-    take.end_of_test(None)
+    take.replayer.conclude(None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    # Only the reports tell: a unittest case or a subtest fails without raising.
+    report = yield
+    if report.when == "call" and (take := item.stash.get(_take_key, None)):
+        take.note(report)
+    return report
 
 
 class _Take:
@@ -135,7 +151,7 @@ class _Take:
         self._item = item
         self._folder, options = _recording_folder(item), _options(item)
         self._recording = item.config.getoption("tracebus_record")
-        self._opened = self._passed = False
+        self._opened = self._passed = self._failed = False
         runs: list[Run] = []
         if self._recording:
             options = {"on_miss": "live", "masking": options.get("masking")}
@@ -153,12 +169,13 @@ class _Take:
             self.replayer.open(in_this_context=False)
             self._item.addfinalizer(self.close)  # The first, so it runs after the fixtures' own.
 
-    def end_of_test(self, error: BaseException | None) -> None:
-        self._passed = not (error or self.replayer.problem)
-        if not self._passed:
-            where = f"This test's run is in {self._scratch}"
-            self._item.add_report_section("call", "tracebus", where)
-        self.replayer.conclude(error)
+    def note(self, report: pytest.TestReport) -> None:
+        self._failed = self._failed or report.failed
+        self._passed = report.passed and not self._failed
+        if report.failed:
+            report.sections.append(
+                ("tracebus", f"See the run: tracebus show --dir {self._scratch}")
+            )
 
     def close(self) -> None:
         from tracebus.bus import block

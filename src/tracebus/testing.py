@@ -42,7 +42,8 @@ def expect(
     folder = run if isinstance(run, str | os.PathLike) else getattr(run, "path", None)
     if folder is None:
         raise TypeError(
-            f"expect takes a session, a Run or a run's folder, not a {type(run).__name__}."
+            f"expect takes a session, a Run or a run's folder, not a {type(run).__name__}. "
+            "With the pytest fixture, pass tracebus_run.load()."
         )
     # Loaded afresh, since a Run holds the status that it had when it was opened.
     expectations = Expectations(Subject(load_run(folder)))

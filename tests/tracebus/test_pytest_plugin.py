@@ -99,3 +99,40 @@ def test_other_projects_load_nothing_but_the_plugin():
 def test_a_misspelt_option_is_an_error():
     Path("test_agent.py").write_text(TESTS.replace("ignore=", "ingore="))
     assert "takes only the keywords" in run_pytest("--tracebus-record", "-k", "async", exit_code=1)
+
+
+OTHER_KINDS = """
+import random, unittest
+import pytest
+import acp
+
+pytestmark = pytest.mark.tracebus(ignore=["now"])
+clock = acp.tool("clock")(lambda now: 1)
+
+@pytest.mark.tracebus(on_miss="raise")
+def test_options_add_up():
+    clock(random.random())
+
+@pytest.mark.skipif(True, reason="not here")
+def test_skipped():
+    pass
+
+class TestCase(unittest.TestCase):
+    def test_passes(self):
+        clock(1)
+
+    def test_broken(self):
+        self.fail("no")
+
+def test_broken_subtest(subtests):
+    with subtests.test():
+        assert False
+"""
+
+
+def test_only_passing_tests_are_stored_and_skipped_ones_need_no_recording():
+    Path("test_agent.py").write_text(OTHER_KINDS)
+    assert "tracebus show --dir" in run_pytest("--tracebus-record", exit_code=1)
+    recordings = {path.name for path in Path("recordings/test_agent").iterdir()}
+    assert recordings == {"test_options_add_up", "TestCase.test_passes"}
+    assert "2 passed, 1 skipped" in run_pytest("-k", "not broken", CI="true")
