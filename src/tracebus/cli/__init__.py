@@ -4,6 +4,7 @@ import importlib
 import io
 import pkgutil
 import sys
+from typing import Annotated
 
 import typer
 
@@ -14,15 +15,31 @@ from tracebus.runs import RunFolderError
 _USER_ERROR_EXIT_CODE = 2
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tracebus {version('tracebus')}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Inspect the runs that your agents recorded."""
+
+
 def _build_app() -> typer.Typer:
     app = typer.Typer(
-        help="Inspect the runs that your agents recorded.",
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
+    app.callback()(_program)
     for module in pkgutil.iter_modules(commands.__path__):
         app.command(module.name)(
             importlib.import_module(f".{module.name}", commands.__name__).command

@@ -1,16 +1,21 @@
 """The folder that a command watches."""
 
+import os
 from pathlib import Path
 
 from tracebus.cli._terminal import UserError
-from tracebus.runs import trace_directory
+from tracebus.runs import RunFolders, find_run, trace_directory
 
 
-def watched_folder(given: Path | None) -> Path:
+def watched_folder(argument: Path | None, option: Path | None) -> Path:
     """The default folder may be missing until an agent runs. A named one is more likely a typo."""
+    given = argument or option
     folder = trace_directory(given)
-    if folder.is_file():
+    if os.path.isfile(folder):
         raise UserError(f"{folder} is a file. Name the folder that holds the runs.")
-    if given and not folder.exists():
-        raise UserError(f"{folder} does not exist. Name the folder that holds the runs.")
-    return folder.resolve()
+    if not given or os.path.exists(folder):
+        return folder.resolve()
+    runs = trace_directory(option)
+    if argument and RunFolders(runs).starting_with(str(argument)):
+        return find_run(str(argument), runs).path
+    raise UserError(f"{folder} does not exist. Name the folder that holds the runs.")

@@ -13,7 +13,9 @@ RunArgument = Annotated[
 ]
 DirectoryArgument = Annotated[
     Path | None,
-    typer.Argument(metavar="DIR", help="The folder of runs. Default: TRACEBUS_DIR, or ./traces."),
+    typer.Argument(
+        metavar="DIR", help="The folder of runs, or one run. Default: TRACEBUS_DIR, or ./traces."
+    ),
 ]
 DirectoryOption = Annotated[
     Path | None,

@@ -65,18 +65,21 @@ def _fit(value: Raw, room: int, path: ValuePath, deepest: int, moved: list[_Move
 def restore(folder: Path, record: dict[str, Any], paths: Iterable[ValuePath]) -> None:
     """Replace the marker at each of *paths* in *record* by the value that it stands for."""
     room = MAX_FILE_BYTES
-    for path in paths:
-        where = ".".join(map(str, path))
-        try:
+    places: list[tuple[Any, ValuePath, str]] = []
+    try:
+        # Sizes first: a short line can name one file thousands of times.
+        for path in paths:
             holder: Any = record
             for key in path[:-1]:
                 holder = holder[key]
             name = holder[path[-1]]["$blob"]
             if not (file := find_file(folder, name)):
                 raise RunFolderError(f"{folder / name} is missing. Copy a run folder whole.")
-            # A short line can name one file thousands of times.
             if (room := room - os.path.getsize(file)) < 0:
                 raise RunFolderError(f"with {file}, it is larger than 2 GiB. Restore the run.")
+            places.append((holder, path, file))
+        for holder, path, file in places:
             holder[path[-1]] = read_json(file)
-        except (LookupError, TypeError, OSError, RunFolderError) as error:
-            raise RunFolderError(f"The large value at {where} cannot be read: {error}") from error
+    except (LookupError, TypeError, OSError, RunFolderError) as error:
+        where = ".".join(map(str, path))
+        raise RunFolderError(f"The large value at {where} cannot be read: {error}") from error

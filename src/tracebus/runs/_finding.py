@@ -40,6 +40,14 @@ class RunFolders:
                 "the runs."
             ) from error
 
+    def starting_with(self, start: str) -> list[str]:
+        """The names that *start* may mean, with or without ``run_``. A whole id means one."""
+        wanted = start.lower().removeprefix("run_")
+        ids = {name: name.lower().removeprefix("run_") for name in self.names()}
+        return [name for name, run_id in ids.items() if run_id == wanted] or [
+            name for name, run_id in ids.items() if run_id.startswith(wanted)
+        ]
+
     def load(self, name: str) -> Run:
         folder = self.directory / name
         return load_run(folder) if os.path.islink(folder) else load_resolved(folder)
@@ -79,12 +87,8 @@ def find_run(reference: str | None, directory: Path) -> Run:
         )
     if os.path.exists(reference) or Path(reference).name != reference:
         return load_run(reference)
-    wanted = reference.lower().removeprefix("run_")
     folders = RunFolders(directory)
-    ids = {name: name.lower().removeprefix("run_") for name in folders.names()}
-    matches = [name for name, run_id in ids.items() if run_id == wanted] or [
-        name for name, run_id in ids.items() if run_id.startswith(wanted)
-    ]
+    matches = folders.starting_with(reference)
     if len(matches) == 1:
         return folders.load(matches[0])
     if not matches:

@@ -21,6 +21,9 @@ def is_model_call(step: Step) -> bool:
     return isinstance(output, dict) and ("text" in output or "response" in output)
 
 
+def title(step: Step) -> str:
+    return printable(step.name if step.name == step.phase else f"{step.phase} {step.name}", 80)
+
+
 def label(step: Step) -> str:
-    title = step.name if step.name == step.phase else f"{step.phase} {step.name}"
-    return f"#{step.step_id} {printable(title, 80)}"
+    return f"#{step.step_id} {title(step)}"

@@ -10,8 +10,8 @@ from tracebus.viewer._values import change_list
 
 
 class Comparison:
-    def __init__(self, left: Run, right: Run) -> None:
-        self._diff = diff_runs(left, right)
+    def __init__(self, left: Run, right: Run, ignore: list[str]) -> None:
+        self._diff = diff_runs(left, right, ignore=ignore)
 
     def overview(self) -> dict[str, Any]:
         diff = self._diff
@@ -20,6 +20,7 @@ class Comparison:
             "sides": [_totals(diff.left), _totals(diff.right)],
             "delta": diff.delta,
             "counts": diff.counts,
+            "generated": diff.generated_keys,
             "first": diff.first_divergence,
             "run_changes": change_list(diff.run_changes),
             "rows": [(row.kind, row.depth, _cell(row.left), _cell(row.right)) for row in diff.rows],

@@ -1,8 +1,11 @@
 """One run as its page sees it: a row for each step, and the rest on request."""
 
 import heapq
+import json
+import re
 import threading
 import time
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -25,6 +28,8 @@ _LONGEST_NAME = 300
 _MOST_FINDINGS = 200
 _SLOWEST_STEPS = 5
 _SETTINGS = ("agent_version", "llm", "seed", "tools", "tags", "termination_reason", "metadata")
+# Tool calls and results are JSON inside a string, and the page shows their escapes as letters.
+_INNER_ESCAPES = re.compile(r"(?:\\\\u[0-9a-fA-F]{4})+")
 
 _encode = msgspec.json.encode
 
@@ -65,7 +70,7 @@ class Reading:
                     "error": run.error,
                     "warnings": _warnings(run),
                     "price_hint": None if have_prices() else INSTALL_HINT,
-                    "settings": {key: run.meta[key] for key in _SETTINGS if run.meta.get(key)},
+                    "settings": _settings(run),
                 },
                 "now": time.time() * 1000,
             }
@@ -152,7 +157,21 @@ def _searched_text(step: Step) -> str:
             parts.append(getattr(step, field))
         except UNREADABLE:
             continue
-    return _encode([part for part in parts if part is not None]).decode().lower()
+    text = _encode([part for part in parts if part is not None]).decode()
+    if "\\\\u" in text:
+        text += _INNER_ESCAPES.sub(
+            lambda match: json.loads(f'"{match[0]}"'.replace("\\\\", "\\")), text
+        )
+    return text.lower()
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    """They are sent at each poll, so a large one is cut."""
+    packets = {key: packet(partial(run.meta.get, key)) for key in _SETTINGS if run.meta.get(key)}
+    return {
+        key: sent.get("value") or sent.get("problem") or f"{sent['preview']}… (see meta.json)"
+        for key, sent in packets.items()
+    }
 
 
 def _warnings(run: Run) -> list[str]:

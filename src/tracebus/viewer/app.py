@@ -103,7 +103,7 @@ class _Answers:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
         self._readings: dict[Path, Reading] = {}
-        self._comparisons: dict[tuple[Path, Path], Comparison] = {}
+        self._comparisons: dict[tuple[Path, Path, str], Comparison] = {}
         self._lock = threading.Lock()
 
     def runs(self, query: QueryParams) -> object:
@@ -168,8 +168,10 @@ class _Answers:
 
     def _compare(self, query: QueryParams, *, afresh: bool) -> Comparison:
         left, right = self._load(query, "a"), self._load(query, "b")
-        key = left.path, right.path
-        comparison = (not afresh and self._comparisons.get(key)) or Comparison(left, right)
+        ignore = query.get("ignore", "")
+        key = left.path, right.path, ignore
+        comparison = None if afresh else self._comparisons.get(key)
+        comparison = comparison or Comparison(left, right, ignore.split(",") if ignore else [])
         with self._lock:
             _keep(self._comparisons, key, comparison, _KEPT_COMPARISONS)
         return comparison

@@ -4,10 +4,12 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from recorded import cli
+from sample_agents import command
 
 import acp
 from tracebus.runs import RunFolderError, find_run
@@ -89,6 +91,32 @@ def test_ls_lists_the_latest_first_and_a_damaged_run_hides_no_other(runs):
     assert "has no meta.json" in listed.stderr
     records = json.loads(cli("ls", "traces", "--json").stdout)
     assert [record["run_id"] for record in records] == [new.id, old.id, "run_broken"]
+
+
+def test_unreadable_steps_of_a_live_run_hide_no_other(runs, capsys):
+    old, new = runs
+    (old.path / "meta.json").write_text(json.dumps({"run_id": old.id, "status": "active"}))
+    (old.path / "steps.jsonl").unlink()
+    (old.path / "steps.jsonl").mkdir()
+    listed = json.loads(command(capsys, "ls", "--json").out)
+    assert [(run["run_id"], run["status"]) for run in listed] == [
+        (new.id, "success"),
+        (old.id, "damaged"),
+    ]
+
+
+def test_one_run_may_stand_for_the_folder_of_runs(runs, capsys):
+    old, _ = runs
+    Path("traces/meta.json").write_text("{}")  # Some other program's.
+    for arguments in (["ls", old.path], ["ls", old.id[4:]], ["ls", old.id, "--dir", "traces"]):
+        listed = json.loads(command(capsys, *arguments, "--json").out)
+        assert [run["run_id"] for run in listed] == [old.id]
+    assert command(capsys, "show", "--dir", old.path).out.startswith(old.id)
+    assert f"{old.id}  ended  success" in command(capsys, "tail", old.id).out
+
+
+def test_the_version(capsys):
+    assert command(capsys, "--version").out == f"tracebus {version('tracebus')}\n"
 
 
 def test_a_run_is_found_by_path_or_by_the_start_of_its_id(runs):

@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 from viewer_runs import Puppet, book_trip, many_steps
 
+import acp
 from tracebus.runs import load_run
 from tracebus.runs.text import format_duration
 
@@ -139,6 +140,24 @@ def test_two_runs_are_shown_side_by_side(page, visit):
     page.locator("[data-kind=removed]").click()
     page.get_by_role("link", name=f"#8 in {second.id}").click()
     expect(page.locator(".step h2")).to_have_text("insure")
+
+
+def test_generated_ids_can_be_left_out_of_a_comparison(page, visit):
+    def agent(call_id, answer):
+        with acp.session() as run:
+            acp.tool("plan")(lambda: {"tool_call_id": call_id})()
+            acp.tool("answer")(lambda: {"tool_call_id": call_id, "text": answer})()
+        return run.id
+
+    visit(f"diff/{agent('call_1', 'yes')}/{agent('call_2', 'no')}")
+    expect(page.locator(".panel h2")).to_have_text("plan")
+    page.get_by_role("link", name="Ignore them").click()
+    expect(page.locator(".panel h2")).to_have_text("answer")
+    expect(page.locator(".change code")).to_have_text(["output.text"])
+    page.get_by_role("link", name="Swap").click()
+    expect(page.locator(".change .old")).to_have_text("no")
+    page.get_by_role("link", name="Compare everything").click()
+    expect(page.locator(".heading h2")).to_have_text("Steps: 2 changed")
 
 
 def test_a_run_s_page_leads_to_comparing_it(page, visit):

@@ -1,4 +1,3 @@
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -10,6 +9,7 @@ from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import UserError, complain, json_text, paint, paint_status
 from tracebus.runs import find_run, trace_directory
+from tracebus.runs.facts import title
 from tracebus.runs.text import format_duration, printable
 
 if TYPE_CHECKING:
@@ -24,8 +24,6 @@ _MARKS = {
 _MOST_ROWS = 50
 _MOST_CHANGES = 8
 _DEEPEST_INDENT = 20
-_GENERATED_KEY = re.compile(r"(?:^|\.)(\w+_id|\w+(?:\[\d+\])*\.id|\w*uuid|timestamp)$")
-_INDEX = re.compile(r"\[\d+\]")
 
 
 def command(
@@ -118,10 +116,9 @@ def _indented(rows: "list[Row]") -> Iterator[tuple["Row", int]]:
 def _row_lines(row: "Row", depth: int, most: int | None) -> Iterator[str]:
     step, (mark, colour) = row.step, _MARKS[row.kind]
     indent = "  " * (1 + min(depth, _DEEPEST_INDENT))
-    title = step.name if step.name == step.phase else f"{step.phase} {step.name}"
     sides = (("A", row.left), ("B", row.right))
     where = ", ".join(f"{letter} #{one.step_id}" for letter, one in sides if one)
-    heading = paint(f"{mark} {printable(title)}", colour, bold=True)
+    heading = paint(f"{mark} {title(step)}", colour, bold=True)
     yield f"{indent}{heading}  {row.kind}  {paint(f'({where})', dim=True)}"
     yield from _change_lines(row.changes, indent + "    ", most)
     if not (row.left and row.right):
@@ -145,7 +142,7 @@ def _totals(diff: "RunDiff") -> Iterator[str]:
     both = (diff.left.totals, diff.right.totals)
     count = "{:,}".format
     table = [("", "A", "B", "change")]
-    for title, key, show, values in (
+    for name, key, show, values in (
         ("steps", "steps", count, [count(totals.steps) for totals in both]),
         ("time", "duration_ms", format_duration, [format_duration(t.duration_ms) for t in both]),
         ("tokens", "tokens", count, [count(totals.usage.total_tokens) for totals in both]),
@@ -155,10 +152,10 @@ def _totals(diff: "RunDiff") -> Iterator[str]:
         change = "unknown" if delta is None else "none"
         if delta:
             change = ("+" if delta > 0 else "-") + show(abs(delta))
-        table.append((title, values[0] or "unknown", values[1] or "unknown", change))
+        table.append((name, values[0] or "unknown", values[1] or "unknown", change))
     widths = [max(map(len, column)) + 3 for column in zip(*table, strict=True)]
-    for title, *cells in table:
-        yield title.ljust(6) + "".join(map(str.rjust, cells, widths[1:]))
+    for name, *cells in table:
+        yield name.ljust(6) + "".join(map(str.rjust, cells, widths[1:]))
     if any(totals.unmetered_calls for totals in both):
         yield "Some model calls reported no tokens."
     if any(totals.usage.total_tokens for totals in both) and not have_prices():
@@ -169,10 +166,8 @@ def _verdict(diff: "RunDiff", rows: "list[Row]") -> Iterator[str]:
     if diff.differs:
         counts = ", ".join(f"{count:,} {kind}" for kind, count in diff.counts.items() if count)
         yield paint("The runs differ.", "red", bold=True) + (f" Steps: {counts}." if rows else "")
-        paths = {change.path for row in rows for change in row.changes if change.kind == "changed"}
-        generated = map(_GENERATED_KEY.search, paths)
-        if keys := sorted({_INDEX.sub("", match[1]) for match in generated if match}):
-            options = " ".join(f"--ignore {printable(key, 40)}" for key in keys[:5])
+        if keys := diff.generated_keys:
+            options = " ".join(f"--ignore {printable(key, 40)}" for key in keys)
             yield f"If these are made up anew in each run, add: {options}"
     elif diff.same:
         yield paint("The runs behave the same.", "green", bold=True)

@@ -27,7 +27,10 @@ _FILES = (Destination.HTML, Destination.MARKDOWN, Destination.ECP_MANIFEST)
 def command(
     run: RunArgument = None,
     *,
-    to: Annotated[Destination, typer.Option(help="What to write, or where to send the run.")],
+    to: Annotated[
+        Destination,
+        typer.Option(case_sensitive=False, help="What to write, or where to send the run."),
+    ],
     output: Annotated[
         Path | None,
         typer.Option(

@@ -3,14 +3,8 @@ from pathlib import Path
 from tracebus.cli._folders import watched_folder
 from tracebus.cli._options import DirectoryArgument, DirectoryOption, JsonOption
 from tracebus.cli._progress import progress
-from tracebus.cli._terminal import (
-    complain,
-    local_time,
-    paint,
-    paint_status,
-    print_json,
-)
-from tracebus.runs import Run, list_runs
+from tracebus.cli._terminal import complain, local_time, paint, paint_status, print_json
+from tracebus.runs import Run, RunFolderError, list_runs
 from tracebus.runs.records import run_record
 from tracebus.runs.text import format_duration, printable
 
@@ -30,9 +24,15 @@ def command(
       tracebus ls
       tracebus ls other/traces --json
     """
-    folder = watched_folder(directory or directory_option)
+    folder = watched_folder(directory, directory_option)
     with progress("Reading"):
         runs, damaged = list_runs(folder)
+        for run in runs:
+            try:
+                _ = run.step_count  # Of a run that has not ended, this reads the steps.
+            except RunFolderError as problem:
+                damaged[run.path] = problem
+        runs = [run for run in runs if run.path not in damaged]
     if as_json:
         unreadable = [
             {"run_id": path.name, "path": str(path), "status": "damaged", "problem": str(error)}

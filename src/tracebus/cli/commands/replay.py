@@ -122,5 +122,8 @@ def _run(program: list[str], environment: dict[str, str], *, quiet: bool) -> int
     try:
         code = subprocess.call(program, env=environment, stdout=sys.stderr if quiet else None)
     except OSError as error:
-        raise UserError(f"{program[0]} cannot be started: {error.strerror}.") from error
+        raise UserError(
+            f"{program[0]!r} cannot be started: {error.strerror}. Give the whole command, without "
+            "quotes around it, as in: -- python agent.py"
+        ) from error
     return code if code >= 0 else 128 - code

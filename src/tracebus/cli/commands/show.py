@@ -1,12 +1,13 @@
 import sys
 from collections.abc import Iterator
 
+from tracebus.cli._describing import agent_of, joined, outcome_of, title_of, totals_of
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import json_text, local_time, paint, paint_status, warn_of_gaps
 from tracebus.runs import Run, Step, find_run, trace_directory, walk
 from tracebus.runs.records import run_record, step_record
-from tracebus.runs.text import counted, format_duration, format_usage, printable
+from tracebus.runs.text import printable
 
 # Deeper steps are printed at this depth, or a long chain would take quadratic space.
 _DEEPEST_INDENT = 100
@@ -34,22 +35,11 @@ def command(
     warn_of_gaps(found)
 
 
-def _joined(*parts: str) -> str:
-    return "  ".join(filter(None, parts))
-
-
 def _heading(run: Run) -> str:
-    agent = (run.meta.get(key) for key in ("agent_version", "llm"))
-    title = _joined(
-        paint(printable(run.id), bold=True),
-        paint_status(run.status),
-        local_time(run.start_time),
-        *(printable(value) for value in agent if value and value != "unknown"),
-    )
-    count = counted(run.step_count, "step")
-    totals = _joined(count, format_duration(run.duration_ms), format_usage(run.usage))
+    name = paint(printable(run.id), bold=True)
+    title = joined(name, paint_status(run.status), local_time(run.start_time), agent_of(run))
     error = "\n" + paint(printable(run.error), "red") if run.error else ""
-    return f"{title}\n{totals}{error}"
+    return f"{title}\n{totals_of(run)}{error}"
 
 
 def _tree_lines(roots: list[Step]) -> Iterator[str]:
@@ -58,23 +48,10 @@ def _tree_lines(roots: list[Step]) -> Iterator[str]:
     for step, depth in walk(roots):
         del last_at_depth[depth + 1 :], indents[depth + 1 :]
         indent, is_last = indents[depth], step is last_at_depth[depth]
-        yield paint(indent + ("└─ " if is_last else "├─ "), dim=True) + _describe(step) + "\n"
+        line = joined(title_of(step), outcome_of(step, unsaid="success"))
+        yield paint(indent + ("└─ " if is_last else "├─ "), dim=True) + line + "\n"
         last_at_depth += step.children[-1:]
         indents.append(indent + ("   " if is_last else "│  ") * (depth < _DEEPEST_INDENT))
-
-
-def _describe(step: Step) -> str:
-    title = paint(printable(step.name), bold=True)
-    if step.name != step.phase:
-        title = f"{printable(step.phase)} {title}"
-    return _joined(
-        f"{paint(f'#{step.step_id}', dim=True)} {title}",
-        "" if step.status in ("success", step.phase) else paint_status(step.status),
-        paint(format_duration(step.duration_ms), dim=True),
-        printable(step.model or ""),
-        format_usage(step.usage),
-        paint(printable(step.error or ""), "red"),
-    )
 
 
 def _json_pieces(run: Run, roots: list[Step]) -> Iterator[str]:

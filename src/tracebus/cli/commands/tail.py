@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tracebus.cli._describing import agent_of, joined, outcome_of, title_of, totals_of
 from tracebus.cli._folders import watched_folder
 from tracebus.cli._options import DirectoryArgument, DirectoryOption
 from tracebus.cli._terminal import complain, json_text, local_time, paint, paint_status
-from tracebus.runs import Run, Step
+from tracebus.runs import Step
 from tracebus.runs.records import run_record, step_record
-from tracebus.runs.text import counted, format_duration, format_usage, printable
+from tracebus.runs.text import printable
 
 if TYPE_CHECKING:
     from tracebus.cli._watching import News
@@ -34,17 +35,17 @@ def command(
 ) -> None:
     """Follow runs live, a line for each step, until Ctrl-C.
 
-    Given one run's folder, it follows that run and exits when the run ends.
+    Given one run's folder or the start of its id, it follows that run and exits when the run ends.
 
     \b
     Examples:
       tracebus tail
-      tracebus tail traces/run_a1b2c3d4 -n 50
+      tracebus tail a1b2 -n 50
       tracebus tail --json | jq 'select(.status == "failure")'
     """
     from tracebus.cli._watching import Watcher
 
-    folder = watched_folder(directory or directory_option)
+    folder = watched_folder(directory, directory_option)
     watcher = Watcher(folder, last)
     describe = _json_line if as_json else _text_line
 
@@ -70,46 +71,22 @@ def _json_line(news: "News") -> str:
 
 
 def _text_line(news: "News") -> str:
-    run = news.run
-    if news.step:
-        moment, parts = _step_parts(news.step)
+    run, step = news.run, news.step
+    if step:
+        parent = paint(f"in #{step.parent_id}", dim=True) if step.parent_id else ""
+        moment, text = _latest_moment(step), joined(title_of(step), parent, outcome_of(step))
+    elif news.kind == "run_started":
+        moment, text = run.start_time, joined(paint("started", bold=True), agent_of(run))
     else:
-        moment, parts = _start_parts(run) if news.kind == "run_started" else _end_parts(run)
+        error = paint(printable(run.error or ""), "red")
+        moment = run.end_time
+        text = joined(paint("ended", bold=True), paint_status(run.status), totals_of(run), error)
     clock = local_time(moment or datetime.now())[-8:]
-    return "  ".join(filter(None, (paint(f"{clock}  {printable(run.id)}", dim=True), *parts)))
+    return joined(paint(f"{clock}  {printable(run.id)}", dim=True), text)
 
 
-_Parts = tuple[datetime | None, list[str]]
-
-
-def _start_parts(run: Run) -> _Parts:
-    agent = (run.meta.get(key) for key in ("agent_version", "llm"))
-    known = [printable(value) for value in agent if value and value != "unknown"]
-    return run.start_time, [paint("started", bold=True), *known]
-
-
-def _end_parts(run: Run) -> _Parts:
-    return run.end_time, [
-        paint("ended", bold=True),
-        paint_status(run.status),
-        counted(run.step_count, "step"),
-        format_duration(run.duration_ms),
-        format_usage(run.usage),
-        paint(printable(run.error or ""), "red"),
-    ]
-
-
-def _step_parts(step: Step) -> _Parts:
-    moment = None if step.status == "unfinished" else step.start_time
-    with contextlib.suppress(OverflowError):
-        moment = moment and moment + timedelta(milliseconds=step.duration_ms or 0)
-    phase = "" if step.name == step.phase else f"{printable(step.phase)} "
-    return moment, [
-        f"{paint(f'#{step.step_id}', dim=True)} {phase}{paint(printable(step.name), bold=True)}",
-        paint(f"in #{step.parent_id}", dim=True) if step.parent_id else "",
-        "" if step.status == step.phase else paint_status(step.status),
-        paint(format_duration(step.duration_ms), dim=True),
-        printable(step.model or ""),
-        format_usage(step.usage),
-        paint(printable(step.error or ""), "red"),
-    ]
+def _latest_moment(step: Step) -> datetime | None:
+    if step.start_time and step.status != "unfinished":
+        with contextlib.suppress(OverflowError):
+            return (step.start_time + timedelta(milliseconds=step.duration_ms or 0)).astimezone()
+    return None

@@ -50,7 +50,7 @@ def command(
 ) -> None:
     """Browse runs in a live web page, until Ctrl-C.
 
-    Given one run's folder, it shows only that run.
+    Given one run's folder or the start of its id, it shows only that run.
 
     \b
     Examples:
@@ -62,7 +62,7 @@ def command(
 
     from tracebus.viewer.app import TokenNeeded, create_app
 
-    folder = watched_folder(directory or directory_option)
+    folder = watched_folder(directory, directory_option)
     if token and quote(token, safe="+/=") != token:
         raise UserError("The token goes into an address, so use only letters, digits and -._~+/=")
     try:

@@ -1,5 +1,6 @@
 """Comparing two runs."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +15,10 @@ from tracebus.runs.facts import canonical_json
 from tracebus.runs.loaded import LoadedRun, Totals
 
 RowKind = Literal["same", "changed", "moved", "added", "removed"]
+
+_GENERATED_KEY = re.compile(r"(?:^|\.)(\w+_id|\w+(?:\[\d+\])*\.id|\w*uuid|timestamp)$")
+_INDEX = re.compile(r"\[\d+\]")
+_MOST_GENERATED_KEYS = 5
 
 
 @dataclass(slots=True, eq=False)
@@ -91,6 +96,13 @@ class RunDiff:
     def counts(self) -> dict[str, int]:
         kinds = dict.fromkeys(("same", "changed", "moved", "added", "removed"), 0)
         return kinds | Counter(row.kind for row in self.rows)
+
+    @property
+    def generated_keys(self) -> list[str]:
+        """Changed keys that look like ids or times, in the form that ``ignore`` takes."""
+        paths = {c.path for row in self.rows for c in row.changes if c.kind == "changed"}
+        found = filter(None, map(_GENERATED_KEY.search, paths))
+        return sorted({_INDEX.sub("", match[1]) for match in found})[:_MOST_GENERATED_KEYS]
 
     @property
     def delta(self) -> dict[str, float | None]:

@@ -28,11 +28,11 @@ const REMARKS = {
   removed: "Only the first run has this step.",
 };
 
-export function diffPage({ signal, setTitle }, a, b) {
+export function diffPage({ signal, setTitle }, a, b, ignore) {
   const page = { element: h(".pairs", h("p.loading", "Comparing the runs…")) };
   setTitle("Compare");
-  ask("diff", { a, b }, signal).then(
-    (diff) => (page.onKey = drawDiff(page.element, [a, b], diff)),
+  ask("diff", { a, b, ignore }, signal).then(
+    (diff) => (page.onKey = drawDiff(page.element, [a, b], ignore, diff)),
     (error) => {
       const back = h("a.button", { href: runsLink() }, "See all runs");
       fill(page.element, emptyState("These runs cannot be compared", h("p", error.message), back));
@@ -63,7 +63,19 @@ function heading({ same, sides: [left, right], delta, counts }) {
   return h("header.heading", h("h2", verdict), figures);
 }
 
-function drawDiff(element, names, diff) {
+/** Ids that a model makes up differ in every run, and would hide where two runs really part. */
+function ignoring([a, b], ignore, generated) {
+  const offer = (text, keys, action) =>
+    notice("info", h("span", text, h("a", { href: diffLink(a, b, keys) }, action)));
+  const all = [ignore, ...generated].filter(Boolean).join(",");
+  return [
+    ignore && offer(`Left out: ${ignore.replaceAll(",", ", ")}. `, "", "Compare everything"),
+    generated.length > 0 &&
+      offer(`These may be made up anew in each run: ${generated.join(", ")}. `, all, "Ignore them"),
+  ];
+}
+
+function drawDiff(element, names, ignore, diff) {
   const [a, b] = names;
   const stepOf = (cell, depth) => {
     const [id, phase, name, status, ms] = cell ?? [];
@@ -126,7 +138,7 @@ function drawDiff(element, names, diff) {
     const body = [
       facts(["First run", link(steps[0], 0)], ["Second run", link(steps[1], 1)]),
       REMARKS[kind] && h("p", REMARKS[kind]),
-      kind !== "same" && awaiting(ask("pair", { a, b, left, right }), changes),
+      kind !== "same" && awaiting(ask("pair", { a, b, ignore, left, right }), changes),
     ];
     return [
       h("header.title", phaseChip(step.phase), h("h2", step.name), first, close),
@@ -154,7 +166,7 @@ function drawDiff(element, names, diff) {
       h("button", { onclick: () => goToDifference(false) }, "Next difference"),
     ],
     diff.run_changes.changes.length > 0 && h("button", { onclick: showOutcome }, "Outcome"),
-    h("a.button", { href: diffLink(b, a) }, icon("swap"), "Swap"),
+    h("a.button", { href: diffLink(b, a, ignore) }, icon("swap"), "Swap"),
   );
 
   function showOutcome() {
@@ -174,6 +186,7 @@ function drawDiff(element, names, diff) {
     h(
       ".notices",
       gaps.map((gap) => notice("warning", h("span", gap))),
+      ignoring(names, ignore, diff.generated),
     ),
     split(h(".main", h(".head", leftHead, h("span"), rightHead), rows.element), panel),
   );

@@ -3,7 +3,8 @@
 export const runsLink = (query = "") => (query ? `#/?${query}` : "#/");
 export const runLink = (run) => `#/runs/${run}`;
 export const stepLink = (run, id) => `#/runs/${run}/steps/${id}`;
-export const diffLink = (a, b) => `#/diff/${a}/${b}`;
+export const diffLink = (a, b, ignore) =>
+  `#/diff/${a}/${b}${ignore ? `?${new URLSearchParams({ ignore })}` : ""}`;
 
 /** Change the address without adding to the history, for what changes at each key press. */
 export function amendAddress(link) {

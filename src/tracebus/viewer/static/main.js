@@ -60,9 +60,11 @@ function route() {
   const [, kind, first, second, step] = path.split("/");
   const run = exportedRun ?? (kind === "runs" && first);
   const stepId = /^\d+$/.test(step) ? Number(step) : null;
+  const parameters = new URLSearchParams(query);
+  const compare = (frame) => diffPage(frame, first, second, parameters.get("ignore") ?? "");
   if (run) show(`run ${run}`, (frame) => new RunPage(frame, run)).visit(stepId);
-  else if (kind === "diff" && second) show(path, (frame) => diffPage(frame, first, second));
-  else show("runs", runsPage).visit(new URLSearchParams(query));
+  else if (kind === "diff" && second) show(`${path}?${query}`, compare);
+  else show("runs", runsPage).visit(parameters);
 }
 
 /** Keep the page if it already shows `view`. */

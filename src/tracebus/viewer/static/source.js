@@ -3,6 +3,7 @@
 const embedded = document.getElementById("recording");
 const RETRY_MS = 1000;
 const LONGEST_CLICK_MS = 300;
+const INNER_ESCAPE = /\\\\u([\da-fA-F]{4})/g;
 
 export const exportedRun = embedded?.dataset.run;
 
@@ -71,7 +72,8 @@ function searchFile(text) {
     const error = [step.error?.type, step.error?.message].filter(Boolean).join(": ");
     const searched = [...labels, error, ...Object.values(values).map(({ value }) => value)];
     const text = JSON.stringify(searched.filter((part) => part != null));
-    if (text.toLowerCase().includes(wanted)) found.add(Number(id));
+    const unescaped = text.replace(INNER_ESCAPE, (_, hex) => String.fromCharCode(`0x${hex}`));
+    if ((text + unescaped).toLowerCase().includes(wanted)) found.add(Number(id));
   }
   return [...found];
 }

@@ -1,0 +1,63 @@
+"""The limits of reading a run, exceeded with little memory and time."""
+
+import json
+import sys
+
+import pytest
+from capped import capped, sparse
+from recorded import Folder
+from soak import SOAKING
+
+import acp
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs resource limits")
+
+
+def command(*arguments, exit_code=2):
+    source = f"""
+        import sys
+        from tracebus.cli import main
+        sys.argv[1:] = {[*map(str, arguments)]}
+        main()
+    """
+    return capped(source, exit_code)
+
+
+@pytest.fixture
+def run():
+    with acp.session(tool_logs=False) as session:
+        acp.tool("read")(lambda: "." * 2**22)()
+    return session.path
+
+
+@pytest.mark.parametrize(
+    ("pattern", "size", "words"),
+    [
+        ("meta.json", 8 * 2**30, "larger than 2 GiB"),
+        ("meta.json", 2 * 2**30, "does not fit in memory"),
+        ("steps.jsonl", 8 * 2**30, "a line of over 64 MiB"),
+        ("blobs/*", 8 * 2**30, "larger than 2 GiB"),
+    ],
+)
+def test_a_huge_file_is_named(run, pattern, size, words):
+    (file,) = run.glob(pattern)
+    sparse(file, size)
+    said = command("show", run, "--json")
+    assert words in said and file.name in said
+
+
+def test_a_line_that_names_one_side_file_again_and_again_is_refused(run):
+    (step,) = Folder(run).steps
+    step["output"] = [step["output"]] * 1000
+    step["blobs"] = [["output", index] for index in range(1000)]
+    (run / "steps.jsonl").write_text(json.dumps(step) + "\n")
+    assert "larger than 2 GiB" in command("show", run, "--json")
+
+
+@pytest.mark.skipif(not SOAKING, reason="fills 400 MiB; make soak runs it")
+def test_a_run_too_large_for_one_page_is_refused(run):
+    (step,) = Folder(run).steps
+    lines = [json.dumps(step | {"step_id": number}) + "\n" for number in range(1, 1001)]
+    (run / "steps.jsonl").write_text("".join(lines))
+    assert "more than 400 MiB" in command("export", run, "--to", "html")
+    assert not list(run.parent.parent.glob("*.html"))
