@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
-PYTEST := $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+PYTEST := $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal
 CORE_TESTS := tests/acp tests/promises $(addprefix tests/tracebus/,bus recorder sinks/test_files.py)
 BENCHMARKS := recording bus replay analysis flows ecp_server viewer forwarding_otlp forwarding_fleet
 
