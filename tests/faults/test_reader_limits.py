@@ -6,7 +6,6 @@ import sys
 import pytest
 from capped import capped, sparse
 from recorded import Folder
-from soak import SOAKING
 
 import acp
 
@@ -54,7 +53,6 @@ def test_a_line_that_names_one_side_file_again_and_again_is_refused(run):
     assert "larger than 2 GiB" in command("show", run, "--json")
 
 
-@pytest.mark.skipif(not SOAKING, reason="fills 400 MiB; make soak runs it")
 def test_a_run_too_large_for_one_page_is_refused(run):
     (step,) = Folder(run).steps
     lines = [json.dumps(step | {"step_id": number}) + "\n" for number in range(1, 1001)]

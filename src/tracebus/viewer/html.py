@@ -50,7 +50,6 @@ def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[t
     reading.catch_up()
     run, history = reading.run, MemoryHistory(run)
     yield "run", reading.changes_since("")
-    yield "analysis", reading.analysis()
     memories: set[str] = set()
     pairs: set[tuple[str, str]] = set()
     for done, step in enumerate(run.steps(), 1):
@@ -69,6 +68,8 @@ def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[t
             yield f"memory {snapshot_id} 1", _reading.memory_value(run, snapshot_id, whole=True)
     for before, after in sorted(pairs):
         yield f"changes {before} {after}", _reading.memory_changes(run, before, after)
+    # Last, since it reads every value, and a run that is too large is refused before that.
+    yield "analysis", reading.analysis()
 
 
 def _digest(text: str) -> str:
