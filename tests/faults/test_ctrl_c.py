@@ -9,8 +9,8 @@ import anyio
 import pytest
 from bundles import call, each, write_bundle
 from ctrl_c import CtrlC
-from recorded import folders
-from soak import SOAKING
+from recorded import eventually, folders
+from soak import SOAKING, nothing_added_since, resources
 
 import acp
 import tracebus
@@ -84,7 +84,7 @@ def test_it_comes_out_as_itself_and_no_step_is_lost(name):
     if name in ("asyncio", "trio") and not SOAKING:
         places = random.Random(0).sample(places, 150)
 
-    pressed = 0
+    pressed, before = 0, resources()
     for place in places:
         shutil.rmtree("traces")
         ctrl_c, events, caught = CtrlC(place), [], None
@@ -107,6 +107,7 @@ def test_it_comes_out_as_itself_and_no_step_is_lost(name):
             assert folder.meta["status"] != "active" and len(set(ids)) == len(ids), place
             assert ids == [1] if folder.path.name == later.id else started <= set(ids), place
     assert pressed > len(places) / 2
+    eventually(lambda: nothing_added_since(before))
 
 
 def test_trio_interrupts_a_tool_and_a_callback_that_never_await():

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import random
+import select
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ import anyio
 import pytest
 from bundles import call, each, write_bundle
 from recorded import eventually, folders, only_folder, program, run_program
-from soak import resources, rounds
+from soak import nothing_added_since, resources, rounds
 
 import acp
 import tracebus
@@ -118,13 +119,7 @@ def test_cancellation_at_every_await_leaves_a_whole_run_and_nothing_else(
         if not log:
             break
     assert at > 5 and not log, "not every await was reached"
-
-    def nothing_is_left():
-        now = resources()
-        same = now["children"] == before["children"] and now["threads"] <= before["threads"]
-        return same and now["descriptors"] <= before["descriptors"]
-
-    eventually(nothing_is_left)
+    eventually(lambda: nothing_added_since(before))
     assert not os.listdir("temporary")
 
 
@@ -146,6 +141,12 @@ AGENT = """
             print("ready", flush=True)
             for _ in range(100_000):
                 await ask()
+"""
+
+LEAKS = f"""
+    sys.path.append({str(Path(__file__).parents[1] / "support")!r})
+    from recorded import eventually
+    from soak import nothing_added_since, resources
 """
 
 
@@ -177,6 +178,33 @@ def test_a_signal_ends_the_agent_as_usual_and_its_folder_opens(backend, number):
             assert run.status == "failure" and "unfinished" not in statuses
         else:
             assert run.status == "killed"
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_a_signal_leaves_no_engine_behind(backend, number, go_binary):
+    write_bundle(NODES)
+    command = program(f"""{AGENT}{LEAKS}
+    @runtime.tool("work")
+    async def work(item):
+        if item == "a":
+            print(*resources()["children"], flush=True)
+        await anyio.sleep(60)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    anyio.run(ask, backend={backend!r})
+    """)
+    env = os.environ | {"BINARY": go_binary, "TMPDIR": os.getcwd()}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as agent:
+        try:
+            engine = os.pidfd_open(int(agent.stdout.readline()))
+            agent.send_signal(number)
+            assert agent.wait(60) == -number
+        finally:
+            agent.kill()
+    ended, _, _ = select.select([engine], [], [], 20)
+    os.close(engine)
+    assert ended
 
 
 FAULTS = {
@@ -218,21 +246,54 @@ def test_a_failing_folder_changes_no_result_and_warns_once(backend, fault):
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_folder_that_fails_during_a_flow_changes_no_result_and_leaks_nothing(backend, fault):
+    write_bundle(NODES)
+    done = run_program(f"""{AGENT}{LEAKS}
+    import json, resource, shutil
+
+    @runtime.tool("work")
+    async def work(item):
+        if failing and item == "a":
+            acp.flush()
+            {FAULTS[fault].strip()}
+        return acp.tool(dict)(item=item)
+
+    async def main():
+        global run
+        async with acp.session() as run:
+            return await ask()
+
+    failing = False
+    anyio.run(main, backend={backend!r})
+    failing, before = True, resources()
+    print(json.dumps(anyio.run(main, backend={backend!r})))
+    os.seteuid(os.getuid())
+    eventually(lambda: nothing_added_since(before))
+    """)
+    assert json.loads(done.stdout) == RESULT
+    assert done.stderr.count("\n") == done.stderr.count("cannot write to") == 1
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
 def test_a_forked_child_runs_flows_of_its_own(backend):
     write_bundle(NODES)
-    done = run_program(f"""{AGENT}
+    done = run_program(f"""{AGENT}{LEAKS}
     import json, warnings
     warnings.simplefilter("ignore", DeprecationWarning)
 
     with acp.session():
         anyio.run(ask, backend={backend!r})
         runtime.run("test.agent", {{"items": ["a", "b"]}})
+        acp.flush()
+        before = resources()
         if os.fork() == 0:
             results = [anyio.run(ask, backend={backend!r})]
             results.append(runtime.run("test.agent", {{"items": ["a", "b"]}}))
             print(json.dumps(results))
             sys.exit()
         assert os.wait()[1] == 0
+    eventually(lambda: nothing_added_since(before))
     """)
     assert (json.loads(done.stdout), done.stderr) == ([RESULT] * 2, "")
     assert [(f.meta["status"], len(f.steps)) for f in folders()] == [("success", 16)] * 2

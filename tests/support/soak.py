@@ -33,6 +33,12 @@ def resources():
     }
 
 
+def nothing_added_since(before):
+    now = resources()
+    same = now["children"] == before["children"] and now["threads"] <= before["threads"]
+    return same and now["descriptors"] <= before["descriptors"]
+
+
 def _read(path):
     try:
         return path.read_text()

@@ -114,8 +114,10 @@ class Delivery(Generic[T]):
             start_thread("tracebus sink", self._run_thread)
 
     def drained(self) -> Signal:
-        self.start()
-        return self.queue.drained()
+        signal = self.queue.drained()
+        if not signal.is_set:
+            self.start()
+        return signal
 
     def close(self, *, blocking: bool) -> Waits:
         """Refuse new items now, and return the waits that drain and stop the worker."""

@@ -211,6 +211,7 @@ class Recording:
         if self.pid != os.getpid():  # In a forked child, the run that ends is the child's own.
             _, own = self._continuations.get(os.getpid(), (None, []))
             return own[0].finish(status, reason=reason, error=error) if own else iter(())
+        event = None
         if self in open_recordings:
             event = RunFinished(
                 self.id,
@@ -221,8 +222,14 @@ class Recording:
                 None if reason is None else self.text(reason),
                 None if error is None else describe_error(error, self.masking),
             )
-            self._publish_end(event)
-        sinks = self._closing_sinks(blocking=blocking)
+        try:
+            if event:
+                self._publish_end(event)
+            sinks = self._closing_sinks(blocking=blocking)
+        except BaseException:
+            if self not in open_recordings:  # Nobody will end it again. Its sinks drain unawaited.
+                self._closing_sinks(blocking=True)
+            raise
         return itertools.chain(self.all_written(), sinks)
 
     def _publish_end(self, event: RunFinished) -> None:
