@@ -31,7 +31,8 @@ test-pythons: $(VENV)/.core
 
 # One test at a time, since some of them go by the clock.
 soak: peers
-	SOAK=1 $(BIN)/pytest --quiet --timeout 900 tests/faults tests/tracebus/runs/test_any_bytes.py
+	SOAK=1 $(BIN)/pytest --quiet --timeout 900 tests/faults tests/tracebus/runs/test_any_bytes.py \
+		tests/ecp/test_any_message.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

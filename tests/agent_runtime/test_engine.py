@@ -161,6 +161,17 @@ def test_a_skipped_failure_is_not_banked(bundled, model_server):
     assert prior.banked == {}
 
 
+@pytest.mark.parametrize(("size", "banked"), [(2**20 - 100, 1), (2**20, 0)])
+def test_an_output_over_the_limit_is_returned_but_not_banked(bundled, model_server, size, banked):
+    prior = PriorOutputs()
+    model_server.play([{"text": "x" * size}])
+    ask = node("prompt", model="openai/m", user="Hi.")
+    assert (
+        len(bundled.run(write_bundle({"ask": ask}), prior_outputs=prior)["result"]["text"]) == size
+    )
+    assert len(prior.banked) == banked
+
+
 @pytest.mark.parametrize(
     "changed", ["test.agent/nodes/gate/v1/parts/a.txt", "test.agent/b.txt", "c.png"]
 )

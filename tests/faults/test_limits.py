@@ -1,5 +1,6 @@
 """The limits of recording, bundles and checks, exceeded with little memory and time."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -40,6 +41,27 @@ def test_an_endless_stream_is_cut():
             assert sum(1 for _ in pages()) == 4000
         print(next(tracebus.load_run(run.path).steps()).output["items_cut"])
     """).split() == ["3936"]
+
+
+def test_a_traceback_keeps_its_innermost_frames_and_nearest_exceptions():
+    traceback = capped("""
+        import contextlib, acp, tracebus
+
+        def fail(depth):
+            if depth:
+                fail(depth - 1)
+            error = None
+            for number in range(10_000):
+                cause, error = error, ValueError(number)
+                error.__cause__ = cause
+            raise error
+
+        with acp.session() as run, contextlib.suppress(ValueError):
+            acp.tool(fail)(500)
+        print(next(tracebus.load_run(run.path).steps()).error.traceback)
+    """)
+    assert traceback.count("in fail\n") == 50
+    assert re.findall(r"ValueError: (\d+)", traceback) == [str(9999 - n) for n in range(8)]
 
 
 def test_a_stuck_sink_drops():

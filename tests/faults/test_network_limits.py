@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from capped import capped, sparse
 from ecp_clients import line, step
+from nats_servers import Server, stream_info
 from receiver import Answer, Receiver
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs resource limits")
@@ -36,6 +37,29 @@ def test_a_huge_reply_is_not_read_and_a_huge_value_is_cut(receiver):
     attributes = receiver.span("execute_tool read").attributes
     assert len(attributes["output.value"]) == 2**20
     assert attributes["tracebus.output.cut_from"] == 2**24
+
+
+def test_an_event_too_large_for_nats_is_named_and_its_neighbour_is_sent():
+    with Server("nats") as server:
+        said = capped(f"""
+            import functools, time, anyio
+            from msgspec import Raw
+            from tracebus import Notice
+            from tracebus.sinks import NATSSink
+
+            async def send():
+                sink, huge = NATSSink("{server.url}"), Raw(bytes(2**30 + 1))
+                notice = functools.partial(Notice, "run_1", 1, time.time(), "acp", 1)
+                try:
+                    await sink.write([notice("huge", huge), notice("small")])
+                except Exception as error:
+                    print(error)
+                await sink.aclose()
+
+            anyio.run(send)
+        """)
+        assert "1 events were not sent" in said and "over 1024 MiB" in said
+        assert stream_info(server.url).state.messages == 1
 
 
 def test_an_evaluators_message_is_refused_and_the_next_one_answered():

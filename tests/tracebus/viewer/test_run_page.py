@@ -1,5 +1,6 @@
 """A run's page in Chromium. What takes `show` is tested both served and as an exported file."""
 
+import json
 import re
 from pathlib import Path
 
@@ -101,6 +102,15 @@ def test_search_covers_names_errors_and_values_and_keeps_the_parents(page, show)
     search.fill("")
     page.get_by_role("button", name="retry").click()
     expect(names(page)).to_have_text(["plan", "research", "weather"])
+
+
+def test_search_finds_letters_that_json_inside_a_string_has_escaped(page, show):
+    with acp.session() as run:
+        acp.tool("find")(lambda: json.dumps({"city": "Tromsø"}))()
+        acp.tool("other")(lambda: "Oslo")()
+    show(run)
+    page.get_by_role("searchbox").fill("tromsø")
+    expect(names(page)).to_have_text(["find"])
 
 
 def test_a_step_shows_its_conversation_values_and_memory(page, show):

@@ -210,3 +210,20 @@ def test_a_bad_question_gets_a_reason(connect, question, status):
 
     assert answer.status_code == status
     assert answer.json()["error"]
+
+
+def test_long_answers_are_cut_and_say_so(connect):
+    with acp.session(metadata={"notes": "." * 300_000}, tool_logs=False) as run:
+        acp.update_memory({str(key): 1 for key in range(600)})
+        for number in [*range(250)] * 3:
+            acp.tool(f"repeated {number}")(int)()
+    client = connect()
+
+    def answer(question):
+        return client.get(f"/api/{question}&run={run.id}").json()
+
+    analysis, memory = answer("analysis?"), answer("changes?b=snap_001")
+    assert (len(analysis["findings"]), analysis["left_out"]) == (200, 50)
+    assert (len(memory["changes"]), memory["left_out"]) == (500, 100)
+    metadata = answer("run?")["details"]["settings"]["metadata"]
+    assert len(metadata) < 1000 and metadata.endswith("(see meta.json)")
