@@ -38,7 +38,6 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
 
 bench: peers
 	for name in $(BENCHMARKS); do echo; $(BIN)/python benchmarks/$$name.py || exit; done

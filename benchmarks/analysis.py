@@ -18,7 +18,7 @@ from _report import report
 
 import acp
 from tracebus import load_run
-from tracebus.runs.prices import run_cost
+from tracebus.analysis import run_cost
 
 ROUNDS = 2
 STEPS = 100_000

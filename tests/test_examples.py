@@ -14,7 +14,7 @@ from recorded import cli, only_folder, run_command
 
 import acp
 import tracebus
-from tracebus.runs.diff import diff_runs
+from tracebus.analysis import diff_runs
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 SUPPORT_AGENT = [sys.executable, EXAMPLES / "support_agent.py"]

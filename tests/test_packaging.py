@@ -41,7 +41,7 @@ def test_the_installed_commands_work(source):
     assert "unknown" in run_command([tracebus, "analyze"]).stdout
     run_command([python, "-c", "import ecp.adaptors, ecp.testing, tracebus.testing"])
     installed = next(Path("env").glob("lib/*/site-packages"))
-    for package in ("acp", "agent_runtime", "ecp", "tracebus"):
+    for package in ("agent_runtime", "ecp", "tracebus"):
         assert (installed / package / "py.typed").exists()
 
     flow = [

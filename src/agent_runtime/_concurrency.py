@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 import anyio.lowlevel
 
-from tracebus.bus import set_ctrl_c
+from tracebus.concurrency import set_ctrl_c
 
 from ._failure import Failure
 

@@ -12,7 +12,7 @@ from ._providers.exchange import ModelReply
 from ._tools import tool_output
 
 if TYPE_CHECKING:
-    from tracebus.recorder.replay import Playback
+    from tracebus.replayer import Playback
 
 T = TypeVar("T")
 

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import anyio
 import anyio.to_thread
 
-from tracebus.bus import is_async, set_ctrl_c
+from tracebus.bus import is_async
+from tracebus.concurrency import set_ctrl_c
 from tracebus.recorder import replay_for_call
 
 from . import _engine

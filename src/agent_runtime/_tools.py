@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import anyio.lowlevel
 
-from tracebus.bus import is_async, is_stray_cancellation
+from tracebus.bus import is_async
+from tracebus.concurrency import is_stray_cancellation
 
 from ._bundle.model import Signature
 from ._concurrency import call_user

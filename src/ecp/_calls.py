@@ -9,7 +9,8 @@ import msgspec
 
 from ecp._json import encode, snapshot
 from tracebus.events import NOT_RECORDED, Usage
-from tracebus.recorder import Masking, Scope, Step
+from tracebus.recorder import Scope, Step
+from tracebus.values import Masking
 
 
 class FrameworkWatcher:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from ecp._jobs import Exhausted, Job, on_hook_loop, on_thread
 from ecp._sigterm import OrderlyExit
 from ecp.decorators import Result
-from tracebus.bus import Waits, block, suspend
+from tracebus.concurrency import Waits, block, suspend
 
 T = TypeVar("T")
 

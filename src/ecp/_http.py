@@ -12,7 +12,7 @@ from ecp._hosts import LoopHost
 from ecp._protocol import MAX_MESSAGE_BYTES, Dispatcher, Refusal, parse
 from ecp._scenario import Scenarios
 from ecp._sigterm import OrderlyExit
-from tracebus.bus import block, suspend
+from tracebus.concurrency import block, suspend
 from tracebus.recorder import PathLike, find_scope
 from tracebus.web import BackgroundServer, RequireToken, is_loopback
 

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from tracebus.bus import Signal
+from tracebus.concurrency import Signal
 
 _IDLE_SECONDS = 60.0
 # How long cancelled tasks get to unwind.

@@ -13,7 +13,7 @@ from ecp._jobs import Exhausted
 from ecp._scenario import Scenarios
 from ecp._sigterm import Terminated
 from ecp.decorators import Result
-from tracebus.bus import Waits, is_cancellation, is_stray_cancellation
+from tracebus.concurrency import Waits, is_cancellation, is_stray_cancellation
 
 PROTOCOL_VERSION = "1.0"
 JSON_RPC_VERSION = "2.0"

@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 from ecp._calls import CallLog
-from tracebus.bus import Waits
+from tracebus.concurrency import Waits
 from tracebus.events import ErrorInfo
 from tracebus.recorder import (
     PathLike,

@@ -18,7 +18,7 @@ from ecp._protocol import Dispatcher
 from ecp._scenario import Scenarios
 from ecp._sigterm import OrderlyExit
 from ecp._streams import Wire, protocol_streams
-from tracebus.bus import block, current_loop, is_cancellation, suspend
+from tracebus.concurrency import block, current_loop, is_cancellation, suspend
 from tracebus.recorder import PathLike
 
 

@@ -26,8 +26,26 @@ if TYPE_CHECKING:
         StepStarted,
         Usage,
     )
-    from tracebus.recorder import Masking
-    from tracebus.runs import Run, RunFolderError, Step, load_run
+    from tracebus.integrations import instrument
+    from tracebus.recorder import (
+        ReplayDivergence,
+        ReplayError,
+        Session,
+        StepContext,
+        bind,
+        boundary,
+        init,
+        llm_wrapper,
+        retry_block,
+        session,
+        step,
+        stop,
+        tool,
+        update_memory,
+    )
+    from tracebus.replayer import Replay, replay
+    from tracebus.store import Run, RunFolderError, Step, load_run
+    from tracebus.values import Masking
 
 __all__ = [
     "BatchSink",
@@ -37,29 +55,46 @@ __all__ = [
     "Masking",
     "MemoryUpdated",
     "Notice",
+    "Replay",
+    "ReplayDivergence",
+    "ReplayError",
     "Run",
     "RunFinished",
     "RunFolderError",
     "RunStarted",
+    "Session",
     "Sink",
     "Statistics",
     "Step",
+    "StepContext",
     "StepFinished",
     "StepStarted",
     "Subscription",
     "Usage",
     "aflush",
+    "bind",
+    "boundary",
     "flush",
+    "init",
+    "instrument",
     "listen",
+    "llm_wrapper",
     "load_run",
+    "replay",
+    "retry_block",
+    "session",
+    "step",
+    "stop",
     "subscribe",
+    "tool",
+    "update_memory",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Names load on first use, so that the pytest plugin costs other projects nothing."""
     if name in __all__:
-        for module in ("events", "bus", "runs", "recorder"):
+        for module in ("events", "values", "bus", "store", "recorder", "integrations", "replayer"):
             names = vars(importlib.import_module(f"tracebus.{module}"))
             if name in names["__all__"]:
                 return globals().setdefault(name, names[name])

@@ -52,7 +52,7 @@ class RunOfTest:
     def load(self) -> "Run":
         """End the test's run and read it, for ``tracebus.testing``. Later steps are appended."""
         from tracebus import flush, load_run
-        from tracebus.bus import block
+        from tracebus.concurrency import block
 
         replayer = self._item.stash[_take_key].replayer
         path = replayer.first_recording().path
@@ -145,8 +145,8 @@ class _Take:
     """One test's recording or replay, from its first fixture's set-up to its last tear-down."""
 
     def __init__(self, item: pytest.Item) -> None:
-        from tracebus.recorder.replay import Replayer
-        from tracebus.runs import list_runs
+        from tracebus.replayer import Replayer
+        from tracebus.store import list_runs
 
         self._item = item
         self._folder, options = _recording_folder(item), _options(item)
@@ -178,8 +178,8 @@ class _Take:
             )
 
     def close(self) -> None:
-        from tracebus.bus import block
-        from tracebus.recorder.replay import describe_unused
+        from tracebus.concurrency import block
+        from tracebus.replayer import describe_unused
 
         del self._item.stash[_take_key]
         block(self.replayer.close(None))

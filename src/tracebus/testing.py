@@ -14,9 +14,7 @@ from typing import Any, Self
 
 import msgspec
 
-from tracebus.recorder import Session, freeze, resolve_masking
-from tracebus.runs import Run, load_run
-from tracebus.runs.checks import (
+from tracebus.analysis import (
     CheckFileError,
     Subject,
     build_assertion,
@@ -24,7 +22,9 @@ from tracebus.runs.checks import (
     read_cases,
     run_cases,
 )
-from tracebus.runs.text import printable
+from tracebus.recorder import Session, resolve_masking
+from tracebus.store import Run, load_run, printable
+from tracebus.values import freeze
 
 __all__ = ["CheckFileError", "Expectations", "expect"]
 

@@ -8,8 +8,7 @@ from pathlib import Path
 import normalise
 import pytest
 from bundles import call, each, flow, node, write_bundle
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from agent_runtime import FileInput, PriorOutputs, RunError, Runtime
 

@@ -7,7 +7,7 @@ from recorded import only_folder
 import acp
 import tracebus
 from agent_runtime import RunError, Runtime
-from tracebus.runs.diff import diff_runs
+from tracebus.analysis import diff_runs
 
 
 def same(first, second):

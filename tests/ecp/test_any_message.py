@@ -4,8 +4,7 @@ import json
 
 import anyio
 from ecp_clients import ask, step
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from soak import rounds
 
 import ecp

@@ -6,7 +6,7 @@ from recorded import only_folder, program
 import acp
 import ecp
 from tracebus import RunFolderError, load_run
-from tracebus.runs.manifest import ecp_manifest
+from tracebus.analysis import ecp_manifest
 
 SECRET = "sk-" + "A1b2" * 8
 AGENT = f"""

@@ -13,8 +13,7 @@ import pydantic
 import pytest
 import referencing
 from ecp_clients import ask, request, step
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import ecp
 from ecp import _json

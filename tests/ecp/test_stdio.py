@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 from ecp_clients import PATIENCE, Child, line, request, step
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from recorded import eventually, only_folder, program
 
 import ecp

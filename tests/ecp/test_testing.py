@@ -8,8 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace as Thing
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from recorded import run_program
 
 import ecp

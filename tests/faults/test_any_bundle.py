@@ -4,8 +4,7 @@ import json
 
 import pytest
 from bundles import call, each, node, write_bundle
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from soak import rounds
 
 from agent_runtime import Runtime

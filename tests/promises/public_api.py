@@ -32,8 +32,11 @@ HANDED_OUT = [
     "acp.StepContext",
     "tracebus.BatchSink",
     "tracebus.Listener",
+    "tracebus.Replay",
     "tracebus.Run",
+    "tracebus.Session",
     "tracebus.Step",
+    "tracebus.StepContext",
     "tracebus.Subscription",
     "tracebus.testing.Expectations",
 ]

@@ -7,7 +7,7 @@ from recorded import run_command
 from sample_agents import Boom, ask, call, record
 
 import acp
-from tracebus.runs.checks._assertions import ASSERTIONS
+from tracebus.analysis._checks.assertions import ASSERTIONS
 from tracebus.testing import CheckFileError, expect
 
 

@@ -1,4 +1,3 @@
 """The bundled engine: runs a loaded bundle on the current loop."""
 
-from .entry import execute as execute
-from .entry import prepare as prepare
+from .entry import execute as execute, prepare as prepare

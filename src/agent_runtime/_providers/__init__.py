@@ -1,4 +1,3 @@
 """Models, through their providers' official clients, each imported when first needed."""
 
-from .models import Models as Models
-from .models import require_access as require_access
+from .models import Models as Models, require_access as require_access

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import anyio
 import anyio.to_thread
 
-from tracebus.sinks.retry_after import seconds_asked_for
+from tracebus.sinks import seconds_asked_for
 
 from .._failure import Failure, describe
 from .._types import MissingAPIKeyError

@@ -20,7 +20,7 @@ from ecp.adaptors._reading import (
     usage_in,
 )
 from tracebus.events import Usage
-from tracebus.recorder import Reply
+from tracebus.models import Reply
 
 __all__ = ["ECPLlamaIndexAdapter"]
 

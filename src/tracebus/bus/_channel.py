@@ -5,17 +5,15 @@ the lock is only taken by ``with lock``, which nothing can interrupt, and what i
 either completed at once or made up for by the next call.
 """
 
-import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable
-from contextvars import ContextVar
 from functools import wraps
 from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
 
 from msgspec.structs import force_setattr
 
+from tracebus.concurrency import lock
 from tracebus.events import Event
 
 if TYPE_CHECKING:
@@ -23,17 +21,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-# Guards every queue. Re-entrant, because a finalizer or a signal handler can publish on a thread
-# that already holds it.
-lock = threading.RLock()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
-
-inside_sink: ContextVar[bool] = ContextVar("tracebus.inside_sink", default=False)
 
 FollowUp = Callable[[], object]
 
@@ -131,12 +118,6 @@ class Fanout:
 
 
 process_wide = Fanout()
-
-
-def may_wait() -> bool:
-    """False where waiting for a sink could mean waiting for this very thread, or a frozen one."""
-    holds_lock = lock._is_owned()  # type: ignore[attr-defined]
-    return not (holds_lock or inside_sink.get() or sys.is_finalizing())
 
 
 class Channel:

@@ -11,19 +11,25 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
-from tracebus.bus._channel import exclusively, inside_sink, lock
-from tracebus.bus._loops import (
-    BackgroundLoop,
-    Loop,
-    is_cancellation,
-    is_stray_cancellation,
-    sink_loop,
-    start_thread,
-)
+from tracebus.bus._channel import exclusively
 from tracebus.bus._prompt_queue import PromptQueue
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, logger
 from tracebus.bus._sink import SharedSink
-from tracebus.bus._waiting import Signal, Waits, block, deadline_after, suspend
+from tracebus.concurrency import (
+    BackgroundLoop,
+    Loop,
+    Signal,
+    Waits,
+    block,
+    deadline_after,
+    inside_sink,
+    is_cancellation,
+    is_stray_cancellation,
+    lock,
+    sink_loop,
+    start_thread,
+    suspend,
+)
 from tracebus.events import Event
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ import anyio
 
 from tracebus.bus._channel import process_wide
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, Statistics
-from tracebus.bus._waiting import Signal
+from tracebus.concurrency import Signal
 from tracebus.events import Event
 
 

@@ -7,8 +7,9 @@ back. Left alone, lines would reach the disk ever later.
 import time
 from typing import TypeVar
 
-from tracebus.bus._channel import FollowUp, in_turn, lock, may_wait
+from tracebus.bus._channel import FollowUp, in_turn
 from tracebus.bus._queue import Queue
+from tracebus.concurrency import lock, may_wait
 
 T = TypeVar("T")
 

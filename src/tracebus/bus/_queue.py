@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeAlias, TypeVar
 
-from tracebus.bus._channel import FollowUp, exclusively, in_turn, lock, may_wait
-from tracebus.bus._waiting import Signal
+from tracebus.bus._channel import FollowUp, exclusively, in_turn
+from tracebus.concurrency import Signal, lock, may_wait
 from tracebus.events import EVENT_TYPES, Event
 
 T = TypeVar("T")

@@ -6,8 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
-from tracebus.bus._channel import lock
-from tracebus.bus._waiting import Signal
+from tracebus.concurrency import Signal, lock
 from tracebus.events import Event
 
 

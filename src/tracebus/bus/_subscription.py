@@ -6,10 +6,17 @@ from typing import Self
 
 from tracebus.bus._channel import Fanout, process_wide
 from tracebus.bus._delivery import DRAIN_TIMEOUT, Delivery
-from tracebus.bus._loops import current_loop, set_ctrl_c
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Statistics
 from tracebus.bus._sink import Sink
-from tracebus.bus._waiting import Waits, block, can_await, checked_seconds, suspend
+from tracebus.concurrency import (
+    Waits,
+    block,
+    can_await,
+    checked_seconds,
+    current_loop,
+    set_ctrl_c,
+    suspend,
+)
 from tracebus.events import Event
 
 

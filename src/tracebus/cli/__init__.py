@@ -10,7 +10,7 @@ import typer
 
 from tracebus.cli import commands
 from tracebus.cli._terminal import UserError, complain
-from tracebus.runs import RunFolderError
+from tracebus.store import RunFolderError
 
 _USER_ERROR_EXIT_CODE = 2
 

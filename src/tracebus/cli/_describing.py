@@ -1,8 +1,7 @@
 """The parts of a line about a run or a step, which ``show`` and ``tail`` share."""
 
 from tracebus.cli._terminal import paint, paint_status
-from tracebus.runs import Run, Step
-from tracebus.runs.text import counted, format_duration, format_usage, printable
+from tracebus.store import Run, Step, counted, format_duration, format_usage, printable
 
 
 def joined(*parts: str) -> str:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tracebus.cli._terminal import UserError
-from tracebus.runs import RunFolders, find_run, trace_directory
+from tracebus.store import RunFolders, find_run, trace_directory
 
 
 def watched_folder(argument: Path | None, option: Path | None) -> Path:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from tracebus.runs.text import printable
+from tracebus.store import printable
 
 
 @contextmanager

@@ -9,8 +9,7 @@ from functools import cache
 import msgspec
 import typer
 
-from tracebus.runs import Run
-from tracebus.runs.text import abridged, printable
+from tracebus.store import Run, abridged, printable
 
 _STATUS_COLOURS = {
     "success": "green",

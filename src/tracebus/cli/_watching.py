@@ -9,7 +9,7 @@ from typing import Literal
 
 from tracebus.cli._terminal import complain
 from tracebus.events import OPEN_STATUSES
-from tracebus.runs import Run, RunFolderError, RunFolders, RunFollower, RunRewritten, Step
+from tracebus.store import Run, RunFolderError, RunFolders, RunFollower, RunRewritten, Step
 
 # Work that outlives its run can still add steps, so a run is watched this long after its last.
 _LINGER_SECONDS = 10.0

@@ -18,64 +18,75 @@ keeps a run open across calls makes a ``Recording`` itself and enters ``Scope(re
 
 import os
 
-from tracebus.recorder._freezing import freeze
-from tracebus.recorder._instrumenting import instrument
-from tracebus.recorder._masking import Masking
-from tracebus.recorder._outputs import BoundaryOutput, ModelOutput
-from tracebus.recorder._process import find_scope, scope_for, start_default, stop_current
-from tracebus.recorder._recording import Recording
+from tracebus.recorder._decorators import boundary, llm_wrapper, retry_block, tool
+from tracebus.recorder._outputs import ModelOutput, Output
+from tracebus.recorder._process import find_scope, stop_if_default
+from tracebus.recorder._recording import Recording, logger
 from tracebus.recorder._replaying import (
+    GUARD_VARIABLE,
     REPLAY_VARIABLE,
+    Remember,
     ReplayDivergence,
     ReplayError,
     active_replay,
+    current_replay,
+    open_replays,
     replay_for_call,
     replaying,
 )
-from tracebus.recorder._replies import Reply
-from tracebus.recorder._scope import Scope, Watcher
+from tracebus.recorder._runs import bind, init, session, stop, update_memory
+from tracebus.recorder._scope import Scope, Tally, innermost
 from tracebus.recorder._session import JoinedRun, Session
-from tracebus.recorder._settings import (
-    Durability,
-    PathLike,
-    Settings,
-    directory_if_asked,
-    resolve_masking,
-)
+from tracebus.recorder._settings import PathLike, Settings, directory_if_asked, resolve_masking
 from tracebus.recorder._step import Step
+from tracebus.recorder._step_context import StepContext, step
+from tracebus.recorder._streams import StreamStep, watch
 from tracebus.recorder._wrapping import wrap
 
 __all__ = [
-    "BoundaryOutput",
-    "Durability",
+    "GUARD_VARIABLE",
+    "REPLAY_VARIABLE",
     "JoinedRun",
-    "Masking",
     "ModelOutput",
+    "Output",
     "PathLike",
     "Recording",
+    "Remember",
     "ReplayDivergence",
     "ReplayError",
-    "Reply",
     "Scope",
     "Session",
     "Settings",
     "Step",
-    "Watcher",
+    "StepContext",
+    "StreamStep",
+    "Tally",
     "active_replay",
+    "bind",
+    "boundary",
+    "current_replay",
     "directory_if_asked",
     "find_scope",
-    "freeze",
-    "instrument",
+    "init",
+    "innermost",
+    "llm_wrapper",
+    "logger",
+    "open_replays",
     "replay_for_call",
     "replaying",
     "resolve_masking",
-    "scope_for",
-    "start_default",
-    "stop_current",
+    "retry_block",
+    "session",
+    "step",
+    "stop",
+    "stop_if_default",
+    "tool",
+    "update_memory",
+    "watch",
     "wrap",
 ]
 
 if os.environ.get(REPLAY_VARIABLE):
-    from tracebus.recorder.replay._program import replay_this_program
+    from tracebus.replayer import replay_this_program
 
     replay_this_program()

@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from tracebus.bus import current_loop
+from tracebus.concurrency import current_loop
 from tracebus.events import NOT_RECORDED, ErrorInfo
 from tracebus.recorder._outputs import ModelOutput, Output
 from tracebus.recorder._process import scope_for

@@ -7,12 +7,10 @@ import msgspec
 from msgspec import Raw
 
 from tracebus.events import Usage
-from tracebus.recorder._freezing import freeze
-from tracebus.recorder._masking import Masking, mask_across
-from tracebus.recorder._plain import TOO_LARGE, mask_strings
-from tracebus.recorder._replies import Reply
+from tracebus.models import Reply
 from tracebus.recorder._step import Step
 from tracebus.recorder._stream_kinds import describe_stream
+from tracebus.values import TOO_LARGE, Masking, freeze, mask_across, mask_strings
 
 # A stream may never end, and its items wait in memory until it does.
 MAX_STREAM_BYTES = 64 * 2**20

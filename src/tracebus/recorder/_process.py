@@ -7,7 +7,8 @@ import sys
 import threading
 from typing import Any
 
-from tracebus.bus import block, inside_sink, shut_down
+from tracebus.bus import shut_down
+from tracebus.concurrency import block, inside_sink
 from tracebus.recorder._recording import Recording, logger, open_recordings
 from tracebus.recorder._replaying import active_replay
 from tracebus.recorder._scope import Scope, current, innermost

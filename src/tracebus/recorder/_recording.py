@@ -6,7 +6,6 @@ import itertools
 import logging
 import os
 import socket
-import sys
 import threading
 import time
 from pathlib import Path
@@ -14,22 +13,15 @@ from typing import Any
 
 from msgspec import Raw
 
-from tracebus.bus import (
-    Channel,
-    Subscription,
-    Waits,
-    block,
-    closing,
-    inside_sink,
-    start_for_run,
-)
+from tracebus.bus import Channel, Subscription, closing, start_for_run
+from tracebus.concurrency import Waits, block, inside_sink
 from tracebus.events import NULL, Event, MemoryUpdated, RunFinished, RunStarted
-from tracebus.recorder._errors import describe_error
-from tracebus.recorder._freezing import freeze, freeze_text
 from tracebus.recorder._replaying import active_replay
 from tracebus.recorder._scope import Scope, innermost
 from tracebus.recorder._settings import Settings, resolve_masking
-from tracebus.sinks._files import RunFiles, claim_folder, new_run_id
+from tracebus.sinks import RunFiles, forward_from_environment
+from tracebus.store import claim_folder, new_run_id
+from tracebus.values import describe_error, freeze, freeze_text
 
 logger = logging.getLogger("tracebus")
 
@@ -75,13 +67,7 @@ class Recording:
         self._warned: set[str] = set()
         self._continuations: dict[int, tuple[threading.RLock, list[Recording]]] = {}
 
-        # Once loaded, it also has to hear that the variable was emptied.
-        forwarding = (
-            os.environ.get("TRACEBUS_FORWARD") or "tracebus.sinks._environment" in sys.modules
-        )
-        if forwarding and not muted:
-            from tracebus.sinks._environment import forward_from_environment
-
+        if not muted:
             forward_from_environment()
         self.id = new_run_id()
         self.is_continuation = parent is not None

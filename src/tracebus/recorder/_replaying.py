@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from tracebus.bus import inside_sink
+from tracebus.concurrency import inside_sink
 from tracebus.recorder._scope import innermost
 
 if TYPE_CHECKING:
     from tracebus.recorder._calls import Recipe
-    from tracebus.recorder.replay import Playback, Replayer
+    from tracebus.replayer import Playback, Replayer
 
 # By this, `tracebus replay` tells the program that it starts what to replay.
 REPLAY_VARIABLE = "TRACEBUS_REPLAY"

@@ -4,7 +4,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from tracebus.bus import Subscription, Waits, block, can_await, set_ctrl_c, suspend
+from tracebus.bus import Subscription
+from tracebus.concurrency import Waits, block, can_await, set_ctrl_c, suspend
 from tracebus.recorder._process import find_scope, hook_worker_exit
 from tracebus.recorder._recording import Recording
 from tracebus.recorder._scope import Scope

@@ -8,9 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from tracebus.bus import DRAIN_TIMEOUT, Sink, check_sink, checked_seconds
-from tracebus.recorder._masking import Masking, no_masking
-from tracebus.runs import trace_directory
+from tracebus.bus import DRAIN_TIMEOUT, Sink, check_sink
+from tracebus.concurrency import checked_seconds
+from tracebus.store import trace_directory
+from tracebus.values import Masking, no_masking
 
 Durability = Literal["batch", "step", "fsync"]
 PathLike = str | os.PathLike[str]

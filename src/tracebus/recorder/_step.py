@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from tracebus.bus import block, suspend
+from tracebus.concurrency import block, suspend
 from tracebus.events import EMPTY, NULL, ErrorInfo, Notice, StepFinished, StepStarted, Usage
-from tracebus.recorder._errors import describe_error
 from tracebus.recorder._recording import logger
 from tracebus.recorder._scope import Scope
+from tracebus.values import describe_error
 
 _encode = msgspec.json.Encoder().encode
 

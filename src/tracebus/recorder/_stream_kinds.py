@@ -3,7 +3,7 @@
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from tracebus.recorder._contents import class_name
+from tracebus.values import class_name
 
 
 def is_stream_manager(value: object) -> bool:

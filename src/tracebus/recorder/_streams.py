@@ -8,12 +8,12 @@ from functools import cache
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from tracebus.bus import is_cancellation
-from tracebus.recorder._contents import is_http_response
+from tracebus.concurrency import is_cancellation
 from tracebus.recorder._outputs import Output
 from tracebus.recorder._scope import Scope, current
 from tracebus.recorder._step import Step, open_steps
 from tracebus.recorder._stream_kinds import is_stream_manager
+from tracebus.values import is_http_response
 
 # Python looks these up on the type, so __getattr__ would not pass them on.
 _PASSED_ON = ("__len__", "__getitem__", "__contains__", "__bool__", "__repr__", "__str__")

@@ -1,20 +1,52 @@
-"""Ready-made sinks. Each forwarder, and the libraries that it needs, loads on first use."""
+"""Ready-made sinks, which are the names in ``__all__``. The other names serve tracebus itself.
+
+Each forwarder, and the libraries that it needs, loads on first use.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
 
 from tracebus.sinks._console import ConsoleSink
+from tracebus.sinks._environment import (
+    forward_from_environment as forward_from_environment,
+    nats_servers as nats_servers,
+)
+from tracebus.sinks._files import RunFiles as RunFiles
 
 __all__ = ["ConsoleSink", "NATSSink", "OTLPSink", "WebhookSink"]
 
 if TYPE_CHECKING:
+    from tracebus.sinks._export import send_run as send_run
+    from tracebus.sinks._nats import wire as wire
+    from tracebus.sinks._nats.address import Address as Address
+    from tracebus.sinks._nats.connection import Connection as Connection
     from tracebus.sinks._nats.sink import NATSSink
+    from tracebus.sinks._origins import Origin as Origin, origin_of as origin_of
     from tracebus.sinks._otlp.sink import OTLPSink
+    from tracebus.sinks._retry import (
+        ForwardingError as ForwardingError,
+        Retrier as Retrier,
+        Unavailable as Unavailable,
+    )
+    from tracebus.sinks._retry_after import seconds_asked_for as seconds_asked_for
     from tracebus.sinks._webhook import WebhookSink
 else:
-    _MODULES = {"NATSSink": "._nats.sink", "OTLPSink": "._otlp.sink", "WebhookSink": "._webhook"}
+    _NAMES_BY_MODULE = {
+        "_export": ["send_run"],
+        "_nats.wire": ["wire"],
+        "_nats.address": ["Address"],
+        "_nats.connection": ["Connection"],
+        "_nats.sink": ["NATSSink"],
+        "_origins": ["Origin", "origin_of"],
+        "_otlp.sink": ["OTLPSink"],
+        "_retry": ["ForwardingError", "Retrier", "Unavailable"],
+        "_retry_after": ["seconds_asked_for"],
+        "_webhook": ["WebhookSink"],
+    }
 
     def __getattr__(name):
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_MODULES[name], __name__), name)
+        for path, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                module = importlib.import_module(f"{__name__}.{path}")
+                return module if name == "wire" else getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

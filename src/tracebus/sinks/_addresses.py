@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import SplitResult, urlsplit
 
 from tracebus.events import MASK
-from tracebus.runs.text import printable
+from tracebus.store import printable
 
 _SPACE_OR_CONTROL = re.compile(r"[\s\x00-\x1f\x7f]")
 _HOST = re.compile(r"[\w.:%-]{1,253}")

@@ -4,7 +4,7 @@ import sys
 from typing import TextIO
 
 from tracebus.events import Event, MemoryUpdated, Notice, RunFinished, RunStarted, StepFinished
-from tracebus.runs.text import format_duration, format_usage, printable
+from tracebus.store import format_duration, format_usage, printable
 
 
 class ConsoleSink:

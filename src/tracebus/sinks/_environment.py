@@ -79,18 +79,23 @@ def _parse(text: str) -> list[tuple[str, str | None]]:
 
 
 def _build_sinks(text: str) -> "list[Forwarder[Any]]":
-    from tracebus import sinks
-
+    """Each forwarder is imported only if it is listed, since it may need an extra."""
     destinations = _parse(text)
     built: list[Forwarder[Any]] = []
     try:
         for kind, url in destinations:
             if kind == "otlp":
-                built.append(sinks.OTLPSink(url))
+                from tracebus.sinks._otlp.sink import OTLPSink
+
+                built.append(OTLPSink(url))
             elif kind == "webhook":
-                built.append(sinks.WebhookSink(url or "", **_webhook_options()))
+                from tracebus.sinks._webhook import WebhookSink
+
+                built.append(WebhookSink(url or "", **_webhook_options()))
         if cluster := [url for kind, url in destinations if kind == "nats" and url]:
-            built.append(sinks.NATSSink(cluster))
+            from tracebus.sinks._nats.sink import NATSSink
+
+            built.append(NATSSink(cluster))
     except ValueError as error:
         raise ValueError(f"{VARIABLE} cannot be used. {error}") from None
     return built

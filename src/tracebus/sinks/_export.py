@@ -6,16 +6,23 @@ from typing import Any, Literal
 import anyio
 from msgspec.structs import force_setattr
 
-from tracebus import sinks
 from tracebus.events import Event, RunStarted, StepFinished
-from tracebus.runs import Run
-from tracebus.sinks import _environment, _stored
+from tracebus.sinks import _environment
 from tracebus.sinks._forwarder import Forwarder
 from tracebus.sinks._nats import wire
+from tracebus.sinks._nats.sink import NATSSink
 from tracebus.sinks._origins import origin_of
 from tracebus.sinks._retry import ForwardingError, PartlyRejected
-
-__all__ = ["ForwardingError", "send_run"]
+from tracebus.store import (
+    Run,
+    end_of,
+    is_open,
+    snapshot_files,
+    snapshots_of,
+    start_of,
+    step_finished,
+    step_started,
+)
 
 _BATCH_BYTES = 2**20
 # Somebody is waiting. That is time enough for a cluster to elect a leader, and a destination that
@@ -37,7 +44,7 @@ def send_run(
     With no *url*, the destination is that of TRACEBUS_FORWARD, or for OTLP that of its standard
     variables. Sending again stores nothing twice. Raises ForwardingError.
     """
-    start = _stored.start_of(run)
+    start = start_of(run)
     try:
         sink = _otlp_sink(url, content) if to == "otlp" else _nats_sink(url, content, run, start)
     except (ValueError, ModuleNotFoundError) as error:
@@ -54,7 +61,9 @@ def _otlp_sink(url: str | None, content: bool) -> Forwarder[Any]:
         url = listed[0] if listed else None
     elif url.strip().lower().startswith("otlp+"):
         url = url.partition("+")[2]
-    return sinks.OTLPSink(url, content=None if content else False, retry_for=_RETRY_SECONDS)
+    from tracebus.sinks._otlp.sink import OTLPSink
+
+    return OTLPSink(url, content=None if content else False, retry_for=_RETRY_SECONDS)
 
 
 def _nats_sink(url: str | None, content: bool, run: Run, start: RunStarted) -> Forwarder[Any]:
@@ -63,14 +72,14 @@ def _nats_sink(url: str | None, content: bool, run: Run, start: RunStarted) -> F
             "Content can be left out only for OTLP: a collector rebuilds the whole run folder. "
             "Drop --no-content."
         )
-    snapshots = (path.stem for path in _stored.snapshot_files(run))
+    snapshots = (path.stem for path in snapshot_files(run))
     for name in (start.run_id, *snapshots):
         if not wire.PLAIN_NAME.fullmatch(name):
             raise ValueError(
                 f"A collector would refuse the name {name!r} in {run.path}. The id of a run or a "
                 "snapshot takes up to 100 lower-case letters, digits, - and _."
             )
-    return sinks.NATSSink(url or _environment.nats_servers(), retry_for=_RETRY_SECONDS)
+    return NATSSink(url or _environment.nats_servers(), retry_for=_RETRY_SECONDS)
 
 
 async def _send(
@@ -96,7 +105,7 @@ async def _send(
             others = f" So it went with {len(rejections)} batches." if rejections[1:] else ""
             raise ForwardingError(f"{rejections[0]}{others}")
         if to == "nats":
-            assert isinstance(sink, sinks.NATSSink)
+            assert isinstance(sink, NATSSink)
             truncated = bool(run.meta.get("truncated") or run.unreadable_lines)
             contents = wire.Contents(step_ids, truncated, killed=run.status == "killed")
             await sink._publish(
@@ -109,12 +118,12 @@ async def _send(
 
 def _for_nats(run: Run, start: RunStarted) -> Iterator[Event]:
     yield start
-    yield from _stored.snapshots_of(run, start)
+    yield from snapshots_of(run, start)
     for step in run.steps():
-        as_event = _stored.step_started if _stored.is_open(step) else _stored.step_finished
+        as_event = step_started if is_open(step) else step_finished
         yield as_event(step, start.run_id)
     if run.end_time:
-        yield _stored.end_of(run, start, run.end_time.timestamp())
+        yield end_of(run, start, run.end_time.timestamp())
 
 
 def _for_otlp(run: Run, start: RunStarted) -> Iterator[Event]:
@@ -122,13 +131,13 @@ def _for_otlp(run: Run, start: RunStarted) -> Iterator[Event]:
     yield start
     latest = start.time
     for step in run.steps():
-        if not (_stored.is_open(step) and step.status == "running"):
-            event = _stored.step_finished(step, start.run_id)
+        if not (is_open(step) and step.status == "running"):
+            event = step_finished(step, start.run_id)
             latest = max(latest, event.time)
             yield event
     # The upstream SDK leaves runs active for good, and names no process to look for.
     if run.status != "active" or not start.pid:
-        yield _stored.end_of(run, start, run.end_time.timestamp() if run.end_time else latest)
+        yield end_of(run, start, run.end_time.timestamp() if run.end_time else latest)
 
 
 def _batches(events: Iterable[Event]) -> Iterator[list[Event]]:

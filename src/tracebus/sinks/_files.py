@@ -3,17 +3,16 @@
 Tool logs cost a file each, so they queue apart and never hold up the lines.
 """
 
-import contextlib
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tracebus.bus import BackgroundLoop, Delivery, FollowUp, Waits, exclusively, in_turn
+from tracebus.bus import Delivery, FollowUp, exclusively, in_turn
+from tracebus.concurrency import BackgroundLoop, Waits
 from tracebus.events import Event, StepFinished
-from tracebus.sinks._folder import FolderWriter
+from tracebus.store import FolderWriter
 
 # A write per event would cost more than the event.
 _PAUSE_SECONDS = 0.02
@@ -106,26 +105,3 @@ def _deliveries() -> tuple[Delivery[_Item], Delivery[_Item]]:
         ),
         Delivery(ToolLogs(), drain_timeout=None, background=_loop, pause=_PAUSE_SECONDS),
     )
-
-
-def new_run_id() -> str:
-    return f"run_{os.urandom(4).hex()}"
-
-
-def claim_folder(directory: Path) -> tuple[Path, OSError | None]:
-    """Create an empty run folder with an unused id. Return it, and why it is missing if it is."""
-    path = directory / new_run_id()
-    try:
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        while True:
-            try:
-                path.mkdir(mode=0o700)
-                return path, None
-            except FileExistsError:
-                path = directory / new_run_id()
-    except OSError as error:
-        return path, error
-    except BaseException:  # Ctrl-C mostly comes as a system call returns.
-        with contextlib.suppress(OSError):
-            path.rmdir()
-        raise

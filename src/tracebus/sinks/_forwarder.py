@@ -9,7 +9,7 @@ from typing import Generic, Protocol, TypeVar
 
 import anyio
 
-from tracebus.bus import checked_seconds
+from tracebus.concurrency import checked_seconds
 from tracebus.events import Event, RunFinished
 from tracebus.sinks._origins import EventsByRun, SeenRuns
 from tracebus.sinks._retry import Retrier

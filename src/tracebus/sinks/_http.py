@@ -16,10 +16,10 @@ import anyio
 import httpcore2  # noqa: F401
 import httpx2
 
-from tracebus.bus import checked_seconds
+from tracebus.concurrency import checked_seconds
 from tracebus.sinks._addresses import server_of, without_secrets
 from tracebus.sinks._retry import Unavailable
-from tracebus.sinks.retry_after import seconds_asked_for
+from tracebus.sinks._retry_after import seconds_asked_for
 
 # OTLP's recommended cap.
 _MOST_REPLY_BYTES = 4 * 2**20

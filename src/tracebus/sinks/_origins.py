@@ -10,7 +10,7 @@ from datetime import datetime
 import msgspec
 
 from tracebus.events import Event, RunFinished, RunStarted, StepFinished
-from tracebus.runs._format import utc
+from tracebus.store import utc
 
 # A run whose end was dropped stays open for ever, so even open runs have a bound.
 _MOST_OPEN_RUNS = 50_000

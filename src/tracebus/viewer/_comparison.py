@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from tracebus.runs import Run, Step
-from tracebus.runs.diff import Change, Row, Side, diff_runs
-from tracebus.runs.text import printable
+from tracebus.analysis import Change, Row, Side, diff_runs
+from tracebus.store import Run, Step, printable
 from tracebus.viewer._shelf import NotFound
 from tracebus.viewer._values import change_list
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import cached_property
 
 from tracebus.events import OPEN_STATUSES
-from tracebus.runs import Run, Step, parse_time, snapshot_ids, stored_snapshot
+from tracebus.store import Run, Step, parse_time, snapshot_ids, stored_snapshot
 
 
 class MemoryHistory:

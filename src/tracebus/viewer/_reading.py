@@ -10,12 +10,17 @@ from typing import Any
 
 import msgspec
 
-from tracebus.runs import Run, RunFolderError, RunFollower, Step, stored_snapshot
-from tracebus.runs.analysis import analyze_run
-from tracebus.runs.diff import find_changes
-from tracebus.runs.prices import INSTALL_HINT, have_prices, step_cost
-from tracebus.runs.records import step_record
-from tracebus.runs.text import abridged, printable
+from tracebus.analysis import INSTALL_HINT, analyze_run, find_changes, have_prices, step_cost
+from tracebus.store import (
+    Run,
+    RunFolderError,
+    RunFollower,
+    Step,
+    abridged,
+    printable,
+    step_record,
+    stored_snapshot,
+)
 from tracebus.viewer._cursor import Cursors
 from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._shelf import NotFound

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from tracebus.runs import Run, RunFolderError, RunFolders, RunFollower, RunRewritten
-from tracebus.runs.text import printable
+from tracebus.store import Run, RunFolderError, RunFolders, RunFollower, RunRewritten, printable
 from tracebus.viewer._cursor import Cursors
 from tracebus.viewer._summary import address_name, price, summarise, summarise_damage
 

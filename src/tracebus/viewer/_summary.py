@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tracebus.runs import Run
-from tracebus.runs.prices import run_cost
-from tracebus.runs.text import printable
+from tracebus.analysis import run_cost
+from tracebus.store import Run, printable
 
 _SEARCHED_METADATA_CHARACTERS = 500
 

@@ -6,9 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from tracebus.runs import RunFolderError
-from tracebus.runs.diff import Change, split_at_changes
-from tracebus.runs.text import printable
+from tracebus.analysis import Change, split_at_changes
+from tracebus.store import RunFolderError, printable
 
 # A larger value waits until somebody asks for it.
 _LARGE_VALUE_BYTES = 256_000

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp
 
-from tracebus.runs import Run, RunFolderError, RunRewritten
+from tracebus.store import Run, RunFolderError, RunRewritten
 from tracebus.viewer import _reading
 from tracebus.viewer._comparison import Comparison
 from tracebus.viewer._guards import Guard

@@ -9,6 +9,5 @@ The size guard is Starlette's. This package is not part of the public API.
 
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware as RequestBodyLimitMiddleware
 
-from ._server import BackgroundServer as BackgroundServer
-from ._server import is_loopback as is_loopback
+from ._server import BackgroundServer as BackgroundServer, is_loopback as is_loopback
 from ._token import RequireToken as RequireToken

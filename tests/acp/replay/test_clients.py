@@ -11,7 +11,7 @@ from recorded import Folder
 
 import acp
 import tracebus
-from tracebus.runs.diff import diff_runs
+from tracebus.analysis import diff_runs
 
 CHAT = {"model": "m-1", "messages": [{"role": "user", "content": "Hi"}]}
 COUNTED = {**CHAT, "stream_options": {"include_usage": True}}

@@ -11,7 +11,7 @@ from recorded import Folder, folders
 
 import acp
 import tracebus
-from tracebus.runs.diff import diff_runs
+from tracebus.analysis import diff_runs
 
 ran = []
 
@@ -272,7 +272,7 @@ async def test_a_call_that_timed_out_times_out_again():
 
 @pytest.mark.anyio
 async def test_waiting_out_a_call_that_was_cancelled_is_a_divergence(monkeypatch):
-    monkeypatch.setattr("tracebus.recorder.replay._playback._CANCELLATION_MARGIN_SECONDS", 0)
+    monkeypatch.setattr("tracebus.replayer._playback._CANCELLATION_MARGIN_SECONDS", 0)
     async with acp.session() as run:
         with anyio.move_on_after(0.01):
             await fetch("slow", 60)

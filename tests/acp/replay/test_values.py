@@ -21,8 +21,7 @@ import zoneinfo
 import msgspec
 import pydantic
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from recorded import only_folder, run_command, run_program
 
 import acp

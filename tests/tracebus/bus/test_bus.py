@@ -14,7 +14,8 @@ from recorded import eventually, only_folder
 import acp
 import tracebus
 from tracebus import Statistics
-from tracebus.bus import Channel, _channel
+from tracebus.bus import Channel
+from tracebus.concurrency import may_wait
 from tracebus.recorder import JoinedRun
 
 
@@ -303,7 +304,7 @@ def test_a_finalizer_can_publish_from_inside_publish():
 
     class Collecting(tracebus.Notice, frozen=True):
         def _queued_bytes(self):
-            assert not _channel.may_wait()
+            assert not may_wait()
             gc.collect()
             return 1
 

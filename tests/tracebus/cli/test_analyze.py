@@ -5,7 +5,7 @@ from recorded import run_program
 from sample_agents import Boom, ask, call, calls, command, record, retimed
 
 import acp
-from tracebus.runs import prices
+from tracebus.analysis import _prices as prices
 
 
 def agent():
@@ -73,8 +73,7 @@ def test_nothing_of_this_loads_until_it_is_used():
     source = """
         import sys, acp, tracebus.cli
         tracebus.cli._build_app()
-        parts = ("diff", "checks", "analysis", "prices")
-        lazy = ("yaml", "genai_prices", "tracebus.testing", *(f"tracebus.runs.{p}" for p in parts))
+        lazy = ("yaml", "genai_prices", "tracebus.testing", "tracebus.analysis")
         print([name for name in lazy if name in sys.modules])
     """
     assert run_program(source).stdout == "[]\n"

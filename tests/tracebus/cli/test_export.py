@@ -11,8 +11,8 @@ from recorded import cli, program
 from viewer_runs import book_trip
 from viewer_terminal import on_a_terminal
 
-from tracebus.runs import load_run
-from tracebus.viewer.markdown import markdown_report
+from tracebus.store import load_run
+from tracebus.viewer import markdown_report
 
 
 def test_html_goes_to_the_file_or_down_the_pipe():

@@ -12,7 +12,7 @@ from recorded import cli
 from sample_agents import command
 
 import acp
-from tracebus.runs import RunFolderError, find_run
+from tracebus.store import RunFolderError, find_run
 
 USAGE = {
     "prompt_tokens": 1200,

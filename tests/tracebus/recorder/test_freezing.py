@@ -1,13 +1,13 @@
 """Properties of value capture and masking."""
 
 import msgspec
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from recorded import strict_json
 
-from tracebus.recorder import Masking, freeze, resolve_masking
-from tracebus.recorder._masking import compiled, mask_across, mask_text
-from tracebus.recorder._plain import PlainCopy
+from tracebus.recorder import resolve_masking
+from tracebus.values import Masking, freeze
+from tracebus.values._masking import compiled, mask_across, mask_text
+from tracebus.values._plain import PlainCopy
 
 MASKING = Masking()
 ALL_PATTERNS = [pattern for shape in MASKING._shapes for pattern in compiled(shape)]

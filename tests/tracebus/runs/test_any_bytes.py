@@ -5,14 +5,12 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from soak import rounds
 
 import acp
 import tracebus
-from tracebus.runs import walk
-from tracebus.runs.records import run_record, step_record
+from tracebus.store import run_record, step_record, walk
 
 junk = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),

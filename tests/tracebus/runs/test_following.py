@@ -3,13 +3,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from recorded import eventually
 from viewer_runs import Puppet, book_trip
 
-from tracebus.runs import RunFolderError, RunFollower, RunRewritten, load_run
-from tracebus.runs.records import step_record
+from tracebus.store import RunFolderError, RunFollower, RunRewritten, load_run, step_record
 
 
 def news(follower):

@@ -6,8 +6,7 @@ from genai_prices.data import providers
 from sample_agents import ask, call, record, retimed
 
 from tracebus import Usage
-from tracebus.runs import prices
-from tracebus.runs.prices import Cost, format_usd, run_cost, step_cost, total_cost
+from tracebus.analysis import Cost, _prices as prices, format_usd, run_cost, step_cost, total_cost
 
 
 def library_price(model, input_tokens, output_tokens, time=None, **others):

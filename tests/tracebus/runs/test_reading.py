@@ -13,7 +13,7 @@ import pytest
 import acp
 import tracebus
 from tracebus import RunFolderError, Usage
-from tracebus.runs import walk
+from tracebus.store import walk
 
 UPSTREAM = Path(__file__).resolve().parents[4] / "shared" / "upstream-traces"
 REPLY = {"model": "m", "choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 2}}

@@ -9,17 +9,16 @@ import time
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from recorded import Folder, cli, folders, only_folder
 from sample_agent import files_of, look_up, work
 
 import acp
 import tracebus
-from tracebus.sinks import _stored
-from tracebus.sinks._collector.store import Message, PartitionStore
+from tracebus.collector._store import Message, PartitionStore
 from tracebus.sinks._nats import wire
 from tracebus.sinks._origins import SeenRuns, origin_of
+from tracebus.store import _events as _stored
 
 RUN_ID = "run_00000000"
 PARTITION = wire.partition_of(RUN_ID)
@@ -27,7 +26,7 @@ PARTITION = wire.partition_of(RUN_ID)
 
 @pytest.fixture(autouse=True)
 def one_run_id(monkeypatch):
-    monkeypatch.setattr("tracebus.sinks._files.new_run_id", lambda: RUN_ID)
+    monkeypatch.setattr("tracebus.store._writer.new_run_id", lambda: RUN_ID)
 
 
 def record(task=work, trace_dir="traces"):

@@ -12,8 +12,9 @@ from recorded import Folder, eventually, only_folder
 
 import acp
 import tracebus
-from tracebus.runs._following import RunFollower
-from tracebus.sinks import _files, _folder
+from tracebus.sinks import _files
+from tracebus.store import _writer as _folder
+from tracebus.store._following import RunFollower
 
 MIB = 2**20
 echo = acp.tool("echo")(lambda value: value)
@@ -213,7 +214,7 @@ def test_strict_mode_raises_when_the_folder_cannot_be_written():
 
 def test_a_taken_run_id_is_never_reused(monkeypatch):
     ids = iter(["run_00000001", "run_00000001", "run_00000002"])
-    monkeypatch.setattr(_files, "new_run_id", lambda: next(ids))
+    monkeypatch.setattr("tracebus.store._writer.new_run_id", lambda: next(ids))
     with acp.session() as first, acp.session() as second:
         pass
     assert (first.id, second.id) == ("run_00000001", "run_00000002")

@@ -18,8 +18,8 @@ from sample_agent import files_of, look_up, work
 
 import acp
 import tracebus
+from tracebus.collector._retention import report_deletions
 from tracebus.sinks import NATSSink
-from tracebus.sinks._collector.retention import report_deletions
 from tracebus.sinks._export import ForwardingError, send_run
 from tracebus.sinks._nats.address import Address
 from tracebus.sinks._nats.wire import partition_of

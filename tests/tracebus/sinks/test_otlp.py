@@ -185,7 +185,7 @@ def test_a_stored_run_gives_the_very_spans_of_the_live_one(receiver):
 
 
 def test_two_runs_with_one_id_are_two_traces(receiver, monkeypatch):
-    monkeypatch.setattr("tracebus.sinks._files.new_run_id", lambda: "run_00000000")
+    monkeypatch.setattr("tracebus.store._writer.new_run_id", lambda: "run_00000000")
     sink = OTLPSink(receiver.url)
     assert record(sink, trace_dir="a").id == record(sink, trace_dir="b").id
 

@@ -3,7 +3,7 @@ from email.utils import formatdate
 
 import pytest
 
-from tracebus.sinks.retry_after import seconds_asked_for
+from tracebus.sinks import seconds_asked_for
 
 
 @pytest.mark.parametrize(

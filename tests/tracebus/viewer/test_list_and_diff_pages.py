@@ -10,8 +10,7 @@ from playwright.sync_api import expect
 from viewer_runs import Puppet, book_trip, many_steps
 
 import acp
-from tracebus.runs import load_run
-from tracebus.runs.text import format_duration
+from tracebus.store import format_duration, load_run
 
 
 def listed(page):

@@ -10,9 +10,8 @@ from recorded import eventually
 from viewer_runs import HOSTILE, Puppet, book_trip, deep_run, hostile_run
 
 import acp
-from tracebus.runs import RunFolderError, load_run
-from tracebus.viewer import html
-from tracebus.viewer.markdown import markdown_report
+from tracebus.store import RunFolderError, load_run
+from tracebus.viewer import _html as html, markdown_report
 
 
 def markdown_of(run):

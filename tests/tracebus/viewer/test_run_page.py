@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 from viewer_runs import HOSTILE, Puppet, book_trip, deep_run, hostile_run, many_steps
 
 import acp
-from tracebus.runs import load_run
-from tracebus.viewer.html import html_report
+from tracebus.store import load_run
+from tracebus.viewer import html_report
 
 PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 TRIP = ["plan", "ask", "research", "weather", "weather", "read", "ask", "pay"]

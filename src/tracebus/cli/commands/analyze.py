@@ -8,12 +8,18 @@ import typer
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import json_text, paint, paint_status
-from tracebus.runs import find_run, trace_directory
-from tracebus.runs.facts import label
-from tracebus.runs.text import counted, format_duration, format_usage, printable
+from tracebus.store import (
+    counted,
+    find_run,
+    format_duration,
+    format_usage,
+    label,
+    printable,
+    trace_directory,
+)
 
 if TYPE_CHECKING:
-    from tracebus.runs.analysis import Analysis
+    from tracebus.analysis import Analysis
 
 _COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
 _MOST_IDS = 8
@@ -35,7 +41,7 @@ def command(
       tracebus analyze a1b2 --top 20
       tracebus analyze traces/run_a1b2c3d4 --json
     """
-    from tracebus.runs.analysis import analyze_run
+    from tracebus.analysis import analyze_run
 
     found = find_run(run, trace_directory(directory))
     with working("Analysing"):
@@ -92,7 +98,7 @@ def _critical_path(analysis: "Analysis", top: int) -> Iterator[str]:
 
 
 def _costs(analysis: "Analysis", top: int) -> Iterator[str]:
-    from tracebus.runs.prices import INSTALL_HINT, have_prices
+    from tracebus.analysis import INSTALL_HINT, have_prices
 
     if analysis.costliest or analysis.totals.unmetered_calls:
         yield "\n" + paint("Costliest steps", bold=True)

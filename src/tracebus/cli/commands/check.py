@@ -7,11 +7,10 @@ import typer
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import UserError, complain, paint, print_json
-from tracebus.runs import find_run, trace_directory
-from tracebus.runs.text import printable
+from tracebus.store import find_run, printable, trace_directory
 
 if TYPE_CHECKING:
-    from tracebus.runs.checks import Report
+    from tracebus.analysis import Report
 
 
 def command(
@@ -48,7 +47,7 @@ def command(
               params: {tool: book, args: {guests: 2}}
             - type: no_failures
     """
-    from tracebus.runs.checks import CheckFileError, Subject, read_cases, run_cases
+    from tracebus.analysis import CheckFileError, Subject, read_cases, run_cases
 
     reference, files = _run_and_files(arguments)
     try:

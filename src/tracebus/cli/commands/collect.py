@@ -10,11 +10,11 @@ import typer
 
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, print_json
-from tracebus.runs import trace_directory
-from tracebus.sinks._retry import ForwardingError
+from tracebus.sinks import ForwardingError
+from tracebus.store import trace_directory
 
 if TYPE_CHECKING:
-    from tracebus.sinks._collector.collector import Collector
+    from tracebus.collector import Collector
 
 _SHARE = re.compile(r"\s*(\d{1,3})\s*/\s*(\d{1,3})\s*")
 
@@ -59,14 +59,13 @@ def command(
         raise UserError("Each argument is the URL of a NATS server. Name the folder with --dir.")
     folder = trace_directory(directory)
     try:
-        from tracebus.sinks._environment import nats_servers
-        from tracebus.sinks._nats.address import Address
+        from tracebus.sinks import Address, nats_servers
 
         partitions = _partitions(partition)
         address = Address(servers or nats_servers(), stream)
     except (ValueError, ModuleNotFoundError) as error:
         raise UserError(str(error)) from None
-    from tracebus.sinks._collector.collector import Collector
+    from tracebus.collector import Collector
 
     logging.getLogger("tracebus").addHandler(_Warnings(logging.WARNING))
     greeting = f"Collecting from {address} into {folder}."
@@ -87,15 +86,15 @@ def command(
 
 
 def _partitions(share: str) -> range:
-    from tracebus.sinks._nats.wire import PARTITIONS
+    from tracebus.sinks import wire
 
     match = _SHARE.fullmatch(share)
-    if not (match and 1 <= int(match[1]) <= int(match[2]) <= PARTITIONS):
+    if not (match and 1 <= int(match[1]) <= int(match[2]) <= wire.PARTITIONS):
         raise UserError(
             f"--partition takes K/N, such as 2/4 for the second of four collectors, not {share!r}. "
-            f"K counts from 1, and N is at most {PARTITIONS}."
+            f"K counts from 1, and N is at most {wire.PARTITIONS}."
         )
-    return range(int(match[1]) - 1, PARTITIONS, int(match[2]))
+    return range(int(match[1]) - 1, wire.PARTITIONS, int(match[2]))
 
 
 async def _collect(collector: "Collector", until_empty: bool, greeting: str) -> None:

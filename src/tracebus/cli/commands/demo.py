@@ -4,7 +4,7 @@ import runpy
 
 from tracebus.cli._options import DirectoryOption
 from tracebus.cli.commands import show
-from tracebus.runs import trace_directory
+from tracebus.store import trace_directory
 
 
 def command(directory: DirectoryOption = None) -> None:

@@ -8,12 +8,10 @@ import typer
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import UserError, complain, json_text, paint, paint_status
-from tracebus.runs import find_run, trace_directory
-from tracebus.runs.facts import title
-from tracebus.runs.text import format_duration, printable
+from tracebus.store import find_run, format_duration, printable, title, trace_directory
 
 if TYPE_CHECKING:
-    from tracebus.runs.diff import Change, Row, RunDiff
+    from tracebus.analysis import Change, Row, RunDiff
 
 _MARKS = {
     "changed": ("~", "yellow"),
@@ -52,7 +50,7 @@ def command(
       tracebus diff baseline/run_a1b2c3d4 c3d4 --json
       tracebus diff a1b2 c3d4 --ignore request_id --ignore tool_calls.id
     """
-    from tracebus.runs.diff import Ignored, diff_runs
+    from tracebus.analysis import Ignored, diff_runs
 
     try:
         Ignored(ignore or ())
@@ -122,7 +120,7 @@ def _row_lines(row: "Row", depth: int, most: int | None) -> Iterator[str]:
     yield f"{indent}{heading}  {row.kind}  {paint(f'({where})', dim=True)}"
     yield from _change_lines(row.changes, indent + "    ", most)
     if not (row.left and row.right):
-        from tracebus.runs.diff import show_value
+        from tracebus.analysis import show_value
 
         if given := step.input:
             yield f"{indent}    input: {show_value(given, 120)}"
@@ -137,7 +135,7 @@ def _change_lines(changes: "Sequence[Change]", indent: str, most: int | None) ->
 
 
 def _totals(diff: "RunDiff") -> Iterator[str]:
-    from tracebus.runs.prices import INSTALL_HINT, format_usd, have_prices
+    from tracebus.analysis import INSTALL_HINT, format_usd, have_prices
 
     both = (diff.left.totals, diff.right.totals)
     count = "{:,}".format

@@ -8,8 +8,7 @@ import typer
 from tracebus.cli._options import DirectoryOption, RunArgument
 from tracebus.cli._progress import progress
 from tracebus.cli._terminal import UserError, complain, print_json, warn_of_gaps
-from tracebus.runs import Run, find_run, trace_directory
-from tracebus.runs.text import counted
+from tracebus.store import Run, counted, find_run, trace_directory
 
 
 class Destination(StrEnum):
@@ -94,7 +93,7 @@ def command(
 
 
 def _send(run: Run, to: Destination, url: str | None, *, content: bool) -> int:
-    from tracebus.sinks._export import ForwardingError, send_run
+    from tracebus.sinks import ForwardingError, send_run
 
     try:
         with progress(f"Sending {run.id}", run.step_count) as sent:
@@ -109,14 +108,14 @@ def _render(run: Run, to: Destination, target: str | None) -> bytes:
         f"Exporting {run.id}", run.step_count if to is Destination.HTML else None
     ) as done:
         if to is Destination.HTML:
-            from tracebus.viewer.html import html_report
+            from tracebus.viewer import html_report
 
             return html_report(run, done)
         if to is Destination.MARKDOWN:
-            from tracebus.viewer.markdown import markdown_report
+            from tracebus.viewer import markdown_report
 
             return markdown_report(run).encode()
-        from tracebus.runs.manifest import ecp_manifest
+        from tracebus.analysis import ecp_manifest
 
         return ecp_manifest(run, target).encode()
 

@@ -4,9 +4,7 @@ from tracebus.cli._folders import watched_folder
 from tracebus.cli._options import DirectoryArgument, DirectoryOption, JsonOption
 from tracebus.cli._progress import progress
 from tracebus.cli._terminal import complain, local_time, paint, paint_status, print_json
-from tracebus.runs import Run, RunFolderError, list_runs
-from tracebus.runs.records import run_record
-from tracebus.runs.text import format_duration, printable
+from tracebus.store import Run, RunFolderError, format_duration, list_runs, printable, run_record
 
 _HEADINGS = ("RUN", "STATUS", "STARTED", "DURATION", "STEPS", "TOKENS", "AGENT")
 _NUMBER_COLUMNS = {"DURATION", "STEPS", "TOKENS"}

@@ -11,7 +11,7 @@ import typer
 
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, print_json
-from tracebus.runs import find_run, trace_directory
+from tracebus.store import find_run, trace_directory
 
 _DIVERGED_EXIT_CODE = 1
 
@@ -56,7 +56,7 @@ def command(
       tracebus replay a1b2 --override 3='{"in_stock": 0}' --on-miss live -- python agent.py
     """
     from tracebus.recorder import ReplayError
-    from tracebus.recorder.replay import ProgramReplay, describe_unused
+    from tracebus.replayer import ProgramReplay, describe_unused
 
     folder = trace_directory(directory)
     origin = find_run(run, folder)

@@ -5,9 +5,16 @@ from tracebus.cli._describing import agent_of, joined, outcome_of, title_of, tot
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import json_text, local_time, paint, paint_status, warn_of_gaps
-from tracebus.runs import Run, Step, find_run, trace_directory, walk
-from tracebus.runs.records import run_record, step_record
-from tracebus.runs.text import printable
+from tracebus.store import (
+    Run,
+    Step,
+    find_run,
+    printable,
+    run_record,
+    step_record,
+    trace_directory,
+    walk,
+)
 
 # Deeper steps are printed at this depth, or a long chain would take quadratic space.
 _DEEPEST_INDENT = 100

@@ -10,9 +10,7 @@ from tracebus.cli._describing import agent_of, joined, outcome_of, title_of, tot
 from tracebus.cli._folders import watched_folder
 from tracebus.cli._options import DirectoryArgument, DirectoryOption
 from tracebus.cli._terminal import complain, json_text, local_time, paint, paint_status
-from tracebus.runs import Step
-from tracebus.runs.records import run_record, step_record
-from tracebus.runs.text import printable
+from tracebus.store import Step, printable, run_record, step_record
 
 if TYPE_CHECKING:
     from tracebus.cli._watching import News

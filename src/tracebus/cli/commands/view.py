@@ -9,7 +9,7 @@ import typer
 from tracebus.cli._folders import watched_folder
 from tracebus.cli._options import DirectoryArgument, DirectoryOption
 from tracebus.cli._terminal import UserError, complain
-from tracebus.runs import RunFolders
+from tracebus.store import RunFolders
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -60,7 +60,7 @@ def command(
     """
     import webbrowser
 
-    from tracebus.viewer.app import TokenNeeded, create_app
+    from tracebus.viewer import TokenNeeded, create_app
 
     folder = watched_folder(directory, directory_option)
     if token and quote(token, safe="+/=") != token:

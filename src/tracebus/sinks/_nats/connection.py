@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from tracebus.bus import is_stray_cancellation
+from tracebus.concurrency import is_stray_cancellation
 from tracebus.sinks._forwarder import needs_extra
 from tracebus.sinks._nats.address import Address
 from tracebus.sinks._retry import ForwardingError, Unavailable

@@ -26,8 +26,8 @@ from tracebus.events import (
     StepFinished,
     StepStarted,
 )
-from tracebus.runs.text import printable
 from tracebus.sinks._origins import Origin, SeenRun
+from tracebus.store import printable
 
 VERSION = 1
 PARTITIONS = 16

@@ -12,9 +12,9 @@ import msgspec
 from msgspec import Raw
 
 from tracebus.events import EMPTY, FAILED_STATUSES, ErrorInfo, RunFinished, StepFinished, Usage
+from tracebus.models import Message, input_messages, output_messages
 from tracebus.sinks._forwarder import needs_extra
 from tracebus.sinks._origins import EventsByRun, Origin, SeenRun
-from tracebus.sinks._otlp.messages import Message, input_messages, output_messages
 
 with needs_extra("otlp"):
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest

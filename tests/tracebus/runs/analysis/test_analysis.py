@@ -25,7 +25,7 @@ from sample_agents import (
 import acp
 from agent_runtime import Runtime
 from tracebus import load_run
-from tracebus.runs.analysis import analyze_run
+from tracebus.analysis import analyze_run
 
 BUNDLE = Path(__file__).resolve().parents[4] / "examples" / "quote.agent"
 

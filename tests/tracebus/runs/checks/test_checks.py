@@ -20,7 +20,7 @@ from sample_agents import (
 
 import acp
 from tracebus import load_run
-from tracebus.runs.checks import CheckFileError, Subject, read_cases, run_cases
+from tracebus.analysis import CheckFileError, Subject, read_cases, run_cases
 
 HEAD = "tests:\n  - name: A test\n    assertions:\n"
 

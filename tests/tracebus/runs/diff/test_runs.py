@@ -24,7 +24,7 @@ from sample_agents import (
 import acp
 from agent_runtime import Runtime
 from tracebus import load_run
-from tracebus.runs.diff import diff_runs
+from tracebus.analysis import diff_runs
 
 BUNDLE = Path(__file__).resolve().parents[4] / "examples" / "quote.agent"
 

@@ -1,11 +1,10 @@
 import random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from tracebus.runs.diff import describe_difference, split_at_changes
-from tracebus.runs.diff._sequences import common_subsequence
+from tracebus.analysis import describe_difference, split_at_changes
+from tracebus.analysis._diff.sequences import common_subsequence
 
 PROMPT = " ".join(f"Rule {number} is to be brief." for number in range(2000))
 

@@ -1,0 +1,51 @@
+"""What can be said of stored runs: differences, checks, findings and prices."""
+
+from tracebus.analysis._checks.parsing import build_assertion, read_cases
+from tracebus.analysis._checks.report import Report, incompleteness, run_cases
+from tracebus.analysis._checks.subject import Subject
+from tracebus.analysis._checks.yaml import CheckFileError
+from tracebus.analysis._diff.behaviour import Ignored
+from tracebus.analysis._diff.runs import Row, RunDiff, Side, diff_runs
+from tracebus.analysis._diff.values import Change, describe_difference, find_changes, show_value
+from tracebus.analysis._diff.words import split_at_changes
+from tracebus.analysis._findings.analysis import Analysis, analyze_run
+from tracebus.analysis._manifest import ecp_manifest
+from tracebus.analysis._prices import (
+    INSTALL_HINT,
+    Cost,
+    format_usd,
+    have_prices,
+    run_cost,
+    step_cost,
+    total_cost,
+)
+
+__all__ = [
+    "INSTALL_HINT",
+    "Analysis",
+    "Change",
+    "CheckFileError",
+    "Cost",
+    "Ignored",
+    "Report",
+    "Row",
+    "RunDiff",
+    "Side",
+    "Subject",
+    "analyze_run",
+    "build_assertion",
+    "describe_difference",
+    "diff_runs",
+    "ecp_manifest",
+    "find_changes",
+    "format_usd",
+    "have_prices",
+    "incompleteness",
+    "read_cases",
+    "run_cases",
+    "run_cost",
+    "show_value",
+    "split_at_changes",
+    "step_cost",
+    "total_cost",
+]

@@ -1,0 +1,137 @@
+"""Turning a file of tests, or a call from Python, into assertions. Nothing unknown gets by."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracebus.analysis._checks.assertions import ASSERTIONS, Assertion, ParameterError
+from tracebus.analysis._checks.yaml import CheckFileError, Mapping, Sequence, read_yaml
+from tracebus.analysis._diff.values import show_value
+
+_fields = cache(msgspec.structs.fields)
+
+
+@dataclass(frozen=True)
+class Check:
+    """``message`` is the author's own, to show if the assertion fails."""
+
+    assertion: Assertion
+    line: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    path: Path
+    line: int
+    checks: list[Check]
+
+
+def build_assertion(kind: str, params: dict[str, Any]) -> Assertion:
+    """Raises ParameterError."""
+    fields = {field.encode_name: field for field in _fields(ASSERTIONS[kind])}
+    values = {}
+    for key, value in params.items():
+        if key not in fields:
+            raise ParameterError(key, _unknown(f"parameter of {kind}", key, fields))
+        try:
+            values[fields[key].name] = msgspec.convert(value, fields[key].type)
+        except msgspec.ValidationError:
+            wanted = fields[key].type.__metadata__[0].description
+            raise ParameterError(key, f"{key} must be {wanted}, not {show_value(value)}.") from None
+    for key, field in fields.items():
+        if field.required and key not in params:
+            raise ParameterError(key, f"{kind} needs the parameter {key!r}.")
+    return ASSERTIONS[kind](**values)
+
+
+def read_cases(path: Path) -> list[Case]:
+    """Raises CheckFileError."""
+    return _Parser(path).cases(read_yaml(path))
+
+
+def _unknown(what: str, name: object, known: Collection[str]) -> str:
+    by_lower_case = {choice.lower(): choice for choice in known}
+    close = get_close_matches(str(name).lower()[:100], by_lower_case, n=1, cutoff=0.7)
+    guess = f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+    choices = f"Use one of: {', '.join(known)}." if known else "It takes none."
+    return f"{show_value(name)} is not a known {what}.{guess} {choices}"
+
+
+class _Parser:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def cases(self, document: Any) -> list[Case]:
+        top = self._mapping(document, 1, "the file", ("tests",))
+        return [self._case(*item) for item in self._items(top, "tests")]
+
+    def _case(self, value: Any, line: int) -> Case:
+        test = self._mapping(
+            value, line, "a test", ("name", "assertions"), ("description", "traceFile")
+        )
+        name = self._text(test, "name")
+        if not name:
+            raise self._error(test.lines["name"], "the test's name is empty. Give it one.")
+        checks = [self._check(*item) for item in self._items(test, "assertions")]
+        return Case(name, self._path, line, checks)
+
+    def _check(self, value: Any, line: int) -> Check:
+        entry = self._mapping(value, line, "an assertion", ("type",), ("params", "message"))
+        kind, params = self._text(entry, "type"), entry.get("params")
+        if kind == "custom":
+            problem = "the type 'custom' checks nothing. Write it in Python, with tracebus.testing."
+            raise self._error(entry.lines["type"], problem)
+        if kind not in ASSERTIONS:
+            raise self._error(entry.lines["type"], _unknown("assertion type", kind, ASSERTIONS))
+        if not isinstance(params, Mapping | None):
+            raise self._error(entry.lines["params"], "params must be a mapping, as in {count: 8}.")
+        try:
+            assertion = build_assertion(kind, params or {})
+        except ParameterError as error:
+            where = params.lines.get(error.key, line) if params else line
+            raise self._error(where, str(error)) from None
+        return Check(assertion, line, self._text(entry, "message"))
+
+    def _mapping(
+        self,
+        value: Any,
+        line: int,
+        what: str,
+        required: tuple[str, ...],
+        optional: tuple[str, ...] = (),
+    ) -> Mapping:
+        if not isinstance(value, Mapping):
+            keys = " and ".join(map(repr, required))
+            found = "but it is empty" if value is None else f"not {show_value(value)}"
+            raise self._error(line, f"{what} must be a mapping with {keys}, {found}.")
+        known = (*required, *optional)
+        for key in value:
+            if key not in known:
+                raise self._error(value.lines[key], _unknown(f"key of {what}", key, known))
+        for key in required:
+            if key not in value:
+                raise self._error(line, f"{what} needs the key {key!r}.")
+        return value
+
+    def _items(self, mapping: Mapping, key: str) -> list[tuple[Any, int]]:
+        items = mapping[key]
+        if not (isinstance(items, Sequence) and items):
+            problem = f"{key} must be a list of one or more items, each starting with '- '."
+            raise self._error(mapping.lines[key], problem)
+        return list(zip(items, items.lines, strict=True))
+
+    def _text(self, mapping: Mapping, key: str) -> str:
+        value = mapping.get(key)
+        if isinstance(value, dict | list):
+            raise self._error(mapping.lines[key], f"{key} must be text. Put it in quotes.")
+        return "" if value is None else str(value)
+
+    def _error(self, line: int, problem: str) -> CheckFileError:
+        return CheckFileError(f"{self._path}:{line}: {problem}")

@@ -1,0 +1,273 @@
+"""Comparing two runs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tracebus.analysis._diff.behaviour import Ignored, behaviour, error_fields
+from tracebus.analysis._diff.siblings import Match, Node, align
+from tracebus.analysis._diff.values import Change, find_changes
+from tracebus.analysis._loaded import LoadedRun, Totals
+from tracebus.store import Run, Step, canonical_json
+
+RowKind = Literal["same", "changed", "moved", "added", "removed"]
+
+_GENERATED_KEY = re.compile(r"(?:^|\.)(\w+_id|\w+(?:\[\d+\])*\.id|\w*uuid|timestamp)$")
+_INDEX = re.compile(r"\[\d+\]")
+_MOST_GENERATED_KEYS = 5
+
+
+@dataclass(slots=True, eq=False)
+class Row:
+    """A step of each run, side by side. An added step has no ``left``, a removed one no ``right``.
+
+    ``reordered`` also marks another order that is no difference, as among parallel calls.
+    """
+
+    kind: RowKind
+    depth: int
+    left: Step | None
+    right: Step | None
+    changes: tuple[Change, ...] = ()
+    reordered: bool = False
+
+    @property
+    def step(self) -> Step:
+        step = self.left or self.right
+        assert step
+        return step
+
+    def record(self, *, values: bool = True) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "depth": self.depth,
+            "left": self.left and self.left.step_id,
+            "right": self.right and self.right.step_id,
+            "phase": self.step.phase,
+            "name": self.step.name,
+            "reordered": self.reordered,
+            "changes": [change.record(values=values) for change in self.changes],
+        }
+
+
+@dataclass(frozen=True)
+class Side:
+    """One run. ``gaps`` says why it is incomplete, and ``damaged`` that its files are to blame."""
+
+    run: Run
+    totals: Totals
+    gaps: list[str]
+    damaged: bool
+
+    def record(self) -> dict[str, Any]:
+        identity = {"run_id": self.run.id, "path": str(self.run.path), "status": self.run.status}
+        return identity | self.totals.record() | {"gaps": self.gaps}
+
+
+@dataclass(frozen=True)
+class RunDiff:
+    """``rows`` holds every step of both runs, parents first.
+
+    ``first_divergence`` is the position of the row where they part: a changed result counts from
+    the step's end, so a child comes before the parent that merely passes the change on.
+    ``run_changes`` are those of the status, the error and the final memory.
+    """
+
+    left: Side
+    right: Side
+    rows: list[Row]
+    first_divergence: int | None
+    run_changes: list[Change]
+
+    @property
+    def differs(self) -> bool:
+        return self.first_divergence is not None or bool(self.run_changes)
+
+    @property
+    def same(self) -> bool:
+        """Never true of an incomplete run, even if no difference shows."""
+        return not (self.differs or self.left.gaps or self.right.gaps)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        kinds = dict.fromkeys(("same", "changed", "moved", "added", "removed"), 0)
+        return kinds | Counter(row.kind for row in self.rows)
+
+    @property
+    def generated_keys(self) -> list[str]:
+        """Changed keys that look like ids or times, in the form that ``ignore`` takes."""
+        paths = {c.path for row in self.rows for c in row.changes if c.kind == "changed"}
+        found = filter(None, map(_GENERATED_KEY.search, paths))
+        return sorted({_INDEX.sub("", match[1]) for match in found})[:_MOST_GENERATED_KEYS]
+
+    @property
+    def delta(self) -> dict[str, float | None]:
+        """Right minus left; None where either is unknown."""
+        left, right = self.left.totals, self.right.totals
+        pairs = {
+            "steps": (left.steps, right.steps),
+            "duration_ms": (left.duration_ms, right.duration_ms),
+            "tokens": (left.usage.total_tokens, right.usage.total_tokens),
+            "cost_usd": (left.cost.usd, right.cost.usd),
+        }
+        return {
+            name: None if old is None or new is None else round(new - old, 12)
+            for name, (old, new) in pairs.items()
+        }
+
+    def record(self, *, values: bool = True) -> dict[str, Any]:
+        """Plain data. Without *values*, a change has its line of text but not the two values."""
+        return {
+            "same": self.same,
+            "left": self.left.record(),
+            "right": self.right.record(),
+            "delta": self.delta,
+            "counts": self.counts,
+            "first_divergence": self.first_divergence,
+            "run_changes": [change.record(values=values) for change in self.run_changes],
+            "rows": [row.record(values=values) for row in self.rows],
+        }
+
+
+def diff_runs(
+    left: Run, right: Run, *, ignore: Iterable[str] = (), ignore_order: bool = False
+) -> RunDiff:
+    """Raises ValueError for an empty pattern in *ignore*."""
+    ignored = Ignored(ignore)
+    return _Comparison(_Tree(left, ignored), _Tree(right, ignored), ignore_order).result()
+
+
+class _Tree:
+    def __init__(self, run: Run, ignored: Ignored) -> None:
+        self.loaded = loaded = LoadedRun(run)
+        self.is_replay = any(map(_was_replayed, loaded.steps))
+        self._ignored = ignored
+        nodes: dict[Step, Node] = {}
+        for step in reversed(loaded.steps):  # Children come first.
+            node = nodes[step] = self._node(step)
+            if step.children:
+                node.children = self._in_waves([nodes[child] for child in step.children])
+            node.whole = hash((node.call, node.result, *sorted(n.whole for n in node.children)))
+        self.roots = self._in_waves([nodes[step] for step in loaded.roots])
+
+    def behaviour(self, step: Step) -> dict[str, Any]:
+        return behaviour(step, self._ignored, upstream=self.loaded.is_upstream)
+
+    def memory(self, snapshot_id: str | None) -> dict[str, Any]:
+        return self._ignored.remove_from({"memory": self.loaded.snapshots.memory(snapshot_id)})
+
+    def outcome(self) -> dict[str, Any]:
+        run = self.loaded.run
+        return self._ignored.remove_from({"status": run.status, "error": error_fields(run.error)})
+
+    def side(self) -> Side:
+        return Side(self.loaded.run, self.loaded.totals, self.loaded.gaps, bool(self.loaded.damage))
+
+    def _node(self, step: Step) -> Node:
+        fields = self.behaviour(step)
+        # A flow names a model's step after the model, and another model is still the same call.
+        kind = (step.phase, "" if step.name == step.model else step.name)
+        given = canonical_json(fields.pop("input", None))
+        return Node(step, kind, hash((kind, given)), hash((kind, canonical_json(fields))))
+
+    def _in_waves(self, siblings: list[Node]) -> list[Node]:
+        spans = self.loaded.spans
+        wave, busy_until = 0, float("-inf")
+        for position, node in enumerate(siblings):
+            start, end = spans[node.step]
+            if start < busy_until:
+                node.overlaps = siblings[position - 1].overlaps = True
+            else:
+                wave += 1
+            node.wave = wave
+            # A call is still under way in the pause between its attempts.
+            following = self.loaded.next_attempts.get(node.step, node.step)
+            busy_until = max(busy_until, end, spans[following][1])
+        return siblings
+
+
+def _was_replayed(step: Step) -> bool:
+    return isinstance(metadata := step.metadata, dict) and "replayed_from" in metadata
+
+
+class _Comparison:
+    def __init__(self, left: _Tree, right: _Tree, ignore_order: bool) -> None:
+        self._left, self._right = left, right
+        # Replayed calls take no time, so nothing shows which of them were parallel.
+        self._any_order = ignore_order or left.is_replay or right.is_replay
+        self._rows: list[Row] = []
+        self._first: int | None = None
+        self._snapshots: tuple[str | None, str | None] = (None, None)
+        self._memory_changes: set[bytes] = set()
+
+    def result(self) -> RunDiff:
+        # A number stands for the end of the row at that position.
+        pending: list[tuple[Match, int, bool] | int] = []
+
+        def descend(left: list[Node], right: list[Node], depth: int, racing: bool) -> None:
+            matches = align(left, right, any_order=self._any_order)
+            pending.extend((match, depth, racing) for match in reversed(matches))
+
+        descend(self._left.roots, self._right.roots, 0, False)
+        while pending:
+            entry = pending.pop()
+            if isinstance(entry, int):
+                self._diverged(entry)
+                continue
+            match, depth, racing = entry
+            left, right = match.left, match.right
+            racing = racing or match.crossed or any(n and n.overlaps for n in (left, right))
+            row = self._row(match, depth, racing)
+            if row.kind != "same" and self._first is None:
+                if _differs_from_the_start(row, moved=match.moved and not self._any_order):
+                    self._diverged(len(self._rows))
+                else:
+                    pending.append(len(self._rows))
+            self._rows.append(row)
+            children = left.children if left else [], right.children if right else []
+            if any(children):
+                descend(*children, depth + 1, racing)
+
+        run_changes = find_changes(self._left.outcome(), self._right.outcome())
+        final = (tree.loaded.snapshots.last for tree in (self._left, self._right))
+        run_changes += self._new_memory_changes(*final)
+        return RunDiff(self._left.side(), self._right.side(), self._rows, self._first, run_changes)
+
+    def _diverged(self, position: int) -> None:
+        if self._first is None:
+            self._first = position
+
+    def _row(self, match: Match, depth: int, racing: bool) -> Row:
+        left, right = match.left, match.right
+        if left is None or right is None:
+            kind: RowKind = "removed" if left else "added"
+            return Row(kind, depth, left.step if left else None, right.step if right else None)
+        changes = []
+        # Which snapshot a step finds amid parallel work is a matter of scheduling.
+        if not racing:
+            changes += self._new_memory_changes(left.step.snapshot_id, right.step.snapshot_id)
+        if left.call != right.call or left.result != right.result:
+            ours, theirs = self._left.behaviour(left.step), self._right.behaviour(right.step)
+            changes += find_changes(ours, theirs)
+        kind = "changed" if changes else "moved" if match.moved and not self._any_order else "same"
+        return Row(kind, depth, left.step, right.step, tuple(changes), match.crossed)
+
+    def _new_memory_changes(self, left: str | None, right: str | None) -> list[Change]:
+        """A difference that stays in memory is reported once, where it first shows."""
+        if (left, right) == self._snapshots:
+            return []
+        self._snapshots = left, right
+        ours = self._left.loaded.snapshots.fingerprint(left)
+        changes = {}
+        if ours is None or ours != self._right.loaded.snapshots.fingerprint(right):
+            found = find_changes(self._left.memory(left), self._right.memory(right))
+            changes = {canonical_json(change): change for change in found}
+        known, self._memory_changes = self._memory_changes, set(changes)
+        return [change for key, change in changes.items() if key not in known]
+
+
+def _differs_from_the_start(row: Row, *, moved: bool) -> bool:
+    at_start = (change.path.startswith(("memory", "name", "input")) for change in row.changes)
+    return row.kind != "changed" or moved or any(at_start)

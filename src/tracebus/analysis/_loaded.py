@@ -1,0 +1,199 @@
+"""A run read into memory once, with the facts that diff, check and analyse all need."""
+
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from tracebus.analysis._prices import Cost, total_cost
+from tracebus.analysis._snapshots import Snapshots
+from tracebus.events import OPEN_STATUSES, Usage
+from tracebus.store import (
+    STEPS,
+    Run,
+    RunFolderError,
+    Step,
+    abridged,
+    build_tree,
+    counted,
+    is_model_call,
+    label,
+    printable,
+    walk,
+)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """``unmetered_calls`` counts the model calls that reported no tokens: their cost is unknown."""
+
+    steps: int
+    duration_ms: float | None
+    usage: Usage
+    cost: Cost
+    unmetered_calls: int
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "duration_ms": self.duration_ms,
+            "tokens": self.usage.total_tokens,
+            "usage": msgspec.to_builtins(self.usage),
+            "cost": self.cost.record(),
+            "unmetered_calls": self.unmetered_calls,
+        }
+
+
+class LoadedRun:
+    """``steps`` are in starting order. ``gaps`` says why they may not be the whole story."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.is_upstream = "format_version" not in run.meta
+        self.steps: list[Step] = []
+        self._unreadable_steps: list[Step] = []
+        self._ending_order = {step: position for position, step in enumerate(run.steps())}
+        for step in sorted(self._ending_order, key=lambda step: step.step_id):
+            (self.steps if _is_readable(step) else self._unreadable_steps).append(step)
+        self.snapshots = Snapshots(run)
+        self.roots = build_tree(self.steps)
+        self._unreadable_lines = list(run.unreadable_lines)
+
+    @cached_property
+    def gaps(self) -> list[str]:
+        return self.damage + self._unfinished()
+
+    @cached_property
+    def damage(self) -> list[str]:
+        """The gaps that are faults of the files, and say nothing about the agent."""
+        found = []
+        if lines := self._unreadable_lines:
+            found.append(f"steps.jsonl has unreadable lines ({abridged(lines)})")
+        elif not self._unreadable_steps and (problem := self._miscount()):
+            found.append(problem)
+        if steps := self._unreadable_steps:
+            others = f" and {len(steps) - 1:,} more" if len(steps) > 1 else ""
+            found.append(
+                f"the values of {label(steps[0])}{others} cannot be read: steps.jsonl must be "
+                "UTF-8, and the folder copied whole"
+            )
+        if self.run.meta.get("truncated"):
+            found.append("it is truncated: not everything could be stored")
+        # The upstream SDK's branches leave their snapshots behind.
+        wanted = set() if self.is_upstream else {step.snapshot_id or "" for step in self.steps}
+        if lost := wanted.difference(self.snapshots.ids, [""]) | self.snapshots.unreadable:
+            found.append(f"the memory snapshot {printable(min(lost))} is missing or unreadable")
+        return found
+
+    def outlived(self, child: Step, parent: Step) -> bool:
+        """By the order of lines, which is exact where times from two clocks are not."""
+        ended_later = self._ending_order[child] > self._ending_order[parent]
+        return ended_later and parent.status not in OPEN_STATUSES
+
+    def final_memory(self) -> Any:
+        return self.snapshots.memory(self.snapshots.last)
+
+    @cached_property
+    def spans(self) -> dict[Step, tuple[float, float]]:
+        """Each step's start and end in seconds. An open step lasts until the last known moment."""
+        spans = {}
+        start = 0.0
+        origin = next((step.start_time for step in self.steps if step.start_time), None)
+        for step in self.steps:
+            if step.start_time and origin:
+                start = (step.start_time - origin).total_seconds()
+            spans[step] = (start, start + (step.duration_ms or 0) / 1000)
+        latest = max((end for _, end in spans.values()), default=0.0)
+        if origin and self.run.end_time:
+            latest = max(latest, (self.run.end_time - origin).total_seconds())
+        for step in self.steps:
+            if step.status in OPEN_STATUSES:
+                spans[step] = (spans[step][0], latest)
+        return spans
+
+    @cached_property
+    def next_attempts(self) -> dict[Step, Step]:
+        """For each attempt that was repeated, the one after it."""
+        retried = {step.step_id: step for step in self.steps if step.status == "retry"}
+        names = {step.name for step in retried.values()}
+        found = {}
+        for step in self.steps:
+            metadata = step.metadata if step.name in names else None
+            earlier = metadata.get("retry_of") if isinstance(metadata, dict) else None
+            if isinstance(earlier, int) and earlier in retried:
+                found[retried[earlier]] = step
+        return found
+
+    @cached_property
+    def duration_ms(self) -> float | None:
+        """Of a run with no end time, as far as its steps tell."""
+        if self.run.duration_ms is not None:
+            return self.run.duration_ms
+        times = [step.start_time for step in self.steps if step.start_time]
+        if not times:
+            return None
+        first = min(start for start, _ in self.spans.values())
+        if self.run.start_time:
+            first = min(first, (self.run.start_time - times[0]).total_seconds())
+        return (max(end for _, end in self.spans.values()) - first) * 1000
+
+    @cached_property
+    def usage(self) -> Usage:
+        usages = (msgspec.structs.astuple(step.usage) for step in self.steps if step.usage)
+        return Usage(*map(sum, zip(*usages, strict=True)))
+
+    @cached_property
+    def unmetered_calls(self) -> list[Step]:
+        """Model calls that answered without a token count, such as a stream that asked for none."""
+        accounted: set[Step] = set()
+        found = []
+        for step, _ in reversed(list(walk(self.roots))):
+            if step.usage or not accounted.isdisjoint(step.children):
+                accounted.add(step)
+            elif step.status == "success" and is_model_call(step):
+                accounted.add(step)
+                found.append(step)
+        return found[::-1]
+
+    @cached_property
+    def totals(self) -> Totals:
+        unpriced = {step.model or "unknown" for step in self.unmetered_calls}
+        cost = total_cost(self.steps) + Cost(unknown_models=tuple(unpriced))
+        return Totals(
+            len(self.steps), self.duration_ms, self.usage, cost, len(self.unmetered_calls)
+        )
+
+    def _miscount(self) -> str | None:
+        if self.run.status in ("active", "killed"):
+            return None
+        ended = sum(step.status not in OPEN_STATUSES for step in self.steps)
+        promised = self.run.meta.get("step_count")
+        if not isinstance(promised, int):
+            return "steps.jsonl ends in half a line" if self._ends_in_half_a_line() else None
+        if ended < promised or (ended > promised and not self.is_upstream):
+            return f"meta.json counts {counted(promised, 'step')}, but steps.jsonl holds {ended:,}"
+        return None
+
+    def _ends_in_half_a_line(self) -> bool:
+        file = self.run._file(STEPS)
+        deque(file.read(), maxlen=0)
+        return file.ends_in_half_a_line
+
+    def _unfinished(self) -> list[str]:
+        if self.run.status == "killed":
+            return ["its process died before the run ended"]
+        if self.run.status == "active":
+            return ["it has not ended: it is still running, or acp.stop() was never called"]
+        still_open = [step for step in self.steps if step.status in OPEN_STATUSES]
+        return [f"{label(still_open[-1])} never ended"] if still_open else []
+
+
+def _is_readable(step: Step) -> bool:
+    """Values are decoded only on demand, so damage in them would go unnoticed."""
+    try:
+        _ = step.input, step.output, step.metadata
+    except RunFolderError:
+        return False
+    return True

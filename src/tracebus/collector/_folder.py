@@ -1,0 +1,191 @@
+"""A run's folder as the collector writes it: durably, and taking each event at most once.
+
+The folder itself is the only record of what has arrived, so no crash can leave the two at odds.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracebus.events import (
+    Event,
+    MemoryUpdated,
+    RunFinished,
+    RunStarted,
+    StepFinished,
+    StepStarted,
+    Usage,
+)
+from tracebus.sinks import Origin, wire
+from tracebus.store import (
+    META,
+    OPEN_STEPS,
+    SNAPSHOTS,
+    STEPS,
+    TOOLS,
+    FolderWriter,
+    Meta,
+    Step,
+    StepLine,
+    add_usage,
+    new_meta,
+    parse_line,
+    replace_file,
+    step_finished,
+    sync,
+)
+
+# What a run's start says of it, as opposed to what builds up later.
+_DESCRIPTION = ("agent_version", "llm", "seed", "tools", "start_time", "source", "tags", "metadata")
+
+
+class CollectedFolder(FolderWriter):
+    """Unlike its base it raises, and must then be replaced by a new one, which reads the disk."""
+
+    # A start is acknowledged like any event, so it cannot wait in memory for its step to be slow.
+    _slow_after = -math.inf
+
+    def __init__(self, path: Path, origin: Origin, *, tool_logs: bool) -> None:
+        super().__init__(path, fsync=True)
+        self.origin = origin
+        self._tool_logs = tool_logs
+        self._finished: set[int] = set()
+        self._usage: dict[str, Usage] = {}
+        self._resume()
+
+    @property
+    def truncated(self) -> bool:
+        return bool(self._meta and self._meta.truncated)
+
+    def store(self, envelope: wire.Envelope[Event]) -> int:
+        """Return the number of steps that were new. All is on disk by then."""
+        known = len(self._finished)
+        self._describe(envelope)
+        fresh = list(filter(self._is_new, envelope.events))
+        meta = self._meta
+        assert meta
+        has_gaps = envelope.has_gaps or len(self._finished) < envelope.steps
+        if fresh and has_gaps and not meta.truncated:
+            meta.truncated = True
+            self._write_meta(meta)
+        # Before the lines: a step whose line is there is never looked at again.
+        self._log_tools([e for e in fresh if type(e) is StepFinished and e.phase == "tool"])
+        self.write(fresh)
+        if envelope.contents:
+            self._match(envelope.contents, meta)
+        return len(self._finished) - known
+
+    def _attempt(self, action: Callable[..., object], *args: Any, essential: bool = False) -> None:
+        action(*args)
+
+    def _describe(self, envelope: wire.Envelope[Event]) -> None:
+        """Write meta.json from the run's start, or make do without one until it comes."""
+        start = next((event for event in envelope.events if type(event) is RunStarted), None)
+        if self._meta and not start:
+            return
+        described = new_meta(start or self._stand_in(envelope.events))
+        described.metadata = described.metadata.copy()  # Or it keeps the whole message alive.
+        if self._meta is None:
+            self._meta = described
+            described.run_id, described.truncated = self.path.name, start is None
+            described.step_count, described.usage_by_model = len(self._finished), self._usage
+            self._create_layout()
+        else:
+            for field in _DESCRIPTION:
+                setattr(self._meta, field, getattr(described, field))
+        self._write_meta(self._meta)
+
+    def _stand_in(self, events: list[Event]) -> RunStarted:
+        run = self.origin
+        times = (getattr(event, "start_time", event.time) for event in events)
+        time = run.start_time.timestamp() if run.start_time else min(times, default=0.0)
+        source = events[0].source if events else "acp"
+        return RunStarted(run.run_id, 0, time, source, host=run.host, pid=run.pid)
+
+    def _is_new(self, event: Event) -> bool:
+        if type(event) is StepFinished:
+            is_new = event.step_id not in self._finished
+            self._finished.add(event.step_id)
+            return is_new
+        if type(event) is StepStarted:
+            return event.step_id not in self._finished and event.step_id not in self._slow
+        if type(event) is MemoryUpdated:
+            return not (self.path / SNAPSHOTS / f"{event.snapshot_id}.json").exists()
+        return type(event) is RunFinished and not (self._meta and self._meta.end_time)
+
+    def _log_tools(self, calls: list[StepFinished]) -> None:
+        if self._tool_logs and calls:
+            self.write_tool_logs(calls)
+
+    def _resume(self) -> None:
+        if not (self.path / STEPS).exists():
+            return
+        for _, line in self._lines_of(STEPS):
+            if line:
+                self._finished.add(line.step_id)
+                self._tool_calls += line.phase == "tool"
+                if line.usage:
+                    add_usage(self._usage, line.model, line.usage)
+        if (open_steps := self.path / OPEN_STEPS).exists():
+            self._slow = {line.step_id for _, line in self._lines_of(open_steps.name) if line}
+            self._slow -= self._finished
+            self._open_bytes = open_steps.stat().st_size
+            if not self._slow:
+                self._remove_open_steps()
+        self._create_layout()
+        sync(self.path / SNAPSHOTS)
+        if (meta_path := self.path / META).exists():
+            self._meta = meta = msgspec.json.decode(meta_path.read_bytes(), type=Meta)
+            meta.step_count, meta.usage_by_model = len(self._finished), self._usage
+            self._write_meta(meta)
+
+    def _lines_of(self, name: str) -> Iterator[tuple[int, StepLine | None]]:
+        """Each whole line with its offset. What a killed collector left half done is settled."""
+        with (self.path / name).open("r+b") as file:
+            offset = 0
+            for text in file:
+                if not text.endswith(b"\n"):
+                    file.truncate(offset)  # It was never acknowledged, so it comes again.
+                    break
+                yield offset, parse_line(text, self.path, upstream=False)
+                offset += len(text)
+            os.fsync(file.fileno())
+
+    def _match(self, contents: wire.Contents, meta: Meta) -> None:
+        """An export appends what was missing. Put that where the worker's own folder has it."""
+        place = {step_id: index for index, step_id in enumerate(contents.step_ids)}
+        places = [
+            (place.get(line.step_id, math.inf) if line else math.inf, offset)
+            for offset, line in self._lines_of(STEPS)
+        ]
+        if places != (in_order := sorted(places)):
+            self._reorder([offset for _, offset in in_order])
+        # Of a run that was still going, the export says nothing about what came later.
+        if self._finished == place.keys():
+            meta.truncated = contents.truncated
+        elif not self._finished.issuperset(place):
+            meta.truncated = True
+        if contents.killed and not meta.end_time:
+            meta.status = "killed"
+        self._write_meta(meta)
+
+    def _reorder(self, offsets: list[int]) -> None:
+        def lines() -> Iterator[bytes]:
+            with (self.path / STEPS).open("rb") as file:
+                for offset in offsets:
+                    file.seek(offset)
+                    yield file.readline()
+
+        # Logs are numbered in the order of the lines, so they are written anew, and again first.
+        for log in (self.path / TOOLS).glob("*.log"):
+            log.unlink()
+        self._tool_calls = 0
+        for text in lines():
+            line = parse_line(text, self.path, upstream=False)
+            if line and line.phase == "tool":
+                self._log_tools([step_finished(Step(line, self.path), self.origin.run_id)])
+        replace_file(self.path / STEPS, lines(), fsync=True)

@@ -1,0 +1,55 @@
+"""The parts of large envelopes, which wait on disk until the last of them has come."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from tracebus.sinks import wire
+from tracebus.store import replace_file, sync
+
+
+class PartSpool:
+    """Each sending has a folder of parts, and once stored an empty file, to know late copies by."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        path.mkdir(mode=0o700, exist_ok=True)
+
+    def add(self, part: wire.Part) -> bytes | None:
+        """Keep *part*, and return the whole envelope if that completes it. Raises BadMessage."""
+        folder = self._folder(part)
+        if folder.with_suffix(".done").exists():
+            return None
+        folder.mkdir(mode=0o700, exist_ok=True)
+        sync(self._path)
+        replace_file(folder / str(part.index), [part.data], fsync=True)
+        if not (folder / str(part.count - 1)).exists() or len(os.listdir(folder)) < part.count:
+            return None
+        files = [folder / str(index) for index in range(part.count)]
+        if not all(map(Path.exists, files)):
+            return None
+        if sum(file.stat().st_size for file in files) > wire.MAX_ENVELOPE_BYTES:
+            raise wire.BadMessage("it completes an event that is too large")
+        whole = b"".join(map(Path.read_bytes, files))
+        if hashlib.sha256(whole).hexdigest() != part.digest:
+            raise wire.BadMessage("it completes an event whose checksum is wrong")
+        return whole
+
+    def forget(self, part: wire.Part) -> None:
+        folder = self._folder(part)
+        folder.with_suffix(".done").touch(mode=0o600)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def abandoned(self, before: float) -> Iterator[Path]:
+        """The folders whose sender has long stopped. Old records of stored ones are removed."""
+        for path in list(self._path.iterdir()):
+            if path.stat().st_mtime < before:
+                if path.is_dir():
+                    yield path
+                else:
+                    path.unlink()
+
+    def _folder(self, part: wire.Part) -> Path:
+        return self._path / f"{part.sending}-{part.digest[:16]}-{part.count}"

@@ -1,0 +1,261 @@
+"""One partition's share of the collector's directory, with plain blocking calls.
+
+Beside the run folders, ``.collector/PARTITION/`` holds a lock, the parts of large events, and the
+origin of each folder that the collector made. Bad messages go to ``.collector/set-aside/``.
+"""
+
+import fcntl
+import hashlib
+import logging
+import os
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from tracebus.collector._folder import CollectedFolder
+from tracebus.collector._parts import PartSpool
+from tracebus.collector._tool_logs import restore_recent_logs
+from tracebus.events import Event, RunFinished
+from tracebus.sinks import Origin, origin_of, wire
+from tracebus.store import (
+    META,
+    NAMESAKE_MARK,
+    RunFolderError,
+    load_run,
+    printable,
+    replace_file,
+    start_of,
+    sync,
+)
+
+# Any other folder is read again when its run next has news.
+_MOST_FOLDERS_IN_MEMORY = 512
+_SECONDS_FOR_A_WORKERS_META = 2
+_SECONDS_BETWEEN_TIDYING = 3600
+_SECONDS_UNTIL_PARTS_ARE_ABANDONED = 24 * 3600
+
+logger = logging.getLogger("tracebus")
+
+
+@dataclass(frozen=True)
+class Message:
+    """*seq* is its place in the stream, and *time* when the stream took it."""
+
+    seq: int
+    data: bytes
+    time: float
+
+
+@dataclass
+class Counts:
+    messages: int = 0
+    runs: int = 0
+    steps: int = 0
+    duplicate_steps: int = 0
+    set_aside: int = 0
+    truncated_runs: int = 0
+    deleted_unread: int = 0
+
+
+class PartitionStore:
+    """Raises BlockingIOError if another collector has this partition of *directory*."""
+
+    def __init__(self, directory: Path, partition: int, *, tool_logs: bool) -> None:
+        self.counts = Counts()
+        self._directory = directory
+        self._partition = partition
+        self._tool_logs = tool_logs
+        self._aside = directory / ".collector" / "set-aside"
+        own = self._aside.with_name(str(partition))
+        self._origins = own / "origins"
+        for folder in (directory, own.parent, own, self._origins):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._parts = PartSpool(own / "parts")
+        for folder in (own, own.parent, directory):
+            sync(folder)
+        self._folders: OrderedDict[Origin, CollectedFolder] = OrderedDict()
+        self._tidy_at = 0.0
+        self._warned_of_local_run = False
+        self._lock = os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if tool_logs:
+                restore_recent_logs(directory / name for name in os.listdir(self._origins))
+        except OSError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def store(self, messages: Sequence[Message]) -> None:
+        """All of *messages* are on disk once this returns. After an OSError, call it again."""
+        by_run: dict[Origin, list[tuple[wire.Envelope[Event], int, bytes]]] = {}
+        completing: list[wire.Part] = []
+        for message in messages:
+            data: bytes | None = message.data
+            try:
+                if (part := wire.read_part(message.data)) and (data := self._parts.add(part)):
+                    completing.append(part)
+                if data is not None:
+                    envelope = wire.read_envelope(data, self._partition)
+                    by_run.setdefault(envelope.run, []).append((envelope, message.seq, data))
+            except wire.BadMessage as problem:
+                self._set_aside(message.seq, data or message.data, str(problem))
+        for origin, received in by_run.items():
+            try:
+                self._store_run(origin, [envelope for envelope, _, _ in received])
+            except OSError:
+                raise
+            except Exception as error:  # Such as a folder that was edited by hand.
+                why = f"the folder of {origin.run_id} cannot take it ({printable(error)})"
+                for _, seq, data in received:
+                    self._set_aside(seq, data, why)
+        for part in completing:
+            self._parts.forget(part)
+        self.counts.messages += len(messages)
+        if messages and messages[-1].time >= self._tidy_at:
+            self._tidy(messages[-1].time)
+
+    def _store_run(self, origin: Origin, envelopes: list[wire.Envelope[Event]]) -> None:
+        # Out of memory while it is written, so that after a failure it is read again.
+        folder = self._folders.pop(origin, None)
+        if folder is None or not folder.path.exists():
+            folder = self._open(origin)
+        if folder is None:
+            self.counts.duplicate_steps += sum(wire.steps_in(each.events) for each in envelopes)
+            return
+        was_truncated = folder.truncated
+        for envelope in _merged(envelopes):
+            new = folder.store(envelope)
+            self.counts.steps += new
+            self.counts.duplicate_steps += wire.steps_in(envelope.events) - new
+        if folder.truncated and not was_truncated:
+            self._count_truncated(folder)
+        last = envelopes[-1]
+        if not last.contents and RunFinished not in map(type, last.events):
+            self._folders[origin] = folder
+            if len(self._folders) > _MOST_FOLDERS_IN_MEMORY:
+                self._folders.popitem(last=False)
+
+    def _open(self, origin: Origin) -> CollectedFolder | None:
+        """The run's folder, or one under the first name that is free. None if it is not ours."""
+        name, free = origin.run_id, None
+        while True:
+            path, record = self._directory / name, self._origins / name
+            name = _next_namesake(name)
+            if not os.path.lexists(path):
+                free = free or path
+                # Past a folder that was deleted, the run may have one under a later name.
+                if not (self._origins / name).exists():
+                    path = free
+                    self._create(path, origin)
+                    break
+            elif record.exists():
+                known = msgspec.json.decode(record.read_bytes(), type=Origin)
+                if _same_run(known, origin):
+                    if origin.start_time and not known.start_time:
+                        replace_file(record, [msgspec.json.encode(origin)], fsync=True)
+                    break
+            elif _is_folder_of(path, origin):
+                self._warn_of_local_run(path)
+                return None
+        # With and without its start time, a run has two origins, but it must have one writer.
+        for other in [other for other, folder in self._folders.items() if folder.path == path]:
+            del self._folders[other]
+        return CollectedFolder(path, origin, tool_logs=self._tool_logs)
+
+    def _create(self, path: Path, origin: Origin) -> None:
+        replace_file(self._origins / path.name, [msgspec.json.encode(origin)], fsync=True)
+        path.mkdir(mode=0o700)
+        self.counts.runs += 1
+
+    def _warn_of_local_run(self, path: Path) -> None:
+        if not self._warned_of_local_run:
+            self._warned_of_local_run = True
+            logger.warning(
+                "%s is the worker's own folder or a copy of it, so it is left as it is. Give the "
+                "collector a directory of its own with --dir.",
+                path,
+            )
+
+    def _set_aside(self, seq: int, data: bytes, why: str) -> None:
+        path = self._aside / f"{seq}-{hashlib.sha256(data).hexdigest()[:16]}.msg"
+        if path.exists():
+            return
+        self._aside.mkdir(mode=0o700, exist_ok=True)
+        # Through a folder of this partition's, since all partitions share that one.
+        for target, content in ((path.with_suffix(".txt"), f"{why}\n".encode()), (path, data)):
+            replace_file(target, [content], fsync=True, via=self._origins)
+        self._count_aside(path, why)
+
+    def _count_aside(self, path: Path, why: str) -> None:
+        self.counts.set_aside += 1
+        if _is_worth_a_warning(self.counts.set_aside):
+            logger.warning("A message was set aside as %s: %s.", path, why)
+
+    def _count_truncated(self, folder: CollectedFolder) -> None:
+        self.counts.truncated_runs += 1
+        if _is_worth_a_warning(self.counts.truncated_runs):
+            logger.warning(
+                "wire.Part of %s never arrived, so it is marked as truncated. To fill it in, run "
+                "`tracebus export %s --to nats` on %s.",
+                folder.path,
+                folder.origin.run_id,
+                printable(folder.origin.host, limit=100),
+            )
+
+    def _tidy(self, now: float) -> None:
+        """*now* is the stream's time: however long the collector was away, no part is overdue."""
+        self._tidy_at = now + _SECONDS_BETWEEN_TIDYING
+        for folder in self._parts.abandoned(before=now - _SECONDS_UNTIL_PARTS_ARE_ABANDONED):
+            self._aside.mkdir(mode=0o700, exist_ok=True)
+            kept = folder.rename(self._aside / f"{folder.name}-{now:.0f}")
+            self._count_aside(kept, "the rest of its parts never came")
+        names = set(os.listdir(self._origins))
+        for name in names:
+            # A record also leads on to the next run with the same id.
+            if not (os.path.lexists(self._directory / name) or _next_namesake(name) in names):
+                (self._origins / name).unlink()
+
+
+def _is_worth_a_warning(count: int) -> bool:
+    return count <= 10 or count % 1000 == 0
+
+
+def _merged(envelopes: list[wire.Envelope[Event]]) -> list[wire.Envelope[Event]]:
+    """As few as can be, since each costs a wait for the disk."""
+    merged: list[wire.Envelope[Event]] = []
+    for envelope in envelopes:
+        last = merged[-1] if merged else None
+        if last and not last.contents and last.has_gaps == envelope.has_gaps:
+            last.events += envelope.events
+            last.contents, last.steps = envelope.contents, max(last.steps, envelope.steps)
+        else:
+            merged.append(msgspec.structs.replace(envelope, events=list(envelope.events)))
+    return merged
+
+
+def _next_namesake(name: str) -> str:
+    run_id, _, number = name.partition(NAMESAKE_MARK)
+    return f"{run_id}{NAMESAKE_MARK}{int(number) + 1 if number.isdecimal() else 2}"
+
+
+def _same_run(one: Origin, other: Origin) -> bool:
+    starts = {one.start_time, other.start_time} - {None}
+    return (one.host, one.pid) == (other.host, other.pid) and len(starts) <= 1
+
+
+def _is_folder_of(path: Path, origin: Origin) -> bool:
+    # A worker that writes here too has its folder a moment before its meta.json.
+    deadline = time.monotonic() + _SECONDS_FOR_A_WORKERS_META
+    while not (path.is_symlink() or (path / META).exists()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    try:
+        return _same_run(origin_of(start_of(load_run(path))), origin)
+    except RunFolderError:
+        return False

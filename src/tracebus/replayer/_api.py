@@ -1,0 +1,99 @@
+"""Replaying a recording."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Literal, Self
+
+from tracebus.concurrency import block, can_await, suspend
+from tracebus.recorder import PathLike, Session
+from tracebus.replayer._replayer import Replayer, describe_unused
+from tracebus.store import Run, Step, find_run, trace_directory
+from tracebus.values import Masking
+
+
+class Replay:
+    """A replay for one ``with`` or ``async with`` block. Get one from :func:`replay`."""
+
+    def __init__(self, replayer: "Replayer") -> None:
+        self._replayer = replayer
+
+    @property
+    def id(self) -> str:
+        return self._replayer.first_recording().id
+
+    @property
+    def path(self) -> Path:
+        """The folder of the run that the replay records.
+
+        That is the first run that the agent opens. If it opens none, the replay has its own.
+        """
+        path = self._replayer.first_recording().path
+        assert path
+        return path
+
+    @property
+    def unused(self) -> list[Step]:
+        """The recorded calls that the agent has not made, up to ``live_from``."""
+        return self._replayer.unused
+
+    def __enter__(self) -> Self:
+        self._replayer.open(in_this_context=True)
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        block(self._replayer.close(error))
+        self._conclude(error)
+
+    async def __aexit__(
+        self, _: object, error: BaseException | None, __: TracebackType | None
+    ) -> None:
+        if not can_await(error):
+            return self.__exit__(_, error, __)
+        await suspend(self._replayer.close(error), shield=True)
+        self._conclude(error)
+
+    def _conclude(self, error: BaseException | None) -> None:
+
+        self._replayer.conclude(error)
+        if unused := self.unused:
+            logging.getLogger("tracebus").warning("%s", describe_unused(unused))
+
+
+def replay(
+    run: Run | Session | Replay | PathLike,
+    *,
+    ignore: Iterable[str] = (),
+    overrides: Mapping[int, object] | None = None,
+    live_from: int | None = None,
+    on_miss: Literal["raise", "live"] = "raise",
+    trace_dir: PathLike | None = None,
+    masking: Masking | bool | None = None,
+) -> Replay:
+    """Run the agent's code again, while tool and model calls return what *run* recorded.
+
+    *run* is a run, its folder, or the start of its id. A call with no recording raises
+    :class:`ReplayDivergence`, unless *on_miss* or *live_from* lets it run for real. *overrides*
+    replaces results by step id, and *ignore* names arguments that need not match. *masking*
+    defaults to that of the run around the block.
+    """
+
+    reference = run.path if isinstance(run, Run | Session | Replay) else run
+    if not isinstance(reference, str | os.PathLike) or not reference:
+        raise TypeError(f"replay takes a run, its folder or its id, not {run!r}.")
+    origin = find_run(os.fspath(reference), trace_directory(trace_dir))
+    replayer = Replayer(
+        [origin],
+        ignore=ignore,
+        overrides=overrides,
+        live_from=live_from,
+        on_miss=on_miss,
+        trace_dir=trace_dir,
+        masking=masking,
+    )
+    return Replay(replayer)

@@ -1,1 +1,0 @@
-"""`tracebus collect`: turning a JetStream stream back into run folders."""

@@ -1,0 +1,117 @@
+"""A stored run as the events that made it."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from tracebus.events import (
+    OPEN_STATUSES,
+    Event,
+    MemoryUpdated,
+    RunFinished,
+    RunStarted,
+    StepFinished,
+    StepStarted,
+)
+from tracebus.store import _format
+from tracebus.store._lines import parse_time
+from tracebus.store._run import Run, stored_snapshots
+from tracebus.store._step import Step, stored_json
+
+# A collector adds this and a number to the id of a run when another run has it already.
+NAMESAKE_MARK = "."
+
+
+def start_of(run: Run) -> RunStarted:
+    meta = run.meta
+    run_id, mark, number = run.id.rpartition(NAMESAKE_MARK)
+    return RunStarted(
+        run_id if mark and number.isdecimal() else run.id,
+        0,
+        _seconds(run.start_time),
+        str(meta.get("source") or "acp"),
+        agent_version=str(meta.get("agent_version") or ""),
+        llm=str(meta.get("llm") or ""),
+        seed=meta["seed"] if type(meta.get("seed")) is int else None,
+        tools=_texts(meta.get("tools")),
+        tags=_texts(meta.get("tags")),
+        metadata_json=_frozen(meta.get("metadata") or {}),
+        host=str(meta.get("host") or ""),
+        pid=meta["pid"] if type(meta.get("pid")) is int else 0,
+    )
+
+
+def end_of(run: Run, start: RunStarted, time: float) -> RunFinished:
+    reason = run.meta.get("termination_reason")
+    reason = None if reason is None else str(reason)
+    return RunFinished(start.run_id, 0, time, start.source, run.status, reason, run.error)
+
+
+def snapshot_files(run: Run) -> list[Path]:
+    return sorted((run.path / _format.SNAPSHOTS).glob("*.json"))
+
+
+def snapshots_of(run: Run, start: RunStarted) -> Iterator[Event]:
+    for snapshot_id, stored in stored_snapshots(run):
+        time = _seconds(parse_time(stored.get("timestamp")))
+        step_id = stored["step_id"] if type(stored.get("step_id")) is int else None
+        memory = _frozen(stored.get("memory"))
+        yield MemoryUpdated(start.run_id, 0, time, "acp", snapshot_id, step_id, memory)
+
+
+def is_open(step: Step) -> bool:
+    return step.duration_ms is None and step.status in OPEN_STATUSES
+
+
+def step_started(step: Step, run_id: str) -> StepStarted:
+    return StepStarted(
+        run_id,
+        0,
+        _seconds(step.start_time),
+        step.source,
+        step.step_id,
+        step.parent_id,
+        step.phase,
+        step._line.name,
+        # The upstream SDK refers to a snapshot by its path.
+        step.snapshot_id and PurePosixPath(step.snapshot_id).name.removesuffix(".json"),
+        stored_json(step, "input"),
+    )
+
+
+def step_finished(step: Step, run_id: str) -> StepFinished:
+    started = step_started(step, run_id)
+    duration_ms = step.duration_ms or 0.0
+    # Both are stored rounded. Where they seem to disagree, the true time lay just to one side.
+    if (whole := step._line.duration_ms) is not None and abs(whole - duration_ms) == 0.5:
+        duration_ms += (whole - duration_ms) * 1e-6
+    fields = msgspec.structs.asdict(started)
+    fields["time"] += duration_ms / 1000
+    return StepFinished(
+        **fields,
+        status=step.status,
+        start_time=started.time,
+        duration_ms=duration_ms,
+        output_json=stored_json(step, "output"),
+        metadata_json=stored_json(step, "metadata"),
+        error=step.error,
+        model=step.model,
+        usage=step.usage,
+        replay_json=stored_json(step, "replay"),
+    )
+
+
+def _frozen(value: Any) -> Raw:
+    return Raw(msgspec.json.encode(value))
+
+
+def _texts(values: object) -> tuple[str, ...]:
+    return tuple(map(str, values)) if isinstance(values, list) else ()
+
+
+def _seconds(time: datetime | None) -> float:
+    return time.timestamp() if time else 0.0

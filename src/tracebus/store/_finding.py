@@ -1,0 +1,111 @@
+"""Where runs are kept, and finding one among them."""
+
+import os
+from pathlib import Path
+
+from tracebus.store._format import META, STEPS, RunFolderError
+from tracebus.store._run import Run, load_resolved, load_run
+from tracebus.store._text import abridged
+
+
+def trace_directory(given: str | os.PathLike[str] | None = None) -> Path:
+    """Absolute, so that a later change of working folder does not move a run."""
+    return Path(given or os.environ.get("TRACEBUS_DIR") or "traces").expanduser().absolute()
+
+
+class RunFolders:
+    """The runs in a folder. If it is one run's own, that run is the ``only`` one."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = path = Path(os.path.realpath(folder))
+        # Other programs write files called meta.json too.
+        is_run = os.path.isfile(path / META) and (
+            path.name.startswith("run_") or os.path.lexists(path / STEPS)
+        )
+        self.only = path.name if is_run else None
+        self.directory = path.parent if is_run else path
+
+    def names(self) -> list[str]:
+        """Sorted. It includes the runs that cannot be read."""
+        if self.only:
+            return [self.only]
+        try:
+            with os.scandir(self.directory) as entries:
+                return sorted(entry.name for entry in entries if _looks_like_a_run(entry))
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise RunFolderError(
+                f"{self.directory} cannot be listed: {error.strerror}. Name the folder that holds "
+                "the runs."
+            ) from error
+
+    def starting_with(self, start: str) -> list[str]:
+        """The names that *start* may mean, with or without ``run_``. A whole id means one."""
+        wanted = start.lower().removeprefix("run_")
+        ids = {name: name.lower().removeprefix("run_") for name in self.names()}
+        return [name for name, run_id in ids.items() if run_id == wanted] or [
+            name for name, run_id in ids.items() if run_id.startswith(wanted)
+        ]
+
+    def load(self, name: str) -> Run:
+        folder = self.directory / name
+        return load_run(folder) if os.path.islink(folder) else load_resolved(folder)
+
+    def stamp(self, name: str) -> object:
+        """It changes whenever the run's meta.json does. None while there is no such file."""
+        try:
+            status = os.stat(f"{self.directory}{os.sep}{name}{os.sep}{META}")
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def list_runs(directory: Path) -> tuple[list[Run], dict[Path, RunFolderError]]:
+    """The runs in *directory*, latest first, and the folders among them that cannot be read."""
+    runs: list[Run] = []
+    damaged: dict[Path, RunFolderError] = {}
+    folders = RunFolders(directory)
+    for name in folders.names():
+        try:
+            runs.append(folders.load(name))
+        except RunFolderError as error:
+            damaged[folders.directory / name] = error
+    runs.sort(key=lambda run: run.start_time.timestamp() if run.start_time else 0, reverse=True)
+    return runs, damaged
+
+
+def find_run(reference: str | None, directory: Path) -> Run:
+    """*reference* is a path, the start of an id with or without ``run_``, or None: the latest."""
+    if not reference:
+        runs, damaged = list_runs(directory)
+        if runs:
+            return runs[0]
+        raise next(iter(damaged.values()), None) or RunFolderError(
+            f"There are no runs in {directory}. Record one with acp.init() or acp.session(), or "
+            "name another folder with --dir or TRACEBUS_DIR."
+        )
+    if os.path.exists(reference) or Path(reference).name != reference:
+        return load_run(reference)
+    folders = RunFolders(directory)
+    matches = folders.starting_with(reference)
+    if len(matches) == 1:
+        return folders.load(matches[0])
+    if not matches:
+        raise RunFolderError(
+            f"No run in {directory} has an id that starts with {reference!r}. "
+            "`tracebus ls` lists the runs."
+        )
+    raise RunFolderError(
+        f"{len(matches)} runs have an id that starts with {reference!r} ({abridged(matches, 5)}). "
+        "Give more of the id."
+    )
+
+
+def _looks_like_a_run(entry: os.DirEntry[str]) -> bool:
+    # Only a link needs a system call to tell whether it is a folder, and that call can fail.
+    if entry.name.startswith("run_") and (
+        os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+    ):
+        return True
+    return os.path.exists(os.path.join(entry, META))

@@ -1,0 +1,205 @@
+"""Reading a run folder, whether its writer has finished, is still at work or was killed."""
+
+import os
+import socket
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracebus.events import ErrorInfo, Usage
+from tracebus.store import _format
+from tracebus.store._format import RunFolderError, StepLine, add_usage, file_inside
+from tracebus.store._json import find_file, read_object
+from tracebus.store._lines import StepFile, parse_time
+from tracebus.store._step import Step, build_tree
+
+
+class _StatedTotals(msgspec.Struct):
+    """A struct, since msgspec works out any other type anew at each conversion."""
+
+    step_count: int
+    usage_by_model: dict[str, Usage]
+
+
+class Run:
+    """A run folder. ``meta`` is read once, on loading; steps are read on each call.
+
+    ``status`` is that of ``meta.json``, except that an ``active`` run whose process is known to
+    be gone is ``killed``.
+    """
+
+    def __init__(self, path: Path, meta: dict[str, Any]) -> None:
+        self.path: Path = path
+        self.meta: dict[str, Any] = meta
+        self.id: str = str(meta["run_id"])
+        self.status: str = str(meta.get("status") or "unknown")
+        if self.status == "active" and _process_is_gone(meta.get("host"), meta.get("pid")):
+            self.status = "killed"
+        self.start_time: datetime | None = parse_time(
+            meta.get("start_time", meta.get("created_at"))
+        )
+        self.end_time: datetime | None = parse_time(meta.get("end_time"))
+        error = meta.get("error")
+        self.error: ErrorInfo | None = None if error is None else msgspec.convert(error, ErrorInfo)
+        self.unreadable_lines: list[int] = []
+        """The numbers of the lines that the latest pass over the steps had to skip."""
+
+    @property
+    def duration_ms(self) -> float | None:
+        if self.start_time and self.end_time:
+            return (self.end_time - self.start_time).total_seconds() * 1000
+        return None
+
+    @property
+    def step_count(self) -> int:
+        """The number of steps that have ended."""
+        return self._totals[0]
+
+    @property
+    def usage_by_model(self) -> dict[str, Usage]:
+        return self._totals[1]
+
+    @property
+    def usage(self) -> Usage:
+        return sum(self.usage_by_model.values(), Usage())
+
+    def steps(self) -> Iterator[Step]:
+        """Stream the steps in the order in which they ended, and then those that have not."""
+        # Read first: a step that ends meanwhile then shows up among the finished ones.
+        still_open = {line.step_id: line for _, line in self._file(_format.OPEN_STEPS).read()}
+        for line in self._finished_lines():
+            still_open.pop(line.step_id, None)
+            yield Step(line, self.path)
+        status = self._open_status()
+        for line in still_open.values():
+            line.status = status
+            yield Step(line, self.path)
+
+    def tree(self) -> list[Step]:
+        """The top-level steps in starting order, each with its ``children``."""
+        return build_tree(self.steps())
+
+    def memory(self, snapshot_id: str | None) -> Any:
+        """The agent's memory at a step's ``snapshot_id``; None if there is no such snapshot."""
+        return None if snapshot_id is None else stored_snapshot(self, snapshot_id).get("memory")
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} {self.status}>"
+
+    @cached_property
+    def _totals(self) -> tuple[int, dict[str, Usage]]:
+        if self.end_time:
+            try:
+                stated = msgspec.convert(self.meta, _StatedTotals)
+                return stated.step_count, stated.usage_by_model
+            except msgspec.ValidationError:
+                pass
+        count = 0
+        usage: dict[str, Usage] = {}
+        for line in self._finished_lines():
+            count += 1
+            if line.usage:
+                add_usage(usage, line.model, line.usage)
+        return count, usage
+
+    def _finished_lines(self) -> Iterator[StepLine]:
+        file = self._file(_format.STEPS)
+        self.unreadable_lines = file.unreadable
+        return (line for _, line in file.read())
+
+    def _file(self, name: str) -> StepFile:
+        return StepFile(self.path, name, upstream="format_version" not in self.meta)
+
+    def _open_status(self) -> str:
+        """That of a step which has not ended."""
+        gone = _process_is_gone(self.meta.get("host"), self.meta.get("pid"))
+        return "unfinished" if gone else "running"
+
+
+def snapshot_ids(run: Run) -> list[str]:
+    """Oldest first, including those that no step points to."""
+    try:
+        names = os.listdir(file_inside(run.path, _format.SNAPSHOTS))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        folder = run.path / _format.SNAPSHOTS
+        raise RunFolderError(f"{folder} cannot be listed: {error.strerror}.") from error
+    ids = [
+        name.removesuffix(".json")
+        for name in names
+        if name.startswith(("snap_", "step_")) and name.endswith(".json")
+    ]
+    return sorted(ids, key=lambda name: (len(name), name))
+
+
+def stored_snapshot(run: Run, snapshot_id: str) -> dict[str, Any]:
+    """The whole record, which is empty if there is no such snapshot."""
+    # The upstream SDK refers to a snapshot by its path.
+    name = snapshot_id if "/" in snapshot_id else f"{_format.SNAPSHOTS}/{snapshot_id}.json"
+    path = find_file(run.path, name)
+    return read_object(path) if path else {}
+
+
+def stored_snapshots(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
+    for snapshot_id in snapshot_ids(run):
+        yield snapshot_id, stored_snapshot(run, snapshot_id)
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Open a run folder. Raises :class:`RunFolderError` if *path* is none."""
+    return load_resolved(Path(path).expanduser().resolve())
+
+
+def load_resolved(folder: Path) -> Run:
+    """For a path with no link in it. Resolving one costs more than reading the run."""
+    meta_path = find_file(folder, _format.META)
+    if not meta_path:
+        raise RunFolderError(_why_no_run(folder))
+    meta = read_object(meta_path)
+    version = meta.get("format_version", _format.FORMAT_VERSION)
+    if not isinstance(version, int) or version > _format.FORMAT_VERSION:
+        raise RunFolderError(
+            f"{folder} has format_version {version!r}, but this tracebus reads only up to "
+            f"{_format.FORMAT_VERSION}. Upgrade tracebus to open it."
+        )
+    if "run_id" not in meta:
+        raise RunFolderError(f"{folder} is not a run folder: its meta.json has no run_id.")
+    try:
+        return Run(folder, meta)
+    except msgspec.ValidationError as error:
+        raise RunFolderError(f"{meta_path} is damaged ({error}). Restore or mend it.") from error
+
+
+def _why_no_run(folder: Path) -> str:
+    if not os.path.exists(folder):
+        return f"{folder} does not exist. `tracebus ls` lists the runs."
+    if not folder.is_dir():
+        return f"{folder} is a file. Pass the run's folder, the one that holds meta.json."
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return f"{folder} cannot be read. A run folder is private to the user who recorded it."
+    if inner := next(folder.glob(f"*/{_format.META}"), None):
+        return f"{folder} is not a run but holds runs. Pass one of them, such as {inner.parent}."
+    return (
+        f"{folder} is not a run folder: it has no meta.json. Pass one such as traces/run_1a2b3c4d."
+    )
+
+
+def _process_is_gone(host: object, pid: object) -> bool:
+    # On Windows, os.kill would end the process.
+    if os.name != "posix" or not isinstance(pid, int) or pid < 1 or host != socket.gethostname():
+        return False
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError) as error:
+        return isinstance(error, ProcessLookupError)
+    # A dead process keeps its id until it is waited for, which in a container may be never.
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b") ")[2].startswith(b"Z")
+    except OSError:
+        return False

@@ -1,0 +1,119 @@
+"""A stored step, and the tree that steps form."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from tracebus.events import EMPTY, ErrorInfo, Usage
+from tracebus.store._blobs import restore
+from tracebus.store._format import RunFolderError, StepLine
+
+
+class Step:
+    """A step read from a run folder.
+
+    ``input``, ``output`` and ``metadata`` are decoded on each read, large values included. A step
+    that never ended has the status ``running`` in a live run and ``unfinished`` in a dead one.
+    ``children`` is filled in by :meth:`Run.tree`.
+    """
+
+    __slots__ = (
+        "_folder",
+        "_line",
+        "children",
+        "duration_ms",
+        "error",
+        "model",
+        "name",
+        "parent_id",
+        "phase",
+        "snapshot_id",
+        "source",
+        "start_time",
+        "status",
+        "step_id",
+        "usage",
+    )
+
+    def __init__(self, line: StepLine, folder: Path) -> None:
+        self._line = line
+        self._folder = folder
+        self.step_id: int = line.step_id
+        self.parent_id: int | None = line.parent_id
+        self.phase: str = line.phase
+        self.name: str = line.name or line.phase
+        self.status: str = line.status
+        self.source: str = line.source
+        self.start_time: datetime | None = line.timestamp
+        self.duration_ms: float | None = (
+            line.duration_ms if line.duration_us is None else line.duration_us / 1000
+        )
+        self.snapshot_id: str | None = line.snapshot_id
+        self.error: ErrorInfo | None = line.error
+        self.model: str | None = line.model
+        self.usage: Usage | None = line.usage
+        self.children: list[Step] = []
+
+    @property
+    def input(self) -> Any:
+        return self._value("input")
+
+    @property
+    def output(self) -> Any:
+        return self._value("output")
+
+    @property
+    def metadata(self) -> Any:
+        return self._value("metadata")
+
+    @property
+    def _replay(self) -> Any:
+        return {} if self._line.replay is msgspec.UNSET else self._value("replay")
+
+    def _value(self, field: str) -> Any:
+        try:
+            record = {field: msgspec.json.decode(getattr(self._line, field))}
+        except (ValueError, RecursionError) as error:
+            raise RunFolderError(
+                f"The {field} of step {self.step_id} in {self._folder} cannot be read ({error}). "
+                "Restore or mend steps.jsonl."
+            ) from error
+        if self._line.blobs:
+            restore(self._folder, record, (p for p in self._line.blobs if p[:1] == [field]))
+        return record[field]
+
+    def __repr__(self) -> str:
+        return f"<Step {self.step_id} {self.phase} {self.name!r} {self.status}>"
+
+
+def stored_json(step: Step, field: str) -> Raw:
+    """A value as JSON, without decoding it unless part of it is in a side file."""
+    stored = getattr(step._line, field)
+    if stored is msgspec.UNSET:
+        return EMPTY
+    return Raw(msgspec.json.encode(step._value(field))) if step._line.blobs else stored
+
+
+def build_tree(steps: Iterable[Step]) -> list[Step]:
+    """Return the roots, in starting order. A step whose parent is missing becomes one."""
+    roots: list[Step] = []
+    earlier: dict[int | None, Step] = {}
+    # A parent starts before its children, so damaged ids cannot form a cycle.
+    for step in sorted(steps, key=lambda step: step.step_id):
+        parent = earlier.get(step.parent_id)
+        (parent.children if parent else roots).append(step)
+        earlier[step.step_id] = step
+    return roots
+
+
+def walk(roots: list[Step]) -> Iterator[tuple[Step, int]]:
+    """Yield each step of a tree with its depth, parents first."""
+    stack = [(step, 0) for step in reversed(roots)]
+    while stack:
+        step, depth = stack.pop()
+        yield step, depth
+        stack.extend((child, depth + 1) for child in reversed(step.children))

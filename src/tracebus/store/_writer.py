@@ -1,0 +1,279 @@
+"""Turning one run's events into the files of its folder, with plain blocking calls."""
+
+import contextlib
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracebus.events import (
+    EMPTY,
+    Event,
+    MemoryUpdated,
+    RunFinished,
+    RunStarted,
+    StepFinished,
+    StepStarted,
+)
+from tracebus.store import _blobs, _format
+from tracebus.store._disk import replace_file, sync, write_file
+from tracebus.store._format import Meta, Snapshot, StepLine, add_usage, utc
+
+# A step that has been open for this long is put on record, so a hung or killed run shows it.
+SLOW_STEP_SECONDS = 0.1
+# A shorter record of open steps is not worth rewriting.
+_LEAST_BYTES_TO_COMPACT = 2**18
+
+_STEP_ID = re.compile(rb'\{"step_id":(-?\d+),')
+_UNSAFE_IN_FILE_NAME = re.compile(r"[^\w.-]|^[.-]", re.ASCII)
+
+_encode = msgspec.json.Encoder().encode
+logger = logging.getLogger("tracebus")
+
+
+class FolderWriter:
+    """Never raises: the first fault is logged and kept in ``error``, and later writes are tried.
+
+    Calls of ``write`` must not overlap, nor those of ``write_tool_logs``; the two may run at once.
+    """
+
+    _slow_after = SLOW_STEP_SECONDS
+
+    def __init__(self, path: Path, *, fsync: bool = False) -> None:
+        self.path = path
+        self.error: Exception | None = None
+        self._fsync = fsync
+        self._meta: Meta | None = None
+        self._recently_opened: dict[int, StepStarted] = {}
+        self._slow: set[int] = set()
+        self._open_bytes = 0
+        self._open_bytes_kept = 0
+        self._tool_calls = 0
+
+    def write(self, events: Iterable[Event]) -> None:
+        """Store *events*, which are in order, and record the steps that have become slow."""
+        finished: list[StepFinished] = []
+        had_slow_steps, meta_changed = bool(self._slow), False
+        for event in events:
+            if isinstance(event, StepStarted):
+                self._recently_opened[event.step_id] = event
+            elif isinstance(event, StepFinished):
+                finished.append(event)
+                if not self._recently_opened.pop(event.step_id, None):
+                    self._slow.discard(event.step_id)
+            elif isinstance(event, MemoryUpdated):
+                self._attempt(self._write_snapshot, event, essential=True)
+            elif isinstance(event, RunStarted):
+                self._meta, meta_changed = new_meta(event), True
+                self._attempt(self._create_layout)
+            elif isinstance(event, RunFinished) and (meta := self._meta):
+                meta.status, meta.end_time = event.status, utc(event.time)
+                meta.termination_reason, meta.error = event.reason, event.error
+                meta_changed = True
+        if finished:
+            self._attempt(self._append_steps, finished, essential=True)
+        if had_slow_steps and not self._slow:
+            self._attempt(self._remove_open_steps)
+        elif finished and self._open_bytes > _LEAST_BYTES_TO_COMPACT + 2 * self._open_bytes_kept:
+            self._attempt(self._compact_open_steps)
+        if self._recently_opened:
+            self._attempt(self._record_slow_steps)
+        if self._meta and (meta_changed or (finished and self._meta.end_time)):
+            self._attempt(self._write_meta, self._meta)
+
+    def seconds_until_slow(self) -> float | None:
+        """When ``write`` next has a slow step to record, even with no new events."""
+        for event in self._recently_opened.values():
+            return min(SLOW_STEP_SECONDS, event.time + SLOW_STEP_SECONDS - time.time())
+        return None
+
+    def write_tool_logs(self, calls: Iterable[StepFinished]) -> None:
+        folder = os.path.join(self.path, _format.TOOLS, "")
+        if not self._tool_calls:  # The first log may come before the run's start is written.
+            self._attempt(self._create_folder, _format.TOOLS)
+        for call in calls:
+            self._tool_calls += 1
+            name = _UNSAFE_IN_FILE_NAME.sub("_", call.name[:64])
+            self._attempt(write_file, f"{folder}{name}_{self._tool_calls:03}.log", log_text(call))
+
+    def report(self, error: Exception) -> None:
+        if self.error is None:
+            self.error = error.with_traceback(None)
+            logger.warning(
+                "tracebus cannot write to %s (%s). The agent carries on, but this recording will "
+                "be incomplete. Free some space, or choose another folder with trace_dir= or "
+                "TRACEBUS_DIR.",
+                self.path,
+                error,
+            )
+
+    def _attempt(self, action: Callable[..., object], *args: Any, essential: bool = False) -> None:
+        try:
+            action(*args)
+        except Exception as error:
+            self.report(error)
+            if essential and self._meta:
+                self._meta.truncated = True
+
+    def _create_layout(self) -> None:
+        for name in (_format.SNAPSHOTS, _format.TOOLS):
+            self._create_folder(name)
+        write_file(self.path / _format.STEPS, b"", os.O_APPEND, self._fsync)
+        if self._fsync:
+            sync(self.path.parent)
+
+    def _create_folder(self, name: str) -> None:
+        (self.path / name).mkdir(mode=0o700, exist_ok=True)
+
+    def _append_steps(self, steps: list[StepFinished]) -> None:
+        lines = b"\n".join([self._encode_line(_finished_line(step)) for step in steps])
+        write_file(self.path / _format.STEPS, lines + b"\n", os.O_APPEND, self._fsync)
+        if meta := self._meta:
+            meta.step_count += len(steps)
+            for step in steps:
+                if step.usage:
+                    add_usage(meta.usage_by_model, step.model, step.usage)
+
+    def _record_slow_steps(self) -> None:
+        limit = time.time() - self._slow_after
+        slow = [event for event in self._recently_opened.values() if event.time <= limit]
+        for event in slow:
+            del self._recently_opened[event.step_id]
+            self._slow.add(event.step_id)
+        if slow:
+            lines = b"\n".join(self._encode_line(_open_line(event)) for event in slow)
+            write_file(self.path / _format.OPEN_STEPS, lines + b"\n", os.O_APPEND, self._fsync)
+            self._open_bytes += len(lines) + 1
+
+    def _remove_open_steps(self) -> None:
+        self._open_bytes = self._open_bytes_kept = 0
+        (self.path / _format.OPEN_STEPS).unlink(missing_ok=True)
+
+    def _compact_open_steps(self) -> None:
+        """Drop the steps that have ended. The rest keep their order, by which a follower goes."""
+        path = self.path / _format.OPEN_STEPS
+
+        def still_open() -> Iterator[bytes]:
+            with path.open("rb") as file:
+                for text in file:
+                    if (found := _STEP_ID.match(text)) and int(found[1]) in self._slow:
+                        yield text
+
+        # Where a reader holds the file or the disk is full, the longer one serves as well.
+        with contextlib.suppress(OSError):
+            replace_file(path, still_open(), fsync=self._fsync)
+            self._open_bytes = path.stat().st_size
+        self._open_bytes_kept = self._open_bytes
+
+    def _encode_line(self, line: StepLine) -> bytes:
+        text = _encode(line)
+        if len(text) + 1 < _format.MAX_LINE_BYTES:
+            return text
+        self._create_folder(_format.BLOBS)
+        return _blobs.shrink(text, self._store_blob)
+
+    def _store_blob(self, name: str, content: bytes) -> None:
+        if not (self.path / name).exists():
+            self._replace(self.path / name, content)
+
+    def _write_snapshot(self, event: MemoryUpdated) -> None:
+        snapshot = Snapshot(event.snapshot_id, event.step_id, utc(event.time), event.memory_json)
+        self._replace(
+            self.path / _format.SNAPSHOTS / f"{event.snapshot_id}.json", _encode(snapshot)
+        )
+
+    def _write_meta(self, meta: Meta) -> None:
+        self._replace(self.path / _format.META, msgspec.json.format(_encode(meta)) + b"\n")
+
+    def _replace(self, path: Path, content: bytes) -> None:
+        replace_file(path, (content,), fsync=self._fsync, via=self.path)
+
+
+def new_meta(event: RunStarted) -> Meta:
+    return Meta(
+        run_id=event.run_id,
+        agent_version=event.agent_version,
+        llm=event.llm,
+        seed=event.seed,
+        tools=event.tools,
+        start_time=utc(event.time),
+        source=event.source,
+        tags=event.tags,
+        metadata=event.metadata_json,
+        host=event.host,
+        pid=event.pid,
+    )
+
+
+def _finished_line(step: StepFinished) -> StepLine:
+    return StepLine(
+        step.step_id,
+        step.phase,
+        step.status,
+        utc(step.start_time),
+        step.input_json,
+        step.output_json,
+        step.snapshot_id,
+        round(step.duration_ms),
+        round(step.duration_ms * 1000),
+        step.name,
+        step.parent_id,
+        step.source,
+        step.metadata_json,
+        step.error,
+        step.model,
+        step.usage,
+        step.replay_json if len(step.replay_json) > len(EMPTY) else msgspec.UNSET,
+    )
+
+
+def _open_line(step: StepStarted) -> StepLine:
+    return StepLine(
+        step.step_id,
+        step.phase,
+        "running",
+        utc(step.time),
+        step.input_json,
+        snapshot_id=step.snapshot_id,
+        name=step.name,
+        parent_id=step.parent_id,
+        source=step.source,
+    )
+
+
+def log_text(call: StepFinished) -> bytes:
+    output = bytes(call.output_json)
+    if output.startswith(b'"'):
+        output = call.output.encode()
+    if not call.error:
+        return output
+    error = f"{call.error.traceback or call.error}\n".encode()
+    return error if output == b"null" else output + b"\n" + error
+
+
+def new_run_id() -> str:
+    return f"run_{os.urandom(4).hex()}"
+
+
+def claim_folder(directory: Path) -> tuple[Path, OSError | None]:
+    """Create an empty run folder with an unused id. Return it, and why it is missing if it is."""
+    path = directory / new_run_id()
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        while True:
+            try:
+                path.mkdir(mode=0o700)
+                return path, None
+            except FileExistsError:
+                path = directory / new_run_id()
+    except OSError as error:
+        return path, error
+    except BaseException:  # Ctrl-C mostly comes as a system call returns.
+        with contextlib.suppress(OSError):
+            path.rmdir()
+        raise

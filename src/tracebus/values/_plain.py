@@ -1,0 +1,274 @@
+"""The careful path: copying any Python value into plain JSON data, within fixed bounds."""
+
+import base64
+import math
+import re
+from collections.abc import Iterable
+from enum import Enum
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from tracebus.events import MASK
+from tracebus.values._contents import (
+    Entries,
+    Items,
+    Shape,
+    class_name,
+    content,
+    instance,
+    label,
+    lost,
+)
+from tracebus.values._masking import Masking, mask_text
+
+MAX_DEPTH = 200
+MAX_VALUES = 5_000_000
+MAX_CHARACTERS = 256 * 2**20
+# Sharing makes a small value huge when written out, so what repeats has tighter bounds.
+MAX_REPEATED_VALUES = 200_000
+MAX_REPEATED_CHARACTERS = 32 * 2**20
+
+# Python refuses to convert integers of over 4,300 digits to or from decimal text.
+_MOST_INTEGER_BITS = 14_000
+_SHORT_TEXT = 256
+
+CYCLE = "<cycle>"
+TOO_DEEP = "<cut: nested too deeply>"
+TOO_LARGE = "<cut: too large>"
+
+_CUT = lost("it was too large to record whole")
+
+_encode = msgspec.json.encode
+
+Copy = tuple[Any, Shape | None]
+
+
+def valid_text(text: str) -> str:
+    """An exact ``str`` with any lone surrogate written as its escape."""
+    if type(text) is str and text.isascii():
+        return text
+    return str.encode(text, errors="backslashreplace").decode()
+
+
+def mask_strings(value: Any, patterns: list[re.Pattern[str]]) -> Any:
+    """Masks the text in plain data once decoded, so that no match cuts through a JSON escape."""
+    if type(value) is str:
+        return mask_text(value, patterns)
+    if type(value) is list:
+        return [mask_strings(item, patterns) for item in value]
+    if type(value) is dict:
+        copy: dict[str, Any] = {}
+        for key, item in value.items():
+            copy[_unique(mask_text(key, patterns), copy)] = mask_strings(item, patterns)
+        return copy
+    return value
+
+
+def _unique(key: str, *taken: dict[str, Any]) -> str:
+    """Keeps both entries when two keys have become the same text."""
+    name, number = key, 1
+    while any(name in names for names in taken):
+        number = max(number + 1, len(taken[0]))
+        name = f"{key} ({number})"
+    return name
+
+
+class PlainCopy:
+    """One value's conversion. Values under secret names are masked on the way.
+
+    Each method returns the plain data and its shape. Only with *shapes* are those complete.
+    """
+
+    def __init__(self, masking: Masking, *, shapes: bool = False) -> None:
+        self.masked = False
+        self._masking = masking
+        self._shapes = shapes
+        self._ancestors: set[int] = set()
+        self._seen: dict[int, object] = {}  # Holds each object, so that its id is not reused.
+        self._repeating = 0
+        self._values = MAX_VALUES
+        self._characters = MAX_CHARACTERS
+        self._repeated_values = MAX_REPEATED_VALUES
+        self._repeated_characters = MAX_REPEATED_CHARACTERS
+
+    def convert(self, value: Any) -> Copy:
+        self._values -= 1
+        if self._repeating:
+            self._repeated_values -= 1
+        kind = type(value)
+        if value is None or kind is bool:
+            return value, None
+        try:
+            if kind is str:
+                return self._text(value)
+            if kind is int:
+                return self._integer(value)
+            if kind is float:
+                return _number(value)
+            if kind is bytes or kind is bytearray:
+                return label(value), self._bytes_shape(value) if self._shapes else None
+            return self._composite(value)
+        except Exception:
+            return label(value), lost(f"{label(value)} raised an error when it was read")
+
+    def _integer(self, number: int) -> Copy:
+        bits = number.bit_length()
+        if bits > _MOST_INTEGER_BITS:
+            text, shape = self._text(hex(number))
+            return text, shape or {"is": "hex"}
+        self._characters -= bits // 3
+        return (number, None) if self._characters >= 0 else (TOO_LARGE, _CUT)
+
+    def _afford(self, value: str | bytes | bytearray) -> bool:
+        size = len(value)
+        if size > _SHORT_TEXT:
+            if id(value) in self._seen:
+                self._repeated_characters -= size
+                if self._repeated_characters < 0:
+                    return False
+            if size > self._characters:
+                return False
+            self._seen[id(value)] = value
+        self._characters -= size
+        return True
+
+    def _text(self, text: str) -> Copy:
+        if not self._afford(text):
+            return TOO_LARGE, _CUT
+        valid = valid_text(text)
+        return valid, None if len(valid) == len(text) else lost("it held half a surrogate pair")
+
+    def _bytes_shape(self, value: bytes | bytearray) -> Shape:
+        if not self._afford(value):
+            return _CUT
+        text = self._masked(value.decode("latin-1"))
+        return {
+            "is": type(value).__name__,
+            "base64": base64.b64encode(text.encode("latin-1")).decode(),
+        }
+
+    def _masked(self, plain: Any) -> Any:
+        """For what goes into a shape, which is not masked as a whole."""
+        patterns = self._masking._suspects(_encode(plain))
+        masked = mask_strings(plain, patterns) if patterns else plain
+        self.masked = self.masked or masked != plain
+        return masked
+
+    def _composite(self, value: Any) -> Copy:
+        identity = id(value)
+        if identity in self._ancestors:
+            return CYCLE, lost("it refers to itself")
+        if len(self._ancestors) >= MAX_DEPTH:
+            return TOO_DEEP, lost("it is nested too deeply to record whole")
+        repeated = identity in self._seen
+        self._seen[identity] = value
+        self._ancestors.add(identity)
+        self._repeating += repeated
+        try:
+            held, shape = _scalar_content(value) or content(value)
+            if (
+                type(value) in (tuple, list)
+                and len(value) == 2
+                and self._masking._is_secret_pair(value)
+            ):
+                self.masked = True
+                held = Items([value[0], MASK])
+            if isinstance(held, Entries):
+                plain, inner = self._mapping(held.pairs)
+            elif isinstance(held, Items):
+                plain, inner = self._sequence(held)
+            else:
+                plain, wrapped = self.convert(held)
+                inner = wrapped and {"of": wrapped}
+            if not self._shapes:
+                return plain, None
+            return plain, self._completed(shape, inner)
+        finally:
+            self._repeating -= repeated
+            self._ancestors.remove(identity)
+
+    def _completed(self, shape: Shape | None, inner: Shape | None) -> Shape | None:
+        if shape and shape["is"] == "lost":
+            return shape
+        if inner is _CUT:
+            return _CUT
+        if shape and "with" in shape:
+            shape["with"] = {name: self._embedded(item) for name, item in shape["with"].items()}
+        return shape | inner if shape and inner else shape or inner
+
+    def _embedded(self, value: object) -> list[Any]:
+        plain, shape = self.convert(value)
+        return [self._masked(plain), shape]
+
+    def _spent(self) -> bool:
+        too_repetitive = self._repeating > 0 and self._repeated_values <= 0
+        return too_repetitive or self._values <= 0 or self._characters <= 0
+
+    def _snapshot(self, members: Iterable[Any]) -> list[Any]:
+        """Taken at once, since another thread may change the container."""
+        room = min(self._values, self._repeated_values) if self._repeating else self._values
+        return list(islice(members, max(room, 0) + 1))
+
+    def _sequence(self, held: Items) -> Copy:
+        copies: list[Copy] = []
+        for item in self._snapshot(held.items):
+            if self._spent():
+                return [*(plain for plain, _ in copies), TOO_LARGE], _CUT
+            copies.append(self.convert(item))
+        if held.unordered:  # The order of a set changes from one process to the next.
+            copies.sort(key=_set_order)
+        shapes = {str(index): shape for index, (_, shape) in enumerate(copies) if shape}
+        return [plain for plain, _ in copies], {"at": shapes} if shapes else None
+
+    def _mapping(self, pairs: Iterable[tuple[Any, Any]]) -> Copy:
+        copy: dict[str, Any] = {}
+        shapes, keys = {}, {}
+        entries = self._snapshot(pairs)
+        # In a collision, a key that is text keeps its name.
+        texts = {key: None for key, _ in entries if type(key) is str}
+        for key, item in entries:
+            if self._spent():
+                return copy | {_unique(TOO_LARGE, copy): None}, _CUT
+            name, key_shape = self._text(key) if type(key) is str else (None, None)
+            if name is None or key_shape or name in copy:
+                embedded = self._embedded(key)
+                name = _unique(_key_text(key, embedded[0]), copy, texts)
+                keys[self._masked(name)] = embedded
+            if item is not None and type(item) is not bool and self._masking._is_secret(name):
+                copy[name], self.masked = MASK, True
+                continue
+            copy[name], shape = self.convert(item)
+            if shape and self._shapes:
+                shapes[self._masked(name)] = shape
+        shape = ({"at": shapes} if shapes else {}) | ({"keys": keys} if keys else {})
+        return copy, shape or None
+
+
+def _scalar_content(value: Any) -> tuple[Any, Shape] | None:
+    kind = type(value)
+    if issubclass(kind, Enum):
+        return value.value, {"is": "enum", "class": class_name(kind)}
+    for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+        if issubclass(kind, base):
+            return exact(value), instance(base.__name__, value)
+    return None
+
+
+def _set_order(copy: Copy) -> tuple[float, bytes]:
+    plain = copy[0]
+    return plain if type(plain) in (int, float) else math.inf, _encode(plain)
+
+
+def _key_text(key: object, plain: object) -> str:
+    if type(key) is bytes:
+        return key.decode(errors="backslashreplace")
+    return plain if isinstance(plain, str) else _encode(plain).decode()
+
+
+def _number(number: float) -> Copy:
+    if math.isfinite(number):
+        return number, None
+    text = "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+    return text, {"is": "nonfinite"}
