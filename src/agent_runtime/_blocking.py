@@ -28,10 +28,10 @@ _lock = threading.Lock()
 def run_blocking(main: Callable[[HandBack], Awaitable[T]]) -> T:
     """Run *main* in a copy of the caller's context. Ctrl-C cancels it and awaits its clean-up."""
     context = contextvars.copy_context()
-    return _Call(context.run(_choose_loop), main).run(context)
+    return _BlockingRun(context.run(_choose_loop), main).run(context)
 
 
-class _Call(Generic[T]):
+class _BlockingRun(Generic[T]):
     _task: "asyncio.Task[None] | None" = None
     _result: T
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import anyio
 
 from ._concurrency import task_group
-from ._recording import Recording
+from ._recording import FlowSteps
 from ._types import TraceEvent, event_arguments
 from ._values import Object, export
 
@@ -18,7 +18,7 @@ Deliver = Callable[[list[TraceEvent]], Awaitable[None]]
 class Feed:
     """Events are dicts here, as an engine writes them."""
 
-    def __init__(self, recording: Recording, deliver: Deliver | None) -> None:
+    def __init__(self, recording: FlowSteps, deliver: Deliver | None) -> None:
         self.recording = recording
         self._deliver = deliver
         self._waiting: list[Object] = []

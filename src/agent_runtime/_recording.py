@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tracebus.events import ErrorInfo, Usage
-from tracebus.recorder import JoinedRun, PathLike, Scope, Step
+from tracebus.recorder import JoinedRun, OpenStep, PathLike, Scope
 
 from ._failure import Failure
 from ._job import Job
@@ -48,7 +48,7 @@ _Error = BaseException | ErrorInfo
 @dataclass(slots=True, eq=False)
 class _Open:
     id: str
-    step: Step
+    step: OpenStep
     parent: "_Open | None"
     children: "dict[_Open, None]" = field(default_factory=dict)
     #: Why a call failed. Its step stays open until the node says whether it will retry.
@@ -65,9 +65,9 @@ class _Open:
 
 
 @asynccontextmanager
-async def record_flow(job: Job, trace_dir: PathLike | None) -> AsyncIterator["Recording"]:
+async def record_flow(job: Job, trace_dir: PathLike | None) -> AsyncIterator["FlowSteps"]:
     async with JoinedRun("flow", trace_dir) as scope:
-        recording = Recording(scope, job)
+        recording = FlowSteps(scope, job)
         try:
             yield recording
         except BaseException as error:
@@ -76,7 +76,7 @@ async def record_flow(job: Job, trace_dir: PathLike | None) -> AsyncIterator["Re
         await recording.close(None)
 
 
-class Recording:
+class FlowSteps:
     """The steps of one run of a flow. Set `result` before it closes."""
 
     def __init__(self, scope: Scope, job: Job) -> None:
@@ -153,7 +153,7 @@ class Recording:
             job = self._job
             start = start or {"inputs": job.inputs}
             name = start.get("bundle") or os.path.basename(job.bundle)
-            step = Step(self._scope, "act", name, start.get("inputs") or {}, source="flow")
+            step = OpenStep(self._scope, "act", name, start.get("inputs") or {}, source="flow")
             run_id = start.get("run_id") if job.resume else job.run_id
             step.metadata = {"bundle": job.bundle, "flow": start.get("flow"), "run_id": run_id}
             self._flow = _Open(start.get("span_id", ""), step.start(), None)
@@ -162,7 +162,9 @@ class Recording:
     def _start(self, event: Object) -> _Open:
         phase, name, given = _STARTS[event["event"]]
         parent = self._open.get(event.get("parent_id", "")) or self._root()
-        step = Step(parent.step, phase, event.get(name, ""), event.get(given, {}), source="flow")
+        step = OpenStep(
+            parent.step, phase, event.get(name, ""), event.get(given, {}), source="flow"
+        )
         step.model = event.get("model")
         span = self._open[event["span_id"]] = _Open(event["span_id"], step.start(), parent)
         span.input = event.get(given, {})
@@ -184,7 +186,7 @@ class Recording:
         own = node.step.metadata.get("type") in ("tool_call", "prompt", "router")
         attempts = list(node.children) if own else []
         if not attempts:
-            step = Step(node.step, "retry", event.get("node", ""), {}, source="flow")
+            step = OpenStep(node.step, "retry", event.get("node", ""), {}, source="flow")
             attempts = [_Open("", step.start(), None)]
         for attempt in attempts:
             attempt.step.phase = "retry"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from tracebus.recorder import ReplayError, Step, active_replay
+from tracebus.recorder import OpenStep, ReplayError, active_replay
 
 from ._failure import Failure, describe
 from ._providers.exchange import ModelReply
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-async def replayable(step: Step, input: object, call: Callable[[], Awaitable[T]]) -> T:
+async def replayable(step: OpenStep, input: object, call: Callable[[], Awaitable[T]]) -> T:
     """Make *call*, which *step* records, unless a replay has its result."""
     kind = "model" if step.phase == "reason" else "tool"
     notes: dict[str, Any] = {"call": kind}
@@ -35,7 +35,7 @@ async def replayable(step: Step, input: object, call: Callable[[], Awaitable[T]]
     return result  # type: ignore[no-any-return]
 
 
-async def _recorded(playback: "Playback", step: Step, kind: str) -> Any:
+async def _recorded(playback: "Playback", step: OpenStep, kind: str) -> Any:
     try:
         result = await playback.play_into(step)
     except ReplayError:

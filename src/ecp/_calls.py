@@ -9,17 +9,17 @@ import msgspec
 
 from ecp._json import encode, snapshot
 from tracebus.events import NOT_RECORDED, Usage
-from tracebus.recorder import Scope, Step
+from tracebus.recorder import OpenStep, Scope
 from tracebus.values import Masking
 
 
 class FrameworkWatcher:
     """Marks the steps below it as made while an adaptor was reporting its framework's calls."""
 
-    def started(self, step: Step, parent: Scope, input: object) -> None:
+    def started(self, step: OpenStep, parent: Scope, input: object) -> None:
         pass
 
-    def finished(self, step: Step) -> None:
+    def finished(self, step: OpenStep) -> None:
         pass
 
 
@@ -46,7 +46,7 @@ def _spread(arguments: Any, options_key: str | None) -> Any:
 
 
 @dataclass(slots=True, eq=False)
-class _Call:
+class _LoggedCall:
     name: str
     arguments: dict[str, Any]
     # The step's own record of them, if that hides more than the request's would.
@@ -68,12 +68,12 @@ class CallLog:
 
     def __init__(self, masking: Masking) -> None:
         self._masking = masking
-        self._calls: dict[Step, _Call] = {}
+        self._calls: dict[OpenStep, _LoggedCall] = {}
         self._usages: list[Usage] = []
         #: Set at the end: work that outlives the request must not fill this log for ever.
         self.closed = False
 
-    def started(self, step: Step, parent: Scope, input: object) -> None:
+    def started(self, step: OpenStep, parent: Scope, input: object) -> None:
         if step.phase != "tool" or self.closed:
             return
         arguments = _spread(snapshot({} if input is None else input), step.options_key)
@@ -82,7 +82,7 @@ class CallLog:
         framework = [each for each in step.watchers if isinstance(each, FrameworkWatcher)]
         call_step = parent if decorated else step
         name = str(step.name)
-        self._calls[step] = _Call(
+        self._calls[step] = _LoggedCall(
             (name.rpartition("@")[0] or name) if step.source == "flow" else name,
             arguments if isinstance(arguments, dict) else {"value": arguments},
             bytes(step.input_json) if guarded else b"",
@@ -91,7 +91,7 @@ class CallLog:
             framework[-1] if framework else (call_step.recording, call_step.step_id),
         )
 
-    def finished(self, step: Step) -> None:
+    def finished(self, step: OpenStep) -> None:
         if self.closed:
             return
         if step.usage:
@@ -128,7 +128,7 @@ class CallLog:
             kept.append(written)
         return result | {"tool_calls": kept}
 
-    def _distinct(self) -> list[_Call]:
+    def _distinct(self) -> list[_LoggedCall]:
         calls = list(self._calls.values())
         reported = Counter(call.identity for call in calls if not call.decorated)
         distinct = []

@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from ecp._jobs import Job, on_thread, running_asyncio_loop
-from ecp._protocol import INVALID_REQUEST, MAX_MESSAGE_BYTES, Dispatcher, Refusal, parse
+from ecp._jobs import HookJob, on_thread, running_asyncio_loop
+from ecp._protocol import INVALID_REQUEST, MAX_MESSAGE_BYTES, Dispatcher, RefusedRequest, parse
 from ecp._streams import Wire
 
 # A reply that fits into any pipe is written from the loop itself.
 _SMALL_REPLY_BYTES = 2**14
 
-_TOO_LARGE = Refusal(
+_TOO_LARGE = RefusedRequest(
     INVALID_REQUEST, f"Invalid request: a message may have at most {MAX_MESSAGE_BYTES >> 20} MiB."
 ).response()
 
@@ -81,12 +81,12 @@ class Conversation:
             line = self._unanswered.popleft()
             try:
                 response = await self._dispatcher.answer(parse(line)) if line else _TOO_LARGE
-            except Refusal as refusal:
+            except RefusedRequest as refusal:
                 response = refusal.response()
             if response is not None:
                 data = f"{response}\n".encode()
                 if self._input and len(data) > _SMALL_REPLY_BYTES:
-                    await on_thread(Job(self._wire.write, data)).async_result()
+                    await on_thread(HookJob(self._wire.write, data)).async_result()
                 else:
                     self._wire.write(data)
         except (BrokenPipeError, ConnectionResetError):
@@ -114,11 +114,11 @@ class _Input:
         self._receive = receive
         self._loop = running_asyncio_loop()
         self._ready: Any = None  # Set while the loop watches the descriptor.
-        self._reading: Job | None = None
+        self._reading: HookJob | None = None
 
     async def receive(self) -> None:
         if self._descriptor is None:
-            self._reading = self._reading or on_thread(Job(self._receive))
+            self._reading = self._reading or on_thread(HookJob(self._receive))
             await self._reading.async_result()  # If this is cancelled, the next call waits on.
             self._reading = None
         elif self._loop is None:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
-from ecp._jobs import Exhausted, Job, on_hook_loop, on_thread
+from ecp._jobs import Exhausted, HookJob, on_hook_loop, on_thread
 from ecp._sigterm import OrderlyExit
 from ecp.decorators import Result
 from tracebus.concurrency import Waits, block, suspend
@@ -54,7 +54,9 @@ class LoopHost:
     blocks cannot hold up the transport.
     """
 
-    def __init__(self, start_plain: Callable[[Job], Job] = on_thread, *, apart: bool = False):
+    def __init__(
+        self, start_plain: Callable[[HookJob], HookJob] = on_thread, *, apart: bool = False
+    ):
         self._start_plain = start_plain
         self._apart = apart
 
@@ -62,7 +64,7 @@ class LoopHost:
         if iscoroutinefunction(hook):
             returned = hook(*args)
         else:
-            returned = await self._start_plain(Job(hook, *args)).async_result()
+            returned = await self._start_plain(HookJob(hook, *args)).async_result()
             if type(returned) is Result or not isawaitable(returned):
                 return returned
         return await (on_hook_loop(_awaited, returned).async_result() if self._apart else returned)

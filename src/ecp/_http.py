@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ecp._agent import Agent
 from ecp._hosts import LoopHost
-from ecp._protocol import MAX_MESSAGE_BYTES, Dispatcher, Refusal, parse
+from ecp._protocol import MAX_MESSAGE_BYTES, Dispatcher, RefusedRequest, parse
 from ecp._scenario import Scenarios
 from ecp._sigterm import OrderlyExit
 from tracebus.concurrency import block, suspend
@@ -64,7 +64,7 @@ class Endpoint:
             self._check(scope)
             response = await self._dispatcher.answer(parse(await _body(receive)))
             status = 200 if response else 202
-        except Refusal as refusal:
+        except RefusedRequest as refusal:
             status, response = 400, refusal.response()
         except _Refused as refused:
             status, response = refused.status, None

@@ -56,7 +56,7 @@ class _Mailbox:
 _mailboxes: WeakKeyDictionary[Any, _Mailbox] = WeakKeyDictionary()
 
 
-class Job:
+class HookJob:
     """A call whose outcome a thread or a task of any loop can wait for."""
 
     __slots__ = ("_args", "_context", "_error", "_function", "_value", "done")
@@ -110,7 +110,7 @@ class Job:
         return self._value
 
 
-class _Threads:
+class _HookThreads:
     """As many threads as there are jobs in progress. Unlike an executor's, none delays exit.
 
     Only one thread is being woken at a time, and it wakes the next if jobs are left. So a burst of
@@ -119,11 +119,11 @@ class _Threads:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._jobs: deque[Job] = deque()
+        self._jobs: deque[HookJob] = deque()
         self._sleepers: list[threading.Lock] = []
         self._waking = False
 
-    def start(self, job: Job) -> Job:
+    def start(self, job: HookJob) -> HookJob:
         with self._lock:
             self._jobs.append(job)
             self._wake_one()
@@ -164,13 +164,13 @@ class _Threads:
                         return self._sleepers.remove(alarm)
 
 
-_threads: dict[int, _Threads] = {}  # By process id: a forked child has none of its parent's.
+_threads: dict[int, _HookThreads] = {}  # By process id: a forked child has none of its parent's.
 
 
-def on_thread(job: Job) -> Job:
+def on_thread(job: HookJob) -> HookJob:
     """Start *job* on a thread with no loop."""
     pid = os.getpid()
-    return (_threads.get(pid) or _threads.setdefault(pid, _Threads())).start(job)
+    return (_threads.get(pid) or _threads.setdefault(pid, _HookThreads())).start(job)
 
 
 class _HookLoop:
@@ -185,10 +185,10 @@ class _HookLoop:
         self.thread.start()
         atexit.register(self._clean_up)
 
-    def start(self, job: Job) -> None:
+    def start(self, job: HookJob) -> None:
         self._mailbox.post(self._loop, partial(self._create_task, job))
 
-    def _create_task(self, job: Job) -> None:
+    def _create_task(self, job: HookJob) -> None:
         task = self._loop.create_task(job._run_async(), context=job._context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -201,7 +201,7 @@ class _HookLoop:
 
     def _clean_up(self) -> None:
         if self._pid == os.getpid():
-            self.start(job := Job(_cancel_other_tasks))
+            self.start(job := HookJob(_cancel_other_tasks))
             job.done.wait(CLEAN_UP_SECONDS)
 
 
@@ -222,7 +222,7 @@ _loops: dict[tuple[int, int], _HookLoop] = {}  # By process id and depth.
 _loops_lock = threading.Lock()
 
 
-def on_hook_loop(function: Callable[..., Awaitable[Any]], *args: object) -> Job:
+def on_hook_loop(function: Callable[..., Awaitable[Any]], *args: object) -> HookJob:
     """Start *function* on the asyncio loop that lasts as long as the process."""
     pid, depth = os.getpid(), _depth.get()
     with _loops_lock:
@@ -230,7 +230,7 @@ def on_hook_loop(function: Callable[..., Awaitable[Any]], *args: object) -> Job:
             depth += 1
         if (pid, depth) not in _loops:
             _loops[pid, depth] = _HookLoop()
-    job = Job(function, *args)
+    job = HookJob(function, *args)
     job._context.run(_depth.set, depth)
     _loops[pid, depth].start(job)
     return job

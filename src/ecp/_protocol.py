@@ -11,7 +11,7 @@ from ecp._agent import Agent
 from ecp._calls import CallLog
 from ecp._jobs import Exhausted
 from ecp._scenario import Scenarios
-from ecp._sigterm import Terminated
+from ecp._sigterm import SigtermReceived
 from ecp.decorators import Result
 from tracebus.concurrency import Waits, is_cancellation, is_stray_cancellation
 
@@ -43,7 +43,7 @@ class Host(Protocol):
     async def wait(self, waits: Waits) -> None: ...
 
 
-class Refusal(Exception):
+class RefusedRequest(Exception):
     """A message is answered with a JSON-RPC error."""
 
     def __init__(self, code: int, message: str) -> None:
@@ -59,9 +59,11 @@ def parse(data: bytes | bytearray) -> Any:
     try:
         return _json.decode(data)
     except RecursionError:
-        raise Refusal(PARSE_ERROR, "Parse error: the JSON is nested too deeply.") from None
+        raise RefusedRequest(PARSE_ERROR, "Parse error: the JSON is nested too deeply.") from None
     except ValueError as error:
-        raise Refusal(PARSE_ERROR, f"Parse error: expected JSON in UTF-8 ({error}).") from None
+        raise RefusedRequest(
+            PARSE_ERROR, f"Parse error: expected JSON in UTF-8 ({error})."
+        ) from None
 
 
 class Dispatcher:
@@ -106,7 +108,7 @@ class Dispatcher:
             return _invalid("method must be a string", id)
         try:
             result = await self._perform(method, message.get("params"))
-        except Refusal as refusal:
+        except RefusedRequest as refusal:
             return refusal.response(id) if "id" in message else None
         if "id" not in message:
             return None
@@ -141,7 +143,7 @@ class Dispatcher:
             if stopping:
                 raise
             logger.info("%s failed.", method, exc_info=error)
-            refusal = Refusal(HOOK_FAILED, f"{type(error).__name__}: {_json.as_text(error)}")
+            refusal = RefusedRequest(HOOK_FAILED, f"{type(error).__name__}: {_json.as_text(error)}")
         # The evaluator may kill the process as soon as it has its answer.
         if request and request.scope.recording.path:
             await self._host.wait(request.scope.recording.all_written())
@@ -173,25 +175,27 @@ def _step_result(returned: object, calls: CallLog) -> Any:
     }
 
 
-def _refusal(method: str, params: Any) -> Refusal | None:
+def _refusal(method: str, params: Any) -> RefusedRequest | None:
     if method == "agent/step" and type(params) is dict and type(params.get("input")) is str:
         return None
     if method not in _METHODS:
         known = ", ".join(_METHODS)
-        return Refusal(METHOD_NOT_FOUND, f"Unknown method {method[:100]!r}. ECP has {known}.")
+        return RefusedRequest(
+            METHOD_NOT_FOUND, f"Unknown method {method[:100]!r}. ECP has {known}."
+        )
     if type(params) is not dict:
-        return Refusal(INVALID_PARAMS, "Invalid params: params must be an object.")
+        return RefusedRequest(INVALID_PARAMS, "Invalid params: params must be an object.")
     if method == "agent/step":
-        return Refusal(INVALID_PARAMS, "Invalid params: input must be a string.")
+        return RefusedRequest(INVALID_PARAMS, "Invalid params: input must be a string.")
     if method == "agent/initialize" and "protocol_version" in params:
         version = params["protocol_version"]
         if type(version) is not str or not _VERSION.fullmatch(version):
-            return Refusal(
+            return RefusedRequest(
                 INVALID_PARAMS,
                 'Invalid params: protocol_version must be a string MAJOR.MINOR, such as "1.0".',
             )
         if not version.startswith("1."):
-            return Refusal(
+            return RefusedRequest(
                 VERSION_UNSUPPORTED_CODE,
                 f"VERSION_UNSUPPORTED: this agent speaks {PROTOCOL_VERSION}, not {version[:100]}.",
             )
@@ -199,12 +203,12 @@ def _refusal(method: str, params: Any) -> Refusal | None:
 
 
 def _invalid(reason: str, id: object = None) -> str:
-    return Refusal(INVALID_REQUEST, f"Invalid request: {reason}.").response(id)
+    return RefusedRequest(INVALID_REQUEST, f"Invalid request: {reason}.").response(id)
 
 
 def _stops_the_server(error: BaseException) -> bool:
     """As opposed to a hook's own failure, such as ``sys.exit`` or awaiting a cancelled task."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(_stops_the_server, error.exceptions))
-    stops = isinstance(error, KeyboardInterrupt | GeneratorExit | Terminated)
+    stops = isinstance(error, KeyboardInterrupt | GeneratorExit | SigtermReceived)
     return stops or (is_cancellation(error) and not is_stray_cancellation(error))

@@ -7,11 +7,11 @@ from ecp._calls import CallLog
 from tracebus.concurrency import Waits
 from tracebus.events import ErrorInfo
 from tracebus.recorder import (
+    OpenStep,
     PathLike,
     Recording,
     Scope,
     Settings,
-    Step,
     directory_if_asked,
     find_scope,
 )
@@ -74,7 +74,7 @@ class Request:
         self._step = None
         # A step that nobody hears would cost as much as all the rest of a quick request.
         if parent.recording.channel.heard:
-            self._step = Step(parent, "act", method, params, source="ecp").start()
+            self._step = OpenStep(parent, "act", method, params, source="ecp").start()
             if method == "agent/initialize":
                 self._step.metadata["target"] = scenarios.target
         self.scope = self._step or parent.twin()

@@ -15,12 +15,12 @@ _set_handler = _signal.signal
 _SIGTERM, _DEFAULT = _signal.SIGTERM, _signal.SIG_DFL
 
 
-class Terminated(BaseException):
+class SigtermReceived(BaseException):
     """Unwinds the serving thread. It is no SystemExit, which a hook may raise itself."""
 
 
 def _unwind() -> None:
-    raise Terminated
+    raise SigtermReceived
 
 
 class OrderlyExit:

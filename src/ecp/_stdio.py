@@ -13,7 +13,7 @@ from typing import Any
 from ecp._agent import Agent
 from ecp._conversation import Conversation
 from ecp._hosts import BlockingHost, LoopHost, complete
-from ecp._jobs import CLEAN_UP_SECONDS, Job, on_hook_loop, running_asyncio_loop
+from ecp._jobs import CLEAN_UP_SECONDS, HookJob, on_hook_loop, running_asyncio_loop
 from ecp._protocol import Dispatcher
 from ecp._scenario import Scenarios
 from ecp._sigterm import OrderlyExit
@@ -66,14 +66,14 @@ class _HookLoopServer(LoopHost):
         self._dispatcher = Dispatcher(agent, scenarios, self)
         self._wire = wire
         # Hooks for the calling thread, and at the end None or what went wrong.
-        self._inbox: SimpleQueue[Job | BaseException | None] = SimpleQueue()
+        self._inbox: SimpleQueue[HookJob | BaseException | None] = SimpleQueue()
         self._task: Any = None
         self._stopping = False
 
     def serve(self, orderly_exit: OrderlyExit) -> None:
         try:
             on_hook_loop(self._start).result()
-            while isinstance(item := self._inbox.get(), Job):
+            while isinstance(item := self._inbox.get(), HookJob):
                 orderly_exit.call_killable(item.run)
                 item.done.set()
         finally:
@@ -82,7 +82,7 @@ class _HookLoopServer(LoopHost):
         if item:
             raise item
 
-    def _hand_back(self, job: Job) -> Job:
+    def _hand_back(self, job: HookJob) -> HookJob:
         self._inbox.put(job)
         return job
 

@@ -44,7 +44,7 @@ class Attachment:
 
 
 @dataclass(slots=True)
-class Turn:
+class PromptTurn:
     role: str
     content: Template | list[Template | Attachment]
 
@@ -54,7 +54,7 @@ class Prompt:
     model: ModelSettings
     system: Template
     user: Template
-    turns: list[Turn] | None
+    turns: list[PromptTurn] | None
     tools: dict[str, str]  # The name that the model sees, to the reference.
     hosted_tools: list[str]
     max_tool_iterations: int

@@ -92,13 +92,15 @@ def _text_or_file(fields: Fields, key: str, node: NodeContext) -> Template:
     )
 
 
-def _turn(fields: Fields, node: NodeContext) -> model.Turn:
+def _turn(fields: Fields, node: NodeContext) -> model.PromptTurn:
     role = fields.text("role")
     if role.lower() not in ("user", "assistant"):
         fields.error("role", f'must be "user" or "assistant", not {role!r}.')
     if isinstance(fields.raw("content"), list):
-        return model.Turn(role.lower(), [_item(item, node) for item in fields.children("content")])
-    return model.Turn(role.lower(), node.template(fields.text("content"), fields, "content"))
+        return model.PromptTurn(
+            role.lower(), [_item(item, node) for item in fields.children("content")]
+        )
+    return model.PromptTurn(role.lower(), node.template(fields.text("content"), fields, "content"))
 
 
 def _item(fields: Fields, node: NodeContext) -> Template | model.Attachment:

@@ -12,10 +12,10 @@ from .._failure import Failure, describe
 from .._providers.exchange import Block, Message, ModelReply, ModelRequest
 from .._values import Object
 from .run import Span
-from .step import Step
+from .step import NodeRun
 
 
-async def call_tool(step: Step, ref: str, args: Object, **labels: Any) -> Object:
+async def call_tool(step: NodeRun, ref: str, args: Object, **labels: Any) -> Object:
     """Return the tool's output. A `Failure` has the tool's own exception as its cause."""
     run = step.run
     span = Span(run, step, step.name)
@@ -56,7 +56,7 @@ def request_for(settings: ModelSettings, system: str, messages: list[Message]) -
     )
 
 
-async def call_model(step: Step, model: str, request: ModelRequest, **labels: Any) -> ModelReply:
+async def call_model(step: NodeRun, model: str, request: ModelRequest, **labels: Any) -> ModelReply:
     """Return a complete reply. *model* is the name as configured."""
     run = step.run
     span = Span(run, step, step.name)

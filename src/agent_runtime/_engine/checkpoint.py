@@ -18,7 +18,7 @@ class ToolLoopState:
 
 
 @dataclass(slots=True)
-class Snapshot:
+class Checkpoint:
     run_id: str
     bundle_version: str
     flow_ref: str
@@ -29,7 +29,7 @@ class Snapshot:
     tool_loop: ToolLoopState | None = None  # Of the next step, if it has begun.
 
 
-def write_snapshot(path: Path, snapshot: Snapshot) -> None:
+def write_snapshot(path: Path, snapshot: Checkpoint) -> None:
     stored: Object = {
         "run_id": snapshot.run_id,
         "timestamp": datetime.datetime.now(datetime.UTC).isoformat().replace("+00:00", "Z"),
@@ -50,7 +50,7 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
     replace_json(path, stored, default=_store_file)
 
 
-def read_snapshot(path: Path) -> Snapshot:
+def read_snapshot(path: Path) -> Checkpoint:
     """Read a checkpoint, or raise `RuntimeError`."""
     stored = read_object(path, "the checkpoint")
     try:
@@ -58,7 +58,7 @@ def read_snapshot(path: Path) -> Snapshot:
         messages = [_restore_message(message) for message in _typed(active, "messages", list)]
         if not _typed(stored, "run_id", str):
             raise ValueError("it has no run_id")
-        return Snapshot(
+        return Checkpoint(
             run_id=stored["run_id"],
             bundle_version=_typed(stored, "bundle_version", str),
             flow_ref=_typed(stored, "flow_ref", str),

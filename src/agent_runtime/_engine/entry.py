@@ -14,19 +14,19 @@ from .._job import Job
 from .._providers import require_access
 from .._types import RunError
 from .._values import Object, export, parse_json
-from .checkpoint import Snapshot, ToolLoopState, read_snapshot, write_snapshot
+from .checkpoint import Checkpoint, ToolLoopState, read_snapshot, write_snapshot
 from .flow import flow_outputs, following
 from .nodes import HANDLERS
-from .run import Observer, Run, Span, Tools
-from .scope import Scope
-from .step import Step
+from .run import FlowRun, Observer, Span, Tools
+from .scope import FlowScope
+from .step import NodeRun
 
 _PARSED_TYPES = ("object", "array", "number", "integer", "boolean")
 # A deep recursion repeats its chain of nodes; the ends say where it began and what stopped it.
 _MAX_CHAIN_LINKS = 24
 
 
-async def prepare(bundle: Bundle, job: Job, tools: Tools) -> Run:
+async def prepare(bundle: Bundle, job: Job, tools: Tools) -> FlowRun:
     """Check that the run can start, or raise `RuntimeError`. Nothing has any effect yet."""
     flow = bundle.flows[bundle.entry]
     inputs = job.inputs.copy()
@@ -54,8 +54,8 @@ async def prepare(bundle: Bundle, job: Job, tools: Tools) -> Run:
     else:
         outputs = dict(job.seed_outputs or {})
         first = job.start_at or flow.entry
-        start = Snapshot(job.run_id, bundle.version, flow.ref, inputs, outputs, set(), first)
-    return Run(bundle, job, tools, start, HANDLERS)
+        start = Checkpoint(job.run_id, bundle.version, flow.ref, inputs, outputs, set(), first)
+    return FlowRun(bundle, job, tools, start, HANDLERS)
 
 
 def _require_tools(bundle: Bundle, tools: Tools) -> None:
@@ -69,7 +69,7 @@ def _require_tools(bundle: Bundle, tools: Tools) -> None:
         )
 
 
-async def execute(run: Run, observer: Observer) -> Object:
+async def execute(run: FlowRun, observer: Observer) -> Object:
     """Run the flow and return its result, or raise `RunError`."""
     run.observer = observer
     span = Span(run)
@@ -101,7 +101,7 @@ def _abridge(message: str) -> str:
 class _Walk:
     """Takes the steps of the entry flow, keeping a snapshot of where it stands."""
 
-    def __init__(self, run: Run, span: Span) -> None:
+    def __init__(self, run: FlowRun, span: Span) -> None:
         self._run = run
         self._span = span
         self._state = run.start
@@ -114,18 +114,18 @@ class _Walk:
                 f"flow_ref {state.flow_ref!r}, but the bundle has {bundle.version!r} and "
                 f"{bundle.entry!r}. Restore that bundle, or start a new run."
             )
-        scope = Scope(bundle.flows[bundle.entry], state.inputs, state.outputs, {})
+        scope = FlowScope(bundle.flows[bundle.entry], state.inputs, state.outputs, {})
         await self._save()  # A checkpoint that cannot be written shows before any step has run.
         # A run that is resumed may have reached its stop already.
         while self._run.job.stop_after not in state.visited:
             if state.next_step is None:
                 return flow_outputs(scope)
-            step = Step(self._span, scope, state.next_step)
+            step = NodeRun(self._span, scope, state.next_step)
             step.resumed, step.save_progress = state.tool_loop, self._save_tool_loop
             await step.execute(self._commit)
         return state.outputs
 
-    async def _commit(self, step: Step) -> None:
+    async def _commit(self, step: NodeRun) -> None:
         self._state.visited.add(step.name)
         self._state.next_step = following(step, self._state.visited)
         self._state.tool_loop = None

@@ -2,17 +2,17 @@
 
 from .._failure import Failure
 from .._values import Object
-from .scope import Scope
-from .step import Step
+from .scope import FlowScope
+from .step import NodeRun
 
 
-def following(step: Step, visited: set[str]) -> str | None:
+def following(step: NodeRun, visited: set[str]) -> str | None:
     """Name the step after *step*, or return None if the flow ends with it."""
     name = step.goto or step.scope.flow.successors.get(step.name)
     return None if name in visited else name
 
 
-def flow_outputs(scope: Scope) -> Object:
+def flow_outputs(scope: FlowScope) -> Object:
     outputs = {}
     for name, paths in scope.flow.outputs.items():
         try:

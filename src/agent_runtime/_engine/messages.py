@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._bundle.expressions import Template
-from .._bundle.model import Attachment, Turn
+from .._bundle.model import Attachment, PromptTurn
 from .._failure import Failure
 from .._providers.exchange import Block, Message
 from .._values import FileValue, Object, kind_of
@@ -21,7 +21,7 @@ def user_turn(text: str, values: Object) -> Message:
     return Message("user", [Block("text", text), *files] if files else text)
 
 
-async def render_turn(turn: Turn, values: Object) -> Message:
+async def render_turn(turn: PromptTurn, values: Object) -> Message:
     if isinstance(turn.content, Template):
         return Message(turn.role, turn.content.render(values))
     blocks = []

@@ -10,7 +10,7 @@ from .._failure import Failure, describe
 from .._job import Job
 from .._providers import Models
 from .._values import Object, export
-from .checkpoint import Snapshot
+from .checkpoint import Checkpoint
 from .reuse import Pool
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class Observer(Protocol):
         """Make a call to a tool or a model, or stand in for it."""
 
 
-class Run:
+class FlowRun:
     observer: Observer
 
     def __init__(
@@ -48,7 +48,7 @@ class Run:
         bundle: Bundle,
         job: Job,
         tools: Tools,
-        start: Snapshot,
+        start: Checkpoint,
         handlers: Mapping[type, Callable[[Any, Any], Awaitable[Object]]],
     ) -> None:
         self.bundle = bundle
@@ -76,7 +76,7 @@ class Span:
 
     __slots__ = ("_common", "_started", "id", "run")
 
-    def __init__(self, run: Run, parent: "Span | None" = None, node: str = "") -> None:
+    def __init__(self, run: FlowRun, parent: "Span | None" = None, node: str = "") -> None:
         self.run = run
         self.id = str(next(run.span_numbers))
         self._started = time.monotonic()

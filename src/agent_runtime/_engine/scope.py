@@ -13,21 +13,21 @@ from .._values import FileValue, Object, kind_of
 
 
 @dataclass(slots=True)
-class Scope:
+class FlowScope:
     flow: Flow
     inputs: Object
     outputs: Object  # By local name.
     variables: Object  # The current items of the maps and loops around.
     subflow_depth: int = 0
 
-    def with_item(self, variable: str, item: Any) -> "Scope":
+    def with_item(self, variable: str, item: Any) -> "FlowScope":
         variables = {**self.variables, variable: item}
-        return Scope(self.flow, self.inputs, self.outputs, variables, self.subflow_depth)
+        return FlowScope(self.flow, self.inputs, self.outputs, variables, self.subflow_depth)
 
-    def private(self) -> "Scope":
+    def private(self) -> "FlowScope":
         """Return a scope whose outputs this one does not see."""
         outputs = self.outputs.copy()
-        return Scope(self.flow, self.inputs, outputs, self.variables, self.subflow_depth)
+        return FlowScope(self.flow, self.inputs, outputs, self.variables, self.subflow_depth)
 
     def resolve(self, path: ValuePath) -> Any:
         root, keys = path.root, path.keys

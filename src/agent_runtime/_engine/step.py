@@ -11,7 +11,7 @@ from .._failure import Failure, nearest
 from .._values import Object
 from .checkpoint import ToolLoopState
 from .run import Span
-from .scope import Scope, load_files
+from .scope import FlowScope, load_files
 
 # Nodes within nodes: room for 32 subflows with containers between them.
 MAX_NESTING = 128
@@ -22,10 +22,10 @@ _SECONDS_PER_TURN = 0.002
 _CONTAINERS = ("map", "loop", "parallel", "subflow")
 
 
-class Step(Span):
+class NodeRun(Span):
     __slots__ = ("goto", "lineage", "name", "node", "resumed", "save_progress", "scope")
 
-    def __init__(self, parent: Span, scope: Scope, name: str) -> None:
+    def __init__(self, parent: Span, scope: FlowScope, name: str) -> None:
         if name not in scope.flow.nodes:
             hint = nearest(name, scope.flow.nodes)
             raise Failure(f"node {name!r} not found in flow {scope.flow.ref!r}.{hint}")
@@ -35,7 +35,7 @@ class Step(Span):
         self.node = scope.flow.nodes[name]
         #: The references of the nodes that this one runs inside.
         self.lineage: tuple[str, ...] = (
-            (*parent.lineage, parent.node.ref) if isinstance(parent, Step) else ()
+            (*parent.lineage, parent.node.ref) if isinstance(parent, NodeRun) else ()
         )
         #: A router's target.
         self.goto = ""
@@ -44,7 +44,7 @@ class Step(Span):
         self.save_progress: Callable[[ToolLoopState], Awaitable[None]] | None = None
 
     async def execute(
-        self, commit: Callable[["Step"], Awaitable[None]] | None = None, **labels: Any
+        self, commit: Callable[["NodeRun"], Awaitable[None]] | None = None, **labels: Any
     ) -> Object:
         """Run the node and store its output. *commit* is awaited before it is reported done."""
         node, pool = self.node, self.run.pool

@@ -40,7 +40,7 @@ _STATUS_OF_ERROR = {
 _MAX_PAUSES = 10
 
 
-class Connection:
+class AnthropicClient:
     def __init__(self, key: str, env: Mapping[str, str]) -> None:
         self._url = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
         self._client = anthropic.AsyncAnthropic(

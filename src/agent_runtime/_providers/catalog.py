@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Provider:
     key_variable: str
     client_module: str
+    client_class: str  # Ours, which wraps the client.
     hosted_tools: tuple[str, ...] = ()
 
 
@@ -15,6 +16,7 @@ PROVIDERS = {
     "anthropic": Provider(
         "ANTHROPIC_API_KEY",
         "anthropic",
+        "AnthropicClient",
         (
             "anthropic:web_search",
             "anthropic:code_execution",
@@ -22,10 +24,11 @@ PROVIDERS = {
             "anthropic:text_editor",
         ),
     ),
-    "openai": Provider("OPENAI_API_KEY", "openai"),
+    "openai": Provider("OPENAI_API_KEY", "openai", "OpenAIClient"),
     "gemini": Provider(
         "GEMINI_API_KEY",
         "google.genai",
+        "GeminiClient",
         ("gemini:code_execution", "gemini:google_search", "gemini:url_context"),
     ),
 }

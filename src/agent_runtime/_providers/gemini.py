@@ -21,7 +21,7 @@ _MADE_UP_ID = "gemini-"
 _TIMEOUT_MS = 600_000  # As the other two clients have by default.
 
 
-class Connection:
+class GeminiClient:
     def __init__(self, key: str, env: Mapping[str, str]) -> None:
         self._url = env.get("GOOGLE_GEMINI_BASE_URL") or "https://generativelanguage.googleapis.com"
         # The client's own choice of transport works on asyncio only.

@@ -98,7 +98,9 @@ class Models:
 
     def _connect(self, provider: str) -> Client:
         module = importlib.import_module(f".{provider}", __package__)
-        client: Client = module.Connection(self._env[PROVIDERS[provider].key_variable], self._env)
+        known = PROVIDERS[provider]
+        client_class = getattr(module, known.client_class)
+        client: Client = client_class(self._env[known.key_variable], self._env)
         return client
 
 

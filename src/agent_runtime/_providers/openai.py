@@ -20,7 +20,7 @@ from .network import connection_error, http_options
 _REASONING_MODEL = re.compile(r"o[1-9]|gpt-[5-9]")
 
 
-class Connection:
+class OpenAIClient:
     def __init__(self, key: str, env: Mapping[str, str]) -> None:
         self._url = env.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
         self._client = openai.AsyncOpenAI(

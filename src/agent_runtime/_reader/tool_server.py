@@ -29,7 +29,7 @@ Answer = Callable[[str, Object, str], Awaitable[Reply]]
 
 
 @dataclass(slots=True)
-class _Call:
+class _ToolRequest:
     ref: str
     args: Object
     span_id: str
@@ -59,7 +59,7 @@ class ToolServer:
         # On trio, requests arrive on another thread's loop.
         self._one_loop = asyncio_loop() is not None
         self._on_run_loop = operator.call if self._one_loop else threadsafe_caller()
-        self._arrive, self._arrivals = anyio.create_memory_object_stream[_Call](math.inf)
+        self._arrive, self._arrivals = anyio.create_memory_object_stream[_ToolRequest](math.inf)
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[Self]:
@@ -96,7 +96,7 @@ class ToolServer:
         async with task_group() as group:
             await work()
 
-    async def _run(self, call: _Call) -> None:
+    async def _run(self, call: _ToolRequest) -> None:
         if not call.abandoned:
             with anyio.CancelScope() as call.scope:
                 reply = await self._answer(call.ref, call.args, call.span_id)
@@ -105,7 +105,7 @@ class ToolServer:
                 else:
                     call.reply.get_loop().call_soon_threadsafe(call.resolve, reply)
 
-    def _enqueue(self, call: _Call) -> None:
+    def _enqueue(self, call: _ToolRequest) -> None:
         with contextlib.suppress(anyio.ClosedResourceError):  # The run ended meanwhile.
             self._arrive.send_nowait(call)
 
@@ -125,7 +125,7 @@ class ToolServer:
         if args is None:
             return 400, {"error": "the arguments must be a JSON object"}
         loop = asyncio.get_running_loop()
-        call = _Call(ref, args, request.headers.get(SPAN_HEADER, ""), loop.create_future())
+        call = _ToolRequest(ref, args, request.headers.get(SPAN_HEADER, ""), loop.create_future())
         self._on_run_loop(self._enqueue, call)
         # An engine cancels a call by dropping its connection.
         dropped = asyncio.ensure_future(request.receive())

@@ -22,7 +22,7 @@ from ecp._json import as_text
 from ecp.adaptors._reading import ToolCall, calls_in, total, usage_in
 from ecp.decorators import Result, on_step
 from tracebus.events import ErrorInfo, Usage
-from tracebus.recorder import JoinedRun, Scope, Step, find_scope
+from tracebus.recorder import JoinedRun, OpenStep, Scope, find_scope
 
 P = ParamSpec("P")
 
@@ -54,12 +54,14 @@ class Turn(FrameworkWatcher):
         self.events: list[tuple[str, Any]] = []
         #: Calls that a model has asked for, and that have not started.
         self.expected_calls: list[ToolCall] = []
-        self._open: dict[object, Step] = {}
-        self._parents: dict[Step, Scope] = {}
+        self._open: dict[object, OpenStep] = {}
+        self._parents: dict[OpenStep, Scope] = {}
         self._decorated_usages: list[tuple[Scope, Usage, float]] = []
-        self._began: dict[Step, float] = {}
+        self._began: dict[OpenStep, float] = {}
         self._tokens_recorded = False
-        self.step = Step(scope, "act", adaptor.name, {"input": input_text}, source="ecp").start()
+        self.step = OpenStep(
+            scope, "act", adaptor.name, {"input": input_text}, source="ecp"
+        ).start()
         self.step.watchers += (self,)
 
     def report(self, kind: str, payload: object) -> None:
@@ -86,12 +88,12 @@ class Turn(FrameworkWatcher):
             self.report("text", convert(value))
         return str(self.reported("text")[0])
 
-    def begin(self, key: object, phase: str, name: str, input: object) -> Step:
+    def begin(self, key: object, phase: str, name: str, input: object) -> OpenStep:
         """Start the step of a model call (``reason``) or a ``tool`` call."""
         parent = find_scope()
         if parent is None or self not in parent.watchers:
             parent = self.step
-        step = self._open[key] = Step(parent, phase, name, input, source="ecp")
+        step = self._open[key] = OpenStep(parent, phase, name, input, source="ecp")
         self._began[step] = -math.inf if self.adaptor._HEARS_LATE else time.monotonic()
         return step.start()
 
@@ -117,7 +119,7 @@ class Turn(FrameworkWatcher):
         else:
             step.finish(wait=False)
 
-    def open_step(self, key: object) -> Step | None:
+    def open_step(self, key: object) -> OpenStep | None:
         return self._open.get(key)
 
     @contextmanager
@@ -130,22 +132,22 @@ class Turn(FrameworkWatcher):
             self.end(key, error=error)
             raise
 
-    def started(self, step: Step, parent: Scope, input: object) -> None:
+    def started(self, step: OpenStep, parent: Scope, input: object) -> None:
         if step.source != "ecp" and step.phase == "reason":
             self._parents[step] = parent
 
-    def finished(self, step: Step) -> None:
+    def finished(self, step: OpenStep) -> None:
         parent = self._parents.pop(step, None)
         if step.usage:
             self._tokens_recorded = True
             if parent:
                 self._decorated_usages.append((parent, step.usage, time.monotonic()))
 
-    def _counted_by_decorator(self, call: Step, usage: Usage) -> bool:
+    def _counted_by_decorator(self, call: OpenStep, usage: Usage) -> bool:
         """Whether a step inside this model call, or an equal one beside it, holds its tokens."""
         for entry in list(self._decorated_usages):
             parent, counted, ended = entry
-            under_tool = isinstance(parent, Step) and parent.phase == "tool"
+            under_tool = isinstance(parent, OpenStep) and parent.phase == "tool"
             beside = ended >= self._began[call] and not under_tool
             if parent is call or (beside and token_counts(counted) == token_counts(usage)):
                 self._decorated_usages.remove(entry)
@@ -178,7 +180,7 @@ def inside(turn: Turn) -> Iterator[None]:
 
 
 @dataclass(slots=True)
-class Reading:
+class TurnOutcome:
     output: str
     thoughts: list[str]
     calls: list[ToolCall]
@@ -227,7 +229,7 @@ class Adaptor:
     def _invoke(self, input_text: str, turn: Turn) -> Any:
         raise NotImplementedError
 
-    def _read(self, response: Any, turn: Turn) -> Reading:
+    def _read(self, response: Any, turn: Turn) -> TurnOutcome:
         raise NotImplementedError
 
 

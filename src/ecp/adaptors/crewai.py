@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from ecp.adaptors._core import Adaptor, Reading, Turn, harmless, mapped_inputs, model_output
+from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, harmless, mapped_inputs, model_output
 from ecp.adaptors._reading import (
     THOUGHT_KEYS,
     calls_in,
@@ -78,7 +78,7 @@ class ECPCrewAIAdapter(Adaptor):
 
     def _kick_off(self, options: dict[str, Any], turn: Turn) -> Any:
         bus = _event_bus()
-        token = _listener.set(_Listener(turn))
+        token = _listener.set(_CrewListener(turn))
         try:
             return self.crew.kickoff(**options)
         finally:
@@ -86,7 +86,7 @@ class ECPCrewAIAdapter(Adaptor):
             if bus:
                 bus.flush()
 
-    def _read(self, response: Any, turn: Turn) -> Reading:
+    def _read(self, response: Any, turn: Turn) -> TurnOutcome:
         metadata = _metadata(response)
         thoughts = thoughts_in(metadata, _THOUGHT_KEYS)
         calls = calls_in(first(metadata, _CALL_KEYS))
@@ -96,7 +96,7 @@ class ECPCrewAIAdapter(Adaptor):
                     thoughts += filter(None, [content_of(message).strip()])
                     calls += calls_in(get(message, "tool_calls"))
         answer = first_text(response, _ANSWER_KEYS) or turn.text_of(response)
-        return Reading(answer, thoughts, turn.reported_calls() or calls, turn.reported_usage())
+        return TurnOutcome(answer, thoughts, turn.reported_calls() or calls, turn.reported_usage())
 
 
 def _metadata(response: Any) -> Mapping[str, Any]:
@@ -111,7 +111,7 @@ def _metadata(response: Any) -> Mapping[str, Any]:
     return merged
 
 
-class _Listener:
+class _CrewListener:
     """Turns the events of one run into steps, timed as they arrive."""
 
     def __init__(self, turn: Turn) -> None:
@@ -152,7 +152,7 @@ class _Listener:
         self._turn.end(best[1], output, error=described)
 
 
-_listener: ContextVar[_Listener | None] = ContextVar("ecp.crewai_listener", default=None)
+_listener: ContextVar[_CrewListener | None] = ContextVar("ecp.crewai_listener", default=None)
 
 
 async def _on_event(source: object, event: Any) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ecp._calls import CallLog
-from ecp.adaptors._core import Adaptor, Reading, Turn, mapped_inputs
+from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, mapped_inputs
 from ecp.adaptors._reading import calls_in, structured_text
 
 __all__ = ["ECPFlowAdapter"]
@@ -80,13 +80,13 @@ class ECPFlowAdapter(Adaptor):
         turn.report("usage", calls.usage())
         return outputs
 
-    def _read(self, response: Any, turn: Turn) -> Reading:
+    def _read(self, response: Any, turn: Turn) -> TurnOutcome:
         key = self.output_key or (next(iter(response)) if len(response) == 1 else None)
         answer = response if key is None else response[key]
         if not isinstance(answer, str):
             answer = json.dumps(answer, ensure_ascii=False, separators=(",", ":"))
         calls = calls_in(turn.reported("tool_calls")[0])
-        return Reading(answer, [structured_text(response)], calls, turn.reported_usage())
+        return TurnOutcome(answer, [structured_text(response)], calls, turn.reported_usage())
 
 
 def _read_fields(path: Path) -> dict[str, Any]:

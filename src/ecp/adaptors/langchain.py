@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ecp._hosts import finish_on_hook_loop
-from ecp.adaptors._core import Adaptor, Reading, Turn, current_turn, harmless, model_output
+from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, current_turn, harmless, model_output
 from ecp.adaptors._reading import (
     ToolCall,
     calls_in,
@@ -22,7 +22,7 @@ from ecp.adaptors._reading import (
     usage_in,
 )
 from tracebus.events import Usage
-from tracebus.models import Reply
+from tracebus.models import ReplyReader
 
 if TYPE_CHECKING:
     BaseCallbackHandler = object
@@ -84,7 +84,7 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
                 if owner is turn:
                     del self._turns[run_id]
 
-    def _read(self, response: Any, turn: Turn) -> Reading:
+    def _read(self, response: Any, turn: Turn) -> TurnOutcome:
         thoughts, calls, usages = [], [], []
         for kind, payload in turn.events:
             if kind == "on_llm_end":
@@ -93,7 +93,7 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
                 usages.append(_usage(payload))
             elif kind == "tool_call":
                 calls += calls_in(payload)
-        return Reading(_answer(response, turn), thoughts, calls, total(usages))
+        return TurnOutcome(_answer(response, turn), thoughts, calls, total(usages))
 
     def _turn(self, details: Mapping[str, Any]) -> Turn | None:
         """The context tells, except on a bare thread that was handed the run's config."""
@@ -215,7 +215,7 @@ def _requested_calls(response: Any) -> list[Any]:
 
 def _usage(response: Any) -> Usage | None:
     def usage_of(message: Any) -> Usage | None:
-        reply = Reply()
+        reply = ReplyReader()
         reply.add({"type": "ai", "usage_metadata": get(message, "usage_metadata")})
         return reply.usage
 

@@ -6,7 +6,7 @@ from inspect import isasyncgenfunction, isawaitable
 from typing import Any
 
 from ecp._hosts import finish_on_hook_loop
-from ecp.adaptors._core import Adaptor, Reading, Turn, harmless, mapped_inputs, model_output
+from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, harmless, mapped_inputs, model_output
 from ecp.adaptors._reading import (
     calls_in,
     content_of,
@@ -20,7 +20,7 @@ from ecp.adaptors._reading import (
     usage_in,
 )
 from tracebus.events import Usage
-from tracebus.models import Reply
+from tracebus.models import ReplyReader
 
 __all__ = ["ECPLlamaIndexAdapter"]
 
@@ -56,20 +56,20 @@ class ECPLlamaIndexAdapter(Adaptor):
         if not isawaitable(handler):
             return handler
         if isasyncgenfunction(stream_events := get(handler, "stream_events")):
-            listener = _Listener(turn, get(self.workflow, "llm", "model"))
+            listener = _WorkflowListener(turn, get(self.workflow, "llm", "model"))
             async for event in stream_events():
                 listener.hear(event)
         return await handler
 
-    def _read(self, response: Any, turn: Turn) -> Reading:
+    def _read(self, response: Any, turn: Turn) -> TurnOutcome:
         metadata = _metadata(response)
         found = first(metadata, ("tool_calls", "tools")) or first(response, ["tool_calls"])
         calls = turn.reported_calls() or calls_in(found or get(metadata, "events"))
         usage = turn.reported_usage() or _usage(get(response, "raw"))
-        return Reading(_answer(response, turn), thoughts_in(metadata), calls, usage)
+        return TurnOutcome(_answer(response, turn), thoughts_in(metadata), calls, usage)
 
 
-class _Listener:
+class _WorkflowListener:
     """Turns the events that an agent streams into steps, timed as they arrive."""
 
     def __init__(self, turn: Turn, model: object) -> None:
@@ -102,7 +102,7 @@ class _Listener:
 
 def _usage(raw: Any) -> Usage | None:
     """LlamaIndex has usage only in the provider's own reply."""
-    reply = Reply()
+    reply = ReplyReader()
     reply.add(raw)
     return reply.usage or usage_in(first(raw, ("usage", "usage_metadata")))
 

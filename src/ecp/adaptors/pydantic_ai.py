@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from ecp._hosts import finish_on_hook_loop
-from ecp.adaptors._core import Adaptor, Reading, Turn, harmless, model_output
+from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, harmless, model_output
 from ecp.adaptors._reading import (
     ToolCall,
     arguments_from,
@@ -58,7 +58,7 @@ class ECPPydanticAIAdapter(Adaptor):
             turn.report_usage(growth(before, _usage(response)))
         return response
 
-    def _read(self, response: Any, turn: Turn) -> Reading:
+    def _read(self, response: Any, turn: Turn) -> TurnOutcome:
         read_messages = get(
             response, "all_messages" if self.include_all_messages else "new_messages"
         )
@@ -81,7 +81,7 @@ class ECPPydanticAIAdapter(Adaptor):
         if answer is None:
             answer = getattr(response, "output", "")
         output = turn.text_of(answer, structured_text)
-        return Reading(output, thoughts, calls, turn.reported_usage() or _usage(response))
+        return TurnOutcome(output, thoughts, calls, turn.reported_usage() or _usage(response))
 
 
 def _usage(response: Any) -> Usage | None:
@@ -132,7 +132,7 @@ def _recorder() -> Any:
     """The class of a capability that records each model request and tool call as a step."""
     base: Any = sys.modules["pydantic_ai.capabilities"].AbstractCapability
 
-    class Recorder(base):  # type: ignore[misc]
+    class StepCapability(base):  # type: ignore[misc]
         def __init__(self, turn: Turn) -> None:
             self._turn = turn
 
@@ -152,4 +152,4 @@ def _recorder() -> Any:
             self._turn.end(key, output)
             return output
 
-    return Recorder
+    return StepCapability

@@ -1,7 +1,7 @@
 """What can be said of stored runs: differences, checks, findings and prices."""
 
 from tracebus.analysis._checks.parsing import build_assertion, read_cases
-from tracebus.analysis._checks.report import Report, incompleteness, run_cases
+from tracebus.analysis._checks.report import CheckReport, incompleteness, run_cases
 from tracebus.analysis._checks.subject import Subject
 from tracebus.analysis._checks.yaml import CheckFileError
 from tracebus.analysis._diff.behaviour import Ignored
@@ -25,9 +25,9 @@ __all__ = [
     "Analysis",
     "Change",
     "CheckFileError",
+    "CheckReport",
     "Cost",
     "Ignored",
-    "Report",
     "Row",
     "RunDiff",
     "Side",

@@ -17,7 +17,7 @@ from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, logger
 from tracebus.bus._sink import SharedSink
 from tracebus.concurrency import (
     BackgroundLoop,
-    Loop,
+    EventLoop,
     Signal,
     Waits,
     block,
@@ -73,7 +73,7 @@ class Delivery(Generic[T]):
 
     def _reset(self) -> None:
         self.queue.reset()
-        self._loop: Loop | None = None
+        self._loop: EventLoop | None = None
         self._thread_id: int | None = None
         # Held by the worker. After an interrupted start there may be two, and one leaves.
         self._working = threading.Lock()
@@ -95,7 +95,7 @@ class Delivery(Generic[T]):
         """Whether the sink runs on the loop that is given to :meth:`start`."""
         return self._sink.is_async and not self._sink.background
 
-    def start(self, loop: Loop | None = None) -> None:
+    def start(self, loop: EventLoop | None = None) -> None:
         """Start the worker unless it runs. An async sink gets *loop*, or the background loop."""
         try:
             with lock:
@@ -111,7 +111,7 @@ class Delivery(Generic[T]):
             self._await_restart()
             raise
 
-    def _spawn(self, loop: Loop | None) -> None:
+    def _spawn(self, loop: EventLoop | None) -> None:
         if self._sink.is_async:
             self._loop = self._loop or loop or self._background.get()
             self._thread_id = self._loop.thread_id

@@ -65,7 +65,7 @@ class _Followed:
             yield News("run_ended", run)
 
 
-class Watcher:
+class FolderWatcher:
     """Runs that ended before the first poll are passed over, unless *folder* is itself a run."""
 
     def __init__(self, folder: Path, backlog: int) -> None:

@@ -14,7 +14,7 @@ import anyio
 from tracebus.collector._reader import Batch, PartitionReader
 from tracebus.collector._retention import report_deletions
 from tracebus.collector._store import Counts, PartitionStore
-from tracebus.sinks import Address, Connection, ForwardingError, Retrier, Unavailable
+from tracebus.sinks import Address, ForwardingError, NATSConnection, Retrier, Unavailable
 
 # A server that has never answered is more likely mistyped than restarting.
 _SECONDS_UNTIL_REACHED = 2.0
@@ -84,7 +84,7 @@ class Collector:
                 elif batch.nothing_left and until_empty:
                     return
 
-        async with contextlib.aclosing(Connection(self._address)) as connection:
+        async with contextlib.aclosing(NATSConnection(self._address)) as connection:
             await network.run(start)
             readers = [PartitionReader(connection, self._address, each) for each in self._stores]
             if any(await asyncio.gather(*(reader.has_rival() for reader in readers))):

@@ -14,8 +14,8 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
-from tracebus.collector._store import Message
-from tracebus.sinks import Address, Connection, Unavailable
+from tracebus.collector._store import StreamMessage
+from tracebus.sinks import Address, NATSConnection, Unavailable
 
 _FETCH_SECONDS = 0.5
 _REDELIVERY_SECONDS = 5
@@ -26,7 +26,7 @@ _BATCH_BYTES = 2 * 2**20
 
 @dataclass
 class Batch:
-    messages: list[Message] = field(default_factory=list)
+    messages: list[StreamMessage] = field(default_factory=list)
     deliveries: list[Msg] = field(default_factory=list)
     nothing_left: bool = False
 
@@ -45,7 +45,7 @@ def consumer_name(partition: int) -> str:
 
 
 class PartitionReader:
-    def __init__(self, connection: Connection, address: Address, partition: int) -> None:
+    def __init__(self, connection: NATSConnection, address: Address, partition: int) -> None:
         self._connection = connection
         self._stream = address.stream
         self._subject = address.subject(partition)
@@ -113,7 +113,7 @@ class PartitionReader:
                 self._missed = range(0)
                 break
             self._missed = range(found.seq + 1, self._missed.stop)
-            batch.messages.append(Message(found.seq, found.data or b"", 0.0))
+            batch.messages.append(StreamMessage(found.seq, found.data or b"", 0.0))
             size += len(found.data or b"")
         return batch
 
@@ -132,7 +132,9 @@ class PartitionReader:
             if about.sequence.consumer != self._next_delivery:
                 return batch
             self._next_delivery += 1
-            message = Message(about.sequence.stream, delivery.data, about.timestamp.timestamp())
+            message = StreamMessage(
+                about.sequence.stream, delivery.data, about.timestamp.timestamp()
+            )
             batch.messages.append(message)
             batch.deliveries.append(delivery)
         largest = max((len(delivery.data) for delivery in deliveries), default=0)

@@ -42,7 +42,7 @@ logger = logging.getLogger("tracebus")
 
 
 @dataclass(frozen=True)
-class Message:
+class StreamMessage:
     """*seq* is its place in the stream, and *time* when the stream took it."""
 
     seq: int
@@ -92,7 +92,7 @@ class PartitionStore:
     def close(self) -> None:
         os.close(self._lock)
 
-    def store(self, messages: Sequence[Message]) -> None:
+    def store(self, messages: Sequence[StreamMessage]) -> None:
         """All of *messages* are on disk once this returns. After an OSError, call it again."""
         by_run: dict[Origin, list[tuple[wire.Envelope[Event], int, bytes]]] = {}
         completing: list[wire.Part] = []

@@ -3,7 +3,7 @@
 from tracebus.concurrency._deadlocks import inside_sink, lock, may_wait
 from tracebus.concurrency._loops import (
     BackgroundLoop,
-    Loop,
+    EventLoop,
     current_loop,
     is_cancellation,
     is_stray_cancellation,
@@ -23,7 +23,7 @@ from tracebus.concurrency._waiting import (
 
 __all__ = [
     "BackgroundLoop",
-    "Loop",
+    "EventLoop",
     "Signal",
     "Waits",
     "block",

@@ -24,7 +24,7 @@ T = TypeVar("T")
 TaskBody = Callable[[], Coroutine[Any, Any, None]]
 
 
-class Loop(Protocol):
+class EventLoop(Protocol):
     """Safe from any thread. Raises RuntimeError once the loop has closed."""
 
     thread_id: int | None
@@ -110,7 +110,7 @@ class _TrioLoop:
         return partial(self.call_soon, woken.set), woken.wait()
 
 
-def current_loop() -> Loop | None:
+def current_loop() -> EventLoop | None:
     """The loop of the calling task, or None outside asyncio and trio tasks."""
     try:
         if task := sys.modules["asyncio"].current_task():
@@ -207,7 +207,7 @@ class BackgroundLoop:
         self._loops: dict[int, _AsyncioLoop] = {}
         self._locks: dict[int, threading.RLock] = {}
 
-    def get(self) -> Loop:
+    def get(self) -> EventLoop:
         """Raises RuntimeError if no thread can start."""
         import asyncio
 

@@ -44,7 +44,7 @@ def _count(value: Any, path: str) -> int:
 
 
 @dataclass
-class _ToolCall:
+class _PartialToolCall:
     id: str = ""
     name: str = ""
     arguments: Any = None
@@ -58,7 +58,7 @@ class _ToolCall:
         return {"id": self.id or None, "name": self.name, "arguments": arguments}
 
 
-class Reply:
+class ReplyReader:
     """What one reply, or the chunks of one stream, add up to. Of several choices, the first."""
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class Reply:
         self.model = ""
         self.usage: Usage | None = None
         self._pieces: list[str] = []
-        self._calls: dict[object, _ToolCall] = {}
+        self._calls: dict[object, _PartialToolCall] = {}
         self._anthropic_counts = [0] * len(_ANTHROPIC_COUNTS)
 
     def summary(self) -> dict[str, Any]:
@@ -106,9 +106,11 @@ class Reply:
         self.recognised = True
         return True
 
-    def _tool_call(self, key: object, id: str, name: str, arguments: Any = None) -> _ToolCall:
+    def _tool_call(
+        self, key: object, id: str, name: str, arguments: Any = None
+    ) -> _PartialToolCall:
         """With no *key*, a new call."""
-        call = self._calls.setdefault(object() if key is None else key, _ToolCall())
+        call = self._calls.setdefault(object() if key is None else key, _PartialToolCall())
         call.id, call.name = call.id or id, call.name or name
         if arguments is not None:
             call.arguments = arguments

@@ -38,7 +38,7 @@ from tracebus.recorder._runs import bind, init, session, stop, update_memory
 from tracebus.recorder._scope import Scope, Tally, innermost
 from tracebus.recorder._session import JoinedRun, Session
 from tracebus.recorder._settings import PathLike, Settings, directory_if_asked, resolve_masking
-from tracebus.recorder._step import Step
+from tracebus.recorder._step import OpenStep
 from tracebus.recorder._step_context import StepContext, step
 from tracebus.recorder._streams import StreamStep, watch
 from tracebus.recorder._wrapping import wrap
@@ -48,6 +48,7 @@ __all__ = [
     "REPLAY_VARIABLE",
     "JoinedRun",
     "ModelOutput",
+    "OpenStep",
     "Output",
     "PathLike",
     "Recording",
@@ -57,7 +58,6 @@ __all__ = [
     "Scope",
     "Session",
     "Settings",
-    "Step",
     "StepContext",
     "StreamStep",
     "Tally",

@@ -15,7 +15,7 @@ from tracebus.recorder._outputs import ModelOutput, Output
 from tracebus.recorder._process import scope_for
 from tracebus.recorder._replaying import ReplayError
 from tracebus.recorder._scope import Tally
-from tracebus.recorder._step import Step
+from tracebus.recorder._step import OpenStep
 from tracebus.recorder._streams import StreamStep, is_generator, is_stream, watch
 
 _LONGEST_PAUSE_SECONDS = 2.0
@@ -40,12 +40,12 @@ class Recipe:
     options_key: str | None = None
 
 
-class _FailureOnly(Step):
+class _FailureOnly(OpenStep):
     """Exists only if it fails, so it is nobody's parent."""
 
     __slots__ = ()
 
-    def start(self) -> Step:
+    def start(self) -> OpenStep:
         return self
 
     def __enter__(self) -> None:
@@ -77,7 +77,7 @@ class Call:
         self._kwargs = kwargs
         self._attempt = 0
         self._attempts = recipe.attempts
-        self._step: Step | None = None
+        self._step: OpenStep | None = None
 
     def run(self) -> Any:
         while True:
@@ -183,7 +183,7 @@ class Call:
         if recipe.complaint:
             scope.recording.complain(recipe.complaint)
         arguments = recipe.name_arguments(self._args, self._kwargs)
-        kind = _FailureOnly if recipe.only_failures else Step
+        kind = _FailureOnly if recipe.only_failures else OpenStep
         withheld = None if recipe.capture_input else NOT_RECORDED
         step = kind(scope, recipe.phase, recipe.name, arguments, frozen_input=withheld)
         step.options_key = recipe.options_key
@@ -246,7 +246,7 @@ def _may_retry(error: BaseException) -> bool:
 class _Unawaited:
     """Cleans up if the coroutine that holds it is closed, cancelled or dropped before it starts."""
 
-    def __init__(self, coroutine: Coroutine[Any, Any, Any], step: Step | None) -> None:
+    def __init__(self, coroutine: Coroutine[Any, Any, Any], step: OpenStep | None) -> None:
         self._coroutine: Coroutine[Any, Any, Any] | None = coroutine
         self._step = step
 

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Raw
 
 from tracebus.events import Usage
-from tracebus.models import Reply
-from tracebus.recorder._step import Step
+from tracebus.models import ReplyReader
+from tracebus.recorder._step import OpenStep
 from tracebus.recorder._stream_kinds import describe_stream
 from tracebus.values import TOO_LARGE, Masking, freeze, mask_across, mask_strings
 
@@ -24,10 +24,10 @@ class Output:
     """A tool's output is its result itself. One instance collects one stream."""
 
     @staticmethod
-    def set_result(step: Step, result: object) -> None:
+    def set_result(step: OpenStep, result: object) -> None:
         step.output = result
 
-    def __init__(self, step: Step, stream: object, *, capture: bool) -> None:
+    def __init__(self, step: OpenStep, stream: object, *, capture: bool) -> None:
         self.returned: object = None
         self.entered = False
         self._recording = step.recording
@@ -58,7 +58,7 @@ class Output:
         if sent is not None and self._room > 0:
             self._about.setdefault("sent", {})[len(self._items)] = self._recording.freeze(sent)
 
-    def fill(self, step: Step) -> None:
+    def fill(self, step: OpenStep) -> None:
         if step.output_json is None:
             step.output_json = Raw(_encode(self._listed(self._masked_items())))
         self._take_notes(step)
@@ -82,7 +82,7 @@ class Output:
             self._about["masked"] = True
         return items
 
-    def _take_notes(self, step: Step, **more: Any) -> None:
+    def _take_notes(self, step: OpenStep, **more: Any) -> None:
         if step.replay:
             notes = {"notes": list(map(Raw, self._notes)), "note_numbers": self._note_numbers}
             about = self._about | notes | more | {"entered": self.entered, "cut": self._items_cut}
@@ -118,7 +118,7 @@ def _mask_pieces(items: list[Any], masking: Masking) -> bool:
 
 class BoundaryOutput(Output):
     @staticmethod
-    def set_result(step: Step, result: object) -> None:
+    def set_result(step: OpenStep, result: object) -> None:
         step.output = {"result": result}
 
 
@@ -126,29 +126,29 @@ class ModelOutput(Output):
     """``text`` and ``tool_calls`` where the shape is known, and a whole reply as ``response``."""
 
     @staticmethod
-    def set_result(step: Step, result: object) -> None:
+    def set_result(step: OpenStep, result: object) -> None:
         key = "text" if isinstance(result, str) else "response"
         step.output = {key: result}
         if step.replay:
             step.replay["key"] = key
 
-        def read_reply(step: Step) -> None:
-            reply = Reply()
+        def read_reply(step: OpenStep) -> None:
+            reply = ReplyReader()
             if reply.add(result):
                 step.output = reply.summary() | step.output
                 _set_model_and_usage(step, reply)
 
         step.before_finish = read_reply
 
-    def __init__(self, step: Step, stream: object, *, capture: bool) -> None:
+    def __init__(self, step: OpenStep, stream: object, *, capture: bool) -> None:
         super().__init__(step, stream, capture=capture)
-        self._reply = Reply()
+        self._reply = ReplyReader()
 
     def add(self, item: object) -> None:
         self._reply.add(item)
         super().add(item)
 
-    def fill(self, step: Step) -> None:
+    def fill(self, step: OpenStep) -> None:
         reply = self._reply
         _set_model_and_usage(step, reply)
         chunks = self._masked_items()
@@ -160,7 +160,7 @@ class ModelOutput(Output):
         self._take_notes(step, chunks=chunks)
 
 
-def _set_model_and_usage(step: Step, reply: Reply) -> None:
+def _set_model_and_usage(step: OpenStep, reply: ReplyReader) -> None:
     """A wrapper that hands on the replies of steps inside it must not count their tokens again."""
     step.model = reply.model or step.model
     *outer, own = step.tallies

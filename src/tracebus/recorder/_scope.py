@@ -7,16 +7,16 @@ from tracebus.events import Usage
 
 if TYPE_CHECKING:
     from tracebus.recorder._recording import Recording
-    from tracebus.recorder._step import Step
+    from tracebus.recorder._step import OpenStep
 
 
-class Watcher(Protocol):
+class StepWatcher(Protocol):
     """Sees the steps below a scope as they happen, with their real values, across nested runs."""
 
-    def started(self, step: "Step", parent: "Scope", input: object) -> None:
+    def started(self, step: "OpenStep", parent: "Scope", input: object) -> None:
         """*input* is the caller's live object: copy what is needed."""
 
-    def finished(self, step: "Step") -> None: ...
+    def finished(self, step: "OpenStep") -> None: ...
 
 
 class Tally:
@@ -28,11 +28,11 @@ class Tally:
 
 
 class Scope:
-    """The top level of a run; :class:`Step` is the other kind. ``with`` makes it current."""
+    """The top level of a run; :class:`OpenStep` is the other kind. ``with`` makes it current."""
 
     __slots__ = ("_outer", "_token", "abandoned", "recording", "step_id", "tallies", "watchers")
 
-    def __init__(self, recording: "Recording", watchers: tuple[Watcher, ...] = ()) -> None:
+    def __init__(self, recording: "Recording", watchers: tuple[StepWatcher, ...] = ()) -> None:
         self.recording = recording
         self.step_id: int | None = None
         self.watchers = watchers

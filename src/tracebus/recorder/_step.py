@@ -20,10 +20,10 @@ _PLAIN_TOOL = {"call": "tool"}
 _PLAIN_TOOL_JSON = Raw(_encode(_PLAIN_TOOL))
 
 # Whoever takes a step from here finishes it, so that happens once. A forked child empties it.
-open_steps: dict["Step", bool] = {}
+open_steps: dict["OpenStep", bool] = {}
 
 
-class Step(Scope):
+class OpenStep(Scope):
     """Creating one captures its input; :meth:`start` gives it an id and publishes it.
 
     Set ``output``, ``metadata``, ``model`` and ``usage`` before :meth:`finish`, which captures
@@ -78,7 +78,7 @@ class Step(Scope):
         self.options_key: str | None = None  # Where the input holds a function's `**kwargs`.
         # Set for a call that replay can stand in for: {"call": "tool"} or {"call": "model"}.
         self.replay: dict[str, Any] | None = None
-        self.before_finish: Callable[[Step], None] | None = None
+        self.before_finish: Callable[[OpenStep], None] | None = None
         self._parent_id = parent.step_id
         self._parent = (parent, input) if self.watchers else None
         self._snapshot_id = recording.snapshot_id
@@ -86,7 +86,7 @@ class Step(Scope):
         self._start_time = time.time()
         self._clock = time.perf_counter()
 
-    def start(self) -> "Step":
+    def start(self) -> "OpenStep":
         recording = self.recording
         self.step_id = step_id = next(recording.step_ids)
         event = StepStarted(

@@ -6,7 +6,7 @@ from typing import Any, Self
 from tracebus.concurrency import can_await, set_ctrl_c
 from tracebus.events import PHASES, STATUSES
 from tracebus.recorder._process import scope_for
-from tracebus.recorder._step import Step
+from tracebus.recorder._step import OpenStep
 from tracebus.recorder._vocabulary import complaint
 
 
@@ -20,7 +20,7 @@ class StepContext:
         self.status = "success"
         self._name = name
         self._metadata: dict[str, Any] = {}
-        self._step: Step | None = None
+        self._step: OpenStep | None = None
 
     def set_output(self, key: str, value: object) -> None:
         self.output_data[key] = value
@@ -41,7 +41,7 @@ class StepContext:
         if scope := scope_for(name):
             if message := complaint("phase", self.phase, PHASES):
                 scope.recording.complain(message)
-            step = Step(scope, scope.recording.text(self.phase), name, self.input_data)
+            step = OpenStep(scope, scope.recording.text(self.phase), name, self.input_data)
             step.before_finish = self._fill
             self._step = step.start()
             step.__enter__()
@@ -61,11 +61,11 @@ class StepContext:
         if (step := self._finish(error, wait=not awaits)) and awaits:
             await step.written()
 
-    def _fill(self, step: Step) -> None:
+    def _fill(self, step: OpenStep) -> None:
         step.output = self.output_data
         step.metadata = self._metadata | step.metadata
 
-    def _finish(self, error: BaseException | None, *, wait: bool) -> Step | None:
+    def _finish(self, error: BaseException | None, *, wait: bool) -> OpenStep | None:
         step, self._step = self._step, None
         if step:
             step.__exit__()

@@ -11,7 +11,7 @@ from typing import Any
 from tracebus.concurrency import is_cancellation
 from tracebus.recorder._outputs import Output
 from tracebus.recorder._scope import Scope, current
-from tracebus.recorder._step import Step, open_steps
+from tracebus.recorder._step import OpenStep, open_steps
 from tracebus.recorder._stream_kinds import is_stream_manager
 from tracebus.values import is_http_response
 
@@ -41,7 +41,7 @@ def is_stream(value: object) -> bool:
 class StreamStep:
     """One stream's step: runs the stream's code under it, and ends it with the stream."""
 
-    def __init__(self, step: Step, output: Output, failed: Callable[..., object]) -> None:
+    def __init__(self, step: OpenStep, output: Output, failed: Callable[..., object]) -> None:
         self.step = step
         self.output = output
         self._on_failure = failed

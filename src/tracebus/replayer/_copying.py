@@ -4,36 +4,34 @@ from typing import Any
 
 from msgspec import Raw
 
-from tracebus import runs
 from tracebus.events import OPEN_STATUSES
-from tracebus.recorder import Scope, Step
+from tracebus.recorder import OpenStep, Scope
 from tracebus.replayer._tape import Tape
+from tracebus.store import Run, Step, stored_json
 from tracebus.values import lost
 
 
-def start_copy(
-    parent: Scope, original: runs.Step, arguments: Any, input: Raw | None = None
-) -> Step:
+def start_copy(parent: Scope, original: Step, arguments: Any, input: Raw | None = None) -> OpenStep:
     """*input* is *arguments* if they are frozen already."""
-    step = Step(
+    step = OpenStep(
         parent, original.phase, original.name, arguments, source=original.source, frozen_input=input
     )
     return step.start()
 
 
-def take_over(step: Step, original: runs.Step) -> None:
+def take_over(step: OpenStep, original: Step) -> None:
     """Give *step* the results of *original*, masked by the rules of its own run."""
     notes: dict[str, Any] = {}
     step.output_json = step.recording.freeze(original.output, notes)
     step.metadata = original.metadata | {"replayed_from": original.step_id}
     step.model, step.usage, step.replay = original.model, original.usage, original._replay
-    masked_more = "masked" in notes and step.output_json != runs.stored_json(original, "output")
+    masked_more = "masked" in notes and step.output_json != stored_json(original, "output")
     if step.replay and masked_more:
         why = "it is masked more than in the run that was replayed"
         step.replay = {"call": step.replay["call"], "shape": lost(why)}
 
 
-def finish_copy(step: Step, original: runs.Step, new_ids: dict[int, int | None]) -> None:
+def finish_copy(step: OpenStep, original: Step, new_ids: dict[int, int | None]) -> None:
     take_over(step, original)
     new_ids[original.step_id] = step.step_id
     if "retry_of" in step.metadata:
@@ -42,10 +40,10 @@ def finish_copy(step: Step, original: runs.Step, new_ids: dict[int, int | None])
     step.finish(original.status if ended else "cancelled", original.error)
 
 
-def copy_inside(tape: Tape, run: runs.Run, original: runs.Step, step: Step) -> None:
+def copy_inside(tape: Tape, run: Run, original: Step, step: OpenStep) -> None:
     """Publish the steps and memory updates inside *original* under *step*, in their order."""
 
-    def contents(of: runs.Step) -> list[runs.Step | str]:
+    def contents(of: Step) -> list[Step | str]:
         snapshots = tape.snapshots_of(run, of)
         if not snapshots:
             return of.children[::-1]  # type: ignore[return-value]

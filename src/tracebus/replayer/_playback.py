@@ -11,25 +11,24 @@ import anyio.lowlevel
 import msgspec
 from msgspec import Raw
 
-from tracebus import runs
 from tracebus.analysis import describe_difference
 from tracebus.concurrency import Signal, current_loop, is_cancellation
 from tracebus.events import MASK, NOT_RECORDED
 from tracebus.recorder import (
     ModelOutput,
+    OpenStep,
     Output,
     ReplayDivergence,
     ReplayError,
     Scope,
-    Step,
     StreamStep,
     Tally,
     watch,
 )
 from tracebus.replayer._copying import copy_inside, finish_copy, start_copy
-from tracebus.replayer._streams import Items, make_stream
+from tracebus.replayer._streams import RecordedItems, make_stream
 from tracebus.replayer._tape import RecordedCall
-from tracebus.store import RunFolderError, stored_json
+from tracebus.store import RunFolderError, Step, stored_json
 from tracebus.values import NotFaithful
 
 if TYPE_CHECKING:
@@ -106,7 +105,7 @@ class Playback:
             self.notes["stream"]["is"] = "items"
         return self._conclude(self._start())
 
-    async def play_into(self, step: Step) -> Any:
+    async def play_into(self, step: OpenStep) -> Any:
         """For a producer that records the call as *step* by itself."""
         original = self._call.step
         step.metadata["overrides" if self.overridden else "replayed_from"] = original.step_id
@@ -118,7 +117,7 @@ class Playback:
             return self._override()
         return self._checked(self._result)
 
-    def _start(self) -> Step:
+    def _start(self) -> OpenStep:
         call = self._call
         for retry in () if self.overridden else call.retries:
             step = start_copy(self._scope, retry, self._arguments, self._input)
@@ -126,7 +125,7 @@ class Playback:
             finish_copy(step, retry, self._new_ids)
         return start_copy(self._scope, call.step, self._arguments, self._input)
 
-    def _copy_inside(self, step: Step, attempt: runs.Step | None = None) -> None:
+    def _copy_inside(self, step: OpenStep, attempt: Step | None = None) -> None:
         if not self.overridden:
             tape, call = self._replay.tape, self._call
             self._checked(lambda: copy_inside(tape, call.run, attempt or call.step, step))
@@ -143,7 +142,7 @@ class Playback:
         if original.status == "cancelled" and current_loop():
             await anyio.sleep((original.duration_ms or 0) / 1000 + _CANCELLATION_MARGIN_SECONDS)
 
-    def _conclude(self, step: Step) -> Any:
+    def _conclude(self, step: OpenStep) -> Any:
         if self.overridden:
             return self._conclude_overridden(step)
         try:
@@ -158,7 +157,7 @@ class Playback:
             except RunFolderError as error:
                 step.fail(error)
 
-    def _conclude_overridden(self, step: Step) -> Any:
+    def _conclude_overridden(self, step: OpenStep) -> Any:
         call = self._call
         step.phase = "reason" if call.kind == "model" else "tool"
         step.model, step.metadata = call.step.model, {"overrides": call.step.step_id}
@@ -170,7 +169,7 @@ class Playback:
             about = self.notes.get("stream")
             if about:
                 value = self._as_stream(
-                    about | {"entered": True}, Items(iter(value), type(None), _go)
+                    about | {"entered": True}, RecordedItems(iter(value), type(None), _go)
                 )
         except BaseException as error:
             step.fail(error)
@@ -281,10 +280,10 @@ class Playback:
                 problem = f"After item {count}, {self._call} was sent another value: {lines[0]}"
                 raise self._replay.remember(ReplayDivergence(problem))
 
-        stream = Items(items(), lambda: self._checked(end), self._stall, check_sent)
+        stream = RecordedItems(items(), lambda: self._checked(end), self._stall, check_sent)
         return self._as_stream(about, stream)
 
-    def _as_stream(self, about: dict[str, Any], items: Items) -> Any:
+    def _as_stream(self, about: dict[str, Any], items: RecordedItems) -> Any:
         return items if about["is"] == "items" else make_stream(about, items, self._replay.remember)
 
 

@@ -14,7 +14,7 @@ from tracebus.store import load_run
 E = TypeVar("E", bound=ReplayError)
 
 
-class Report(msgspec.Struct):
+class ProgramReport(msgspec.Struct):
     """What the program's processes have said, each a line at a time, since any may die."""
 
     joined: bool = False
@@ -41,10 +41,10 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
     def replayer(self) -> Replayer:
         return _ReportingReplayer(self)
 
-    def report(self) -> Report:
-        whole = Report()
+    def report(self) -> ProgramReport:
+        whole = ProgramReport()
         for line in Path(self.report_file).read_bytes().splitlines():
-            part = msgspec.json.decode(line, type=Report)
+            part = msgspec.json.decode(line, type=ProgramReport)
             whole.joined |= part.joined
             whole.runs += part.runs
             whole.problems += part.problems
@@ -67,19 +67,19 @@ class _ReportingReplayer(Replayer):
 
     def run_started(self, recording: Recording) -> None:
         super().run_started(recording)
-        self.say(Report(runs=[str(recording.path)]))
+        self.say(ProgramReport(runs=[str(recording.path)]))
 
     def remember(self, error: E) -> E:
         if self.problem is None:
-            self.say(Report(problems=[str(error)]))
+            self.say(ProgramReport(problems=[str(error)]))
         return super().remember(error)
 
-    def say(self, report: Report) -> None:
+    def say(self, report: ProgramReport) -> None:
         with open(self._report_file, "ab") as file:
             file.write(msgspec.json.encode(report) + b"\n")
 
     def say_what_was_used(self) -> None:
-        self.say(Report(used=[call.step.step_id for call in self.tape.calls if call.used]))
+        self.say(ProgramReport(used=[call.step.step_id for call in self.tape.calls if call.used]))
 
 
 def replay_this_program() -> None:
@@ -89,5 +89,5 @@ def replay_this_program() -> None:
     )
     replayer = _ReportingReplayer(request)
     replayer.open(in_this_context=False)
-    replayer.say(Report(joined=True))
+    replayer.say(ProgramReport(joined=True))
     atexit.register(replayer.say_what_was_used)

@@ -15,7 +15,7 @@ from tracebus.values import NotFaithful, find_class
 _CLIENTS = ("openai", "anthropic")
 
 
-class Items:
+class RecordedItems:
     """The items of one stream. *end* gives its return value or raises; *stall* comes before it.
 
     *check_sent* gets the number of items so far, and what the consumer sent after the last.
@@ -40,10 +40,10 @@ class Items:
     def close(self) -> None:
         self._over = True
 
-    def __iter__(self) -> "Items":
+    def __iter__(self) -> "RecordedItems":
         return self
 
-    def __aiter__(self) -> "Items":
+    def __aiter__(self) -> "RecordedItems":
         return self
 
     def __next__(self) -> Any:
@@ -70,7 +70,10 @@ class _StreamObject:
     """Passes for an instance of *kind*. A client's stream has an empty HTTP ``response``."""
 
     def __init__(
-        self, items: Items, kind: type | None, refuse: Callable[[str], None] = lambda _: None
+        self,
+        items: RecordedItems,
+        kind: type | None,
+        refuse: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._items, self._kind, self._refuse = items, kind, refuse
         if kind and kind.__module__.startswith(_CLIENTS) and "httpx2" in sys.modules:
@@ -117,7 +120,7 @@ class _AsyncStream(_StreamObject):
     aclose = __aexit__ = close
 
 
-def _generator(items: Items) -> Generator[Any, Any, Any]:
+def _generator(items: RecordedItems) -> Generator[Any, Any, Any]:
     while True:
         try:
             item = next(items)
@@ -126,12 +129,12 @@ def _generator(items: Items) -> Generator[Any, Any, Any]:
         items.receive((yield item))
 
 
-async def _async_generator(items: Items) -> AsyncGenerator[Any, Any]:
+async def _async_generator(items: RecordedItems) -> AsyncGenerator[Any, Any]:
     async for item in items:
         items.receive((yield item))
 
 
-def make_stream(about: dict[str, Any], items: Items, remember: Remember) -> Any:
+def make_stream(about: dict[str, Any], items: RecordedItems, remember: Remember) -> Any:
     def refuse(name: str) -> None:
         if name in about.get("attributes", ()):
             raise remember(ReplayError(f"Only this stream's items were captured, not its {name}."))
@@ -146,7 +149,7 @@ def make_stream(about: dict[str, Any], items: Items, remember: Remember) -> Any:
     return (_AsyncStream if about["async"] else _SyncStream)(items, kind, refuse)
 
 
-def _manager(about: dict[str, Any], items: Items) -> Any:
+def _manager(about: dict[str, Any], items: RecordedItems) -> Any:
     """The client's own stream helper, reading the recorded chunks."""
     kind = find_class(about["class"])
     package = kind.__module__.partition(".")[0]

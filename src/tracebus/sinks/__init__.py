@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tracebus.sinks._export import send_run as send_run
     from tracebus.sinks._nats import wire as wire
     from tracebus.sinks._nats.address import Address as Address
-    from tracebus.sinks._nats.connection import Connection as Connection
+    from tracebus.sinks._nats.connection import NATSConnection as NATSConnection
     from tracebus.sinks._nats.sink import NATSSink
     from tracebus.sinks._origins import Origin as Origin, origin_of as origin_of
     from tracebus.sinks._otlp.sink import OTLPSink
@@ -35,7 +35,7 @@ else:
         "_export": ["send_run"],
         "_nats.wire": ["wire"],
         "_nats.address": ["Address"],
-        "_nats.connection": ["Connection"],
+        "_nats.connection": ["NATSConnection"],
         "_nats.sink": ["NATSSink"],
         "_origins": ["Origin", "origin_of"],
         "_otlp.sink": ["OTLPSink"],

@@ -83,13 +83,13 @@ async def _write(
     return list(by_run)
 
 
-class RunFolders:
+class _LineSink:
     async def write(self, batch: Sequence[_Item]) -> None:
         for files in await _write(batch, FolderWriter.write):
             files._remind_of_slow_steps()
 
 
-class ToolLogs:
+class _ToolLogSink:
     async def write(self, batch: Sequence[_Item]) -> None:
         await _write(batch, FolderWriter.write_tool_logs)
 
@@ -101,7 +101,7 @@ def _deliveries() -> tuple[Delivery[_Item], Delivery[_Item]]:
 
     return (
         Delivery(
-            RunFolders(), drain_timeout=None, background=_loop, pause=_PAUSE_SECONDS, prompt=True
+            _LineSink(), drain_timeout=None, background=_loop, pause=_PAUSE_SECONDS, prompt=True
         ),
-        Delivery(ToolLogs(), drain_timeout=None, background=_loop, pause=_PAUSE_SECONDS),
+        Delivery(_ToolLogSink(), drain_timeout=None, background=_loop, pause=_PAUSE_SECONDS),
     )

@@ -38,7 +38,7 @@ _system_tls = cache(httpx2.create_ssl_context)
 
 
 @dataclass(frozen=True)
-class Reply:
+class HTTPReply:
     status: int
     content_type: str
     body: bytes
@@ -56,7 +56,7 @@ class Reply:
         return "The receiver's own log may say more."
 
 
-class Endpoint:
+class HTTPDestination:
     """A URL with the headers and limits of its requests. Raises ValueError for a bad one."""
 
     def __init__(
@@ -100,7 +100,7 @@ class Endpoint:
         body: bytes,
         headers: Mapping[str, str],
         retryable: Container[int],
-    ) -> Reply:
+    ) -> HTTPReply:
         """Raises Unavailable if no answer comes in time, or its status is *retryable*."""
         content = bytearray()
         token = _posting.set(True)
@@ -123,7 +123,7 @@ class Endpoint:
             delay = seconds_asked_for(reply.headers.get("retry-after", ""))
             asked = f" and asked for a pause of {delay:.0f} s" if delay else ""
             raise Unavailable(f"it answered {reply.status_code}{asked}", retry_after=delay)
-        return Reply(reply.status_code, reply.headers.get("content-type", ""), bytes(content))
+        return HTTPReply(reply.status_code, reply.headers.get("content-type", ""), bytes(content))
 
     def quote(self, text: str) -> str:
         return without_secrets(text, self._secrets)

@@ -14,7 +14,7 @@ import msgspec
 from tracebus.events import Event
 from tracebus.sinks._addresses import split_url
 from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder
-from tracebus.sinks._http import Endpoint, Reply
+from tracebus.sinks._http import HTTPDestination, HTTPReply
 from tracebus.sinks._origins import EventsByRun
 from tracebus.sinks._retry import ForwardingError
 
@@ -42,7 +42,7 @@ class WebhookSink(Forwarder[httpx2.AsyncClient]):
         tls: ssl.SSLContext | None = None,
     ) -> None:
         parts = split_url(url, "A webhook's URL", ("https", "http"))
-        self._endpoint = Endpoint(parts, headers or {}, timeout, tls)
+        self._endpoint = HTTPDestination(parts, headers or {}, timeout, tls)
         self._key = None if secret is None else _signing_key(secret)
         self._gone = False
         super().__init__(f"the webhook at {self._endpoint.server}", retry_for)
@@ -67,7 +67,7 @@ class WebhookSink(Forwarder[httpx2.AsyncClient]):
         body = msgspec.json.encode({"version": _VERSION, **sender, "events": events})
         message_id = f"msg_{os.urandom(16).hex()}"
 
-        async def attempt() -> Reply:
+        async def attempt() -> HTTPReply:
             headers = self._headers(message_id, body)
             return await self._endpoint.post(self._link, body, headers, _RETRYABLE_STATUSES)
 

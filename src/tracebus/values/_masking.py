@@ -23,7 +23,7 @@ _MOST_REMEMBERED_KEYS = 10_000
 _SHORT_JSON = 120
 
 
-class Shape(NamedTuple):
+class SecretPattern(NamedTuple):
     """Each pattern masks its group ``secret``, or else all of its match.
 
     They can only match where the encoded JSON holds the byte *anchor* and matches *hint*. A hint
@@ -35,12 +35,12 @@ class Shape(NamedTuple):
     sources: tuple[str | re.Pattern[str], ...]
 
 
-def _shape(anchor: str, hint: str, *patterns: str) -> Shape:
-    return Shape(ord(anchor), re.compile(hint.encode()), patterns)
+def _shape(anchor: str, hint: str, *patterns: str) -> SecretPattern:
+    return SecretPattern(ord(anchor), re.compile(hint.encode()), patterns)
 
 
 @cache
-def compiled(shape: Shape) -> list[re.Pattern[str]]:
+def compiled(shape: SecretPattern) -> list[re.Pattern[str]]:
     """Only once a hint is found, which in most programs is never."""
     return [re.compile(p, re.ASCII) if isinstance(p, str) else p for p in shape.sources]
 
@@ -94,7 +94,7 @@ _TOKEN_SHAPES = (
 )
 
 
-def _named_shapes(names: Iterable[str], *, hinted: bool) -> tuple[Shape, ...]:
+def _named_shapes(names: Iterable[str], *, hinted: bool) -> tuple[SecretPattern, ...]:
     """A secret name with its value inside text: JSON, a repr or a URL's query."""
     name = "(?i:{})".format("|".join("[-_]?".join(map(re.escape, name)) for name in names))
     after_name = "(?i:(?<=(?:ord|ret|key|ken|ion|kie){}))".format
@@ -108,8 +108,8 @@ def _named_shapes(names: Iterable[str], *, hinted: bool) -> tuple[Shape, ...]:
     return shapes if hinted else tuple(_always(*shape.sources) for shape in shapes)
 
 
-def _always(*patterns: str | re.Pattern[str]) -> Shape:
-    return Shape(ord('"'), re.compile(b""), patterns)
+def _always(*patterns: str | re.Pattern[str]) -> SecretPattern:
+    return SecretPattern(ord('"'), re.compile(b""), patterns)
 
 
 def _normal(name: str) -> str:
@@ -136,7 +136,7 @@ class Masking:
         own = [_normal(name) for name in names]
         built_in = [_normal(name) for name in _SECRET_NAMES]
         self._names = (*built_in, *own)
-        self._shapes: tuple[Shape, ...] = (
+        self._shapes: tuple[SecretPattern, ...] = (
             *(_always(_compile(pattern)) for pattern in patterns),
             *_TOKEN_SHAPES,
             *_named_shapes(built_in, hinted=True),

@@ -9,7 +9,7 @@ from viewer_terminal import on_a_terminal, running
 
 import acp
 from tracebus.cli import _watching
-from tracebus.cli._watching import Watcher
+from tracebus.cli._watching import FolderWatcher
 
 
 def words(line):
@@ -75,7 +75,7 @@ def test_only_the_last_steps_of_a_run_are_repeated():
 
 
 def test_a_run_that_arrives_finished_is_shown_whole():
-    watcher = Watcher(Path("traces").resolve(), backlog=0)
+    watcher = FolderWatcher(Path("traces").resolve(), backlog=0)
     assert list(watcher.poll()) == []
     meta = book_trip().path / "meta.json"
     meta.rename("late.json")
@@ -90,7 +90,7 @@ def test_a_run_that_arrives_finished_is_shown_whole():
 
 def test_a_step_that_outlives_its_run_is_still_shown(monkeypatch):
     monkeypatch.setattr(_watching, "_LINGER_SECONDS", 600)
-    watcher = Watcher(Path("traces").resolve(), backlog=0)
+    watcher = FolderWatcher(Path("traces").resolve(), backlog=0)
     list(watcher.poll())
     with acp.session():
         late = acp.bind(acp.tool(lambda: None, name="late"))

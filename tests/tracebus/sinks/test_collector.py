@@ -15,7 +15,7 @@ from sample_agent import files_of, look_up, work
 
 import acp
 import tracebus
-from tracebus.collector._store import Message, PartitionStore
+from tracebus.collector._store import PartitionStore, StreamMessage
 from tracebus.sinks._nats import wire
 from tracebus.sinks._origins import SeenRuns, origin_of
 from tracebus.store import _events as _stored
@@ -60,7 +60,7 @@ def store(*batches, directory="fleet", now=None, tool_logs=True):
     partition = PartitionStore(Path(directory).absolute(), PARTITION, tool_logs=tool_logs)
     with contextlib.closing(partition):
         for batch in batches:
-            partition.store([Message(0, data, now or time.time()) for data in batch])
+            partition.store([StreamMessage(0, data, now or time.time()) for data in batch])
     return partition.counts
 
 
@@ -309,7 +309,7 @@ def test_a_folder_that_is_deleted_during_its_run_starts_again_as_truncated():
 
     with contextlib.closing(PartitionStore(Path("fleet"), PARTITION, tool_logs=True)) as partition:
         for batch in batches():
-            partition.store([Message(0, data, 0) for data in batch])
+            partition.store([StreamMessage(0, data, 0) for data in batch])
 
     assert only_folder("fleet").meta["truncated"]
     assert only_folder("fleet").column("name") == ["look_up", "reserve", "quote"]

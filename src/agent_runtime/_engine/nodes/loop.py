@@ -1,11 +1,11 @@
 from ..._bundle.model import Loop
 from ..._failure import Failure
 from ..._values import Object
-from ..step import Step
+from ..step import NodeRun
 from .map import items_of, run_item
 
 
-async def run_loop(step: Step, config: Loop) -> Object:
+async def run_loop(step: NodeRun, config: Loop) -> Object:
     queue = items_of(step, config).copy()
     step.emit("loop_start", item_count=len(queue))
     if len(queue) > config.max_iterations:

@@ -4,11 +4,11 @@ from ..._bundle.model import Loop, Map
 from ..._concurrency import task_group
 from ..._failure import Failure
 from ..._values import Object, kind_of
-from ..scope import Scope
-from ..step import Step
+from ..scope import FlowScope
+from ..step import NodeRun
 
 
-async def run_map(step: Step, config: Map) -> Object:
+async def run_map(step: NodeRun, config: Map) -> Object:
     items = items_of(step, config)
     count, concurrent = len(items), config.concurrency > 1
     step.emit("map_start", item_count=count)
@@ -30,7 +30,7 @@ async def run_map(step: Step, config: Map) -> Object:
     return {"items": outputs}
 
 
-def items_of(step: Step, config: Map | Loop) -> list[Any]:
+def items_of(step: NodeRun, config: Map | Loop) -> list[Any]:
     try:
         items = step.scope.resolve(config.over)
         if not isinstance(items, list):
@@ -41,9 +41,11 @@ def items_of(step: Step, config: Map | Loop) -> list[Any]:
     return items
 
 
-async def run_item(step: Step, config: Map | Loop, scope: Scope, index: int, item: Any) -> Object:
+async def run_item(
+    step: NodeRun, config: Map | Loop, scope: FlowScope, index: int, item: Any
+) -> Object:
     try:
-        child = Step(step, scope.with_item(config.variable, item), config.do)
+        child = NodeRun(step, scope.with_item(config.variable, item), config.do)
         return await child.execute(item_index=index)
     except Failure as failure:
         failure.within(f"item {index}")

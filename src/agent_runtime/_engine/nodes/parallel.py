@@ -2,10 +2,10 @@ from ..._bundle.model import Parallel
 from ..._concurrency import task_group
 from ..._failure import Failure
 from ..._values import Object
-from ..step import Step
+from ..step import NodeRun
 
 
-async def run_parallel(step: Step, config: Parallel) -> Object:
+async def run_parallel(step: NodeRun, config: Parallel) -> Object:
     step.emit("parallel_start", item_count=len(config.branches))
     outputs: Object = dict.fromkeys(config.branches)
     waiting = iter(config.branches.items())
@@ -13,7 +13,7 @@ async def run_parallel(step: Step, config: Parallel) -> Object:
     async def run_next_branch() -> None:
         branch, name = next(waiting)  # Trio starts tasks in a random order.
         try:
-            child = Step(step, step.scope.private(), name)
+            child = NodeRun(step, step.scope.private(), name)
             outputs[branch] = await child.execute(branch_name=branch)
         except Failure as failure:
             failure.within(f"branch {branch!r}")

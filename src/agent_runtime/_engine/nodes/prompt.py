@@ -8,7 +8,7 @@ from ..answers import find_object, schema_problems, unwrap
 from ..calls import call_model, call_tool, request_for
 from ..checkpoint import ToolLoopState
 from ..messages import render_turn, user_turn
-from ..step import Step
+from ..step import NodeRun
 
 _SCHEMA_INSTRUCTION = (
     "Answer with one JSON object and nothing else. The object must be an instance of the JSON "
@@ -16,7 +16,7 @@ _SCHEMA_INSTRUCTION = (
 )
 
 
-async def run_prompt(step: Step, config: Prompt) -> Object:
+async def run_prompt(step: NodeRun, config: Prompt) -> Object:
     values = await step.bind()
     system = config.system.render(values)
     if config.schema:
@@ -35,7 +35,7 @@ async def run_prompt(step: Step, config: Prompt) -> Object:
     return {"text": answer} if output is None else output
 
 
-async def _ask_once(step: Step, config: Prompt, request: ModelRequest) -> str:
+async def _ask_once(step: NodeRun, config: Prompt, request: ModelRequest) -> str:
     reply = await call_model(step, config.model.name, request)
     if reply.tool_calls:
         raise Failure(
@@ -45,7 +45,7 @@ async def _ask_once(step: Step, config: Prompt, request: ModelRequest) -> str:
     return reply.text
 
 
-async def _tool_loop(step: Step, config: Prompt, request: ModelRequest) -> str:
+async def _tool_loop(step: NodeRun, config: Prompt, request: ModelRequest) -> str:
     offers = [_offer(step, name, ref) for name, ref in config.tools.items()]
     state = step.resumed or ToolLoopState(0, request.messages)
     step.resumed = None  # A retry starts afresh.
@@ -66,7 +66,7 @@ async def _tool_loop(step: Step, config: Prompt, request: ModelRequest) -> str:
     )
 
 
-def _offer(step: Step, name: str, ref: str) -> ToolOffer:
+def _offer(step: NodeRun, name: str, ref: str) -> ToolOffer:
     signature = step.run.bundle.signatures.get(ref, Signature())
     description, schema = signature.description, signature.input_schema
     if not (description and schema):
@@ -75,7 +75,7 @@ def _offer(step: Step, name: str, ref: str) -> ToolOffer:
     return ToolOffer(name, description, {"type": "object", "properties": {}, **schema})
 
 
-async def _answer_call(step: Step, config: Prompt, call: Block, iteration: int) -> Block:
+async def _answer_call(step: NodeRun, config: Prompt, call: Block, iteration: int) -> Block:
     result = Block("tool_result", call_id=call.call_id, tool=call.tool)
     try:
         if call.tool not in config.tools:
@@ -90,7 +90,7 @@ async def _answer_call(step: Step, config: Prompt, call: Block, iteration: int) 
 
 
 async def _conforming_output(
-    step: Step, config: Prompt, request: ModelRequest, answer: str
+    step: NodeRun, config: Prompt, request: ModelRequest, answer: str
 ) -> Object:
     output, problems = _read_answer(config, answer)
     if problems:

@@ -7,7 +7,7 @@ from ..._values import Object, compact_json, equal, is_number, kind_of
 from ..answers import find_object
 from ..calls import call_model, request_for
 from ..messages import user_turn
-from ..step import Step
+from ..step import NodeRun
 
 _COMPARISONS = {
     "eq": operator.eq,
@@ -19,7 +19,7 @@ _COMPARISONS = {
 }
 
 
-async def run_router(step: Step, config: Router) -> Object:
+async def run_router(step: NodeRun, config: Router) -> Object:
     values = await step.bind()
     if config.decide_with:
         values["decision"] = await _decide(step, config.decide_with, values)
@@ -35,7 +35,7 @@ async def run_router(step: Step, config: Router) -> Object:
     raise Failure('no branch matched. Add a last one with "default": true')
 
 
-async def _decide(step: Step, config: Decision, values: Object) -> str:
+async def _decide(step: NodeRun, config: Decision, values: Object) -> str:
     system = (
         'Answer with nothing but a JSON object of the form {"decision": CHOICE}, '
         f"where CHOICE is one of {compact_json(config.choices)}."

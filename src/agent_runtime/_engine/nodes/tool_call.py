@@ -3,10 +3,10 @@ from ..._bundle.model import ToolCall
 from ..._failure import Failure
 from ..._values import Object
 from ..calls import call_tool
-from ..step import Step
+from ..step import NodeRun
 
 
-async def run_tool_call(step: Step, config: ToolCall) -> Object:
+async def run_tool_call(step: NodeRun, config: ToolCall) -> Object:
     values = await step.bind()
     args = {
         name: arg.render(values) if isinstance(arg, Template) else arg

@@ -53,7 +53,7 @@ def build_assertion(kind: str, params: dict[str, Any]) -> Assertion:
 
 def read_cases(path: Path) -> list[Case]:
     """Raises CheckFileError."""
-    return _Parser(path).cases(read_yaml(path))
+    return _CheckFileParser(path).cases(read_yaml(path))
 
 
 def _unknown(what: str, name: object, known: Collection[str]) -> str:
@@ -64,7 +64,7 @@ def _unknown(what: str, name: object, known: Collection[str]) -> str:
     return f"{show_value(name)} is not a known {what}.{guess} {choices}"
 
 
-class _Parser:
+class _CheckFileParser:
     def __init__(self, path: Path) -> None:
         self._path = path
 

@@ -24,7 +24,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     """Of one test. The test that an incomplete run fails has no ``file``."""
 
     name: str
@@ -43,13 +43,13 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Report:
+class CheckReport:
     run_id: str
     gaps: list[str]
-    results: list[Result]
+    results: list[CheckResult]
 
     @property
-    def failed(self) -> list[Result]:
+    def failed(self) -> list[CheckResult]:
         return [result for result in self.results if result.failures]
 
     def record(self) -> dict[str, Any]:
@@ -88,14 +88,16 @@ class Report:
         return document + b"\n"
 
 
-def run_cases(subject: Subject, cases: Iterable[Case], *, allow_incomplete: bool = False) -> Report:
+def run_cases(
+    subject: Subject, cases: Iterable[Case], *, allow_incomplete: bool = False
+) -> CheckReport:
     results = []
     if not allow_incomplete and (problem := incompleteness(subject)):
-        results.append(Result(_COMPLETENESS, None, None, [Outcome("complete", None, problem)]))
+        results.append(CheckResult(_COMPLETENESS, None, None, [Outcome("complete", None, problem)]))
     for case in cases:
         outcomes = [_outcome(subject, check) for check in case.checks]
-        results.append(Result(case.name, str(case.path), case.line, outcomes))
-    return Report(subject.run.id, subject.gaps, results)
+        results.append(CheckResult(case.name, str(case.path), case.line, outcomes))
+    return CheckReport(subject.run.id, subject.gaps, results)
 
 
 def incompleteness(subject: Subject) -> str | None:

@@ -38,7 +38,7 @@ def read_yaml(path: Path) -> Any:
     if len(content) > _MOST_BYTES:
         raise CheckFileError(f"{path} is larger than 1 MiB. Split it into several files.")
     try:
-        return yaml.load(content, _Loader)
+        return yaml.load(content, _LineKeepingLoader)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(filter(None, (error.context, error.problem)))
@@ -61,7 +61,7 @@ def _refuse(problem: str, mark: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
-class _Loader(yaml.SafeLoader):
+class _LineKeepingLoader(yaml.SafeLoader):
     # PyYAML follows YAML 1.1, where no, 12:30 and 2026-01-31 are not text. A recording is JSON, so
     # only JSON's types are kept, and only their usual spellings.
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
@@ -126,8 +126,8 @@ def _check_keys(node: MappingNode) -> None:
         seen.add(key.value)
 
 
-_Loader.add_constructor(_TAG + "map", _Loader.lined_mapping)
-_Loader.add_constructor(_TAG + "seq", _Loader.lined_sequence)
+_LineKeepingLoader.add_constructor(_TAG + "map", _LineKeepingLoader.lined_mapping)
+_LineKeepingLoader.add_constructor(_TAG + "seq", _LineKeepingLoader.lined_sequence)
 for _name, _pattern in {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -135,4 +135,4 @@ for _name, _pattern in {
     "float": r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})$"), None)
+    _LineKeepingLoader.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})$"), None)

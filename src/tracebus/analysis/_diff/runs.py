@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tracebus.analysis._diff.behaviour import Ignored, behaviour, error_fields
-from tracebus.analysis._diff.siblings import Match, Node, align
+from tracebus.analysis._diff.siblings import HashedStep, Match, align
 from tracebus.analysis._diff.values import Change, find_changes
 from tracebus.analysis._loaded import LoadedRun, Totals
 from tracebus.store import Run, Step, canonical_json
@@ -136,7 +136,7 @@ def diff_runs(
 ) -> RunDiff:
     """Raises ValueError for an empty pattern in *ignore*."""
     ignored = Ignored(ignore)
-    return _Comparison(_Tree(left, ignored), _Tree(right, ignored), ignore_order).result()
+    return _TreeComparer(_Tree(left, ignored), _Tree(right, ignored), ignore_order).result()
 
 
 class _Tree:
@@ -144,7 +144,7 @@ class _Tree:
         self.loaded = loaded = LoadedRun(run)
         self.is_replay = any(map(_was_replayed, loaded.steps))
         self._ignored = ignored
-        nodes: dict[Step, Node] = {}
+        nodes: dict[Step, HashedStep] = {}
         for step in reversed(loaded.steps):  # Children come first.
             node = nodes[step] = self._node(step)
             if step.children:
@@ -165,14 +165,14 @@ class _Tree:
     def side(self) -> Side:
         return Side(self.loaded.run, self.loaded.totals, self.loaded.gaps, bool(self.loaded.damage))
 
-    def _node(self, step: Step) -> Node:
+    def _node(self, step: Step) -> HashedStep:
         fields = self.behaviour(step)
         # A flow names a model's step after the model, and another model is still the same call.
         kind = (step.phase, "" if step.name == step.model else step.name)
         given = canonical_json(fields.pop("input", None))
-        return Node(step, kind, hash((kind, given)), hash((kind, canonical_json(fields))))
+        return HashedStep(step, kind, hash((kind, given)), hash((kind, canonical_json(fields))))
 
-    def _in_waves(self, siblings: list[Node]) -> list[Node]:
+    def _in_waves(self, siblings: list[HashedStep]) -> list[HashedStep]:
         spans = self.loaded.spans
         wave, busy_until = 0, float("-inf")
         for position, node in enumerate(siblings):
@@ -192,7 +192,7 @@ def _was_replayed(step: Step) -> bool:
     return isinstance(metadata := step.metadata, dict) and "replayed_from" in metadata
 
 
-class _Comparison:
+class _TreeComparer:
     def __init__(self, left: _Tree, right: _Tree, ignore_order: bool) -> None:
         self._left, self._right = left, right
         # Replayed calls take no time, so nothing shows which of them were parallel.
@@ -206,7 +206,9 @@ class _Comparison:
         # A number stands for the end of the row at that position.
         pending: list[tuple[Match, int, bool] | int] = []
 
-        def descend(left: list[Node], right: list[Node], depth: int, racing: bool) -> None:
+        def descend(
+            left: list[HashedStep], right: list[HashedStep], depth: int, racing: bool
+        ) -> None:
             matches = align(left, right, any_order=self._any_order)
             pending.extend((match, depth, racing) for match in reversed(matches))
 

@@ -10,14 +10,14 @@ from tracebus.store import Step
 
 
 @dataclass(slots=True, eq=False)
-class Node:
+class HashedStep:
     """A step with hashes of its behaviour. Siblings that overlapped in time share a ``wave``."""
 
     step: Step
     kind: Hashable
     call: int  # The kind and the input.
     result: int  # The kind and the rest.
-    children: list["Node"] = field(default_factory=list)
+    children: list["HashedStep"] = field(default_factory=list)
     whole: int = 0  # All that, and the same of its children in any order.
     wave: int = 0
     overlaps: bool = False
@@ -27,18 +27,18 @@ class Node:
 class Match:
     """``crossed``: it changed places with a sibling. ``moved``: timing does not explain that."""
 
-    left: Node | None
-    right: Node | None
+    left: HashedStep | None
+    right: HashedStep | None
     crossed: bool = False
     moved: bool = False
 
 
-_Key = Callable[[Node], Hashable]
+_Key = Callable[[HashedStep], Hashable]
 _WHOLE: _Key = attrgetter("whole")
 _LOOSER_KEYS: tuple[_Key, ...] = (attrgetter("call"), attrgetter("result"), attrgetter("kind"))
 
 
-def align(left: list[Node], right: list[Node], *, any_order: bool) -> list[Match]:
+def align(left: list[HashedStep], right: list[HashedStep], *, any_order: bool) -> list[Match]:
     """Every node once, in the order of *left*, with additions where they belong."""
     if not (left and right):
         return [Match(node, None) for node in left] + [Match(None, node) for node in right]
@@ -54,7 +54,7 @@ def align(left: list[Node], right: list[Node], *, any_order: bool) -> list[Match
 
 
 class _Pairing:
-    def __init__(self, left: list[Node], right: list[Node]) -> None:
+    def __init__(self, left: list[HashedStep], right: list[HashedStep]) -> None:
         self._left, self._right = left, right
         self._partners: dict[int, int] = {}
 

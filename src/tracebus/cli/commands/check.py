@@ -10,7 +10,7 @@ from tracebus.cli._terminal import UserError, complain, paint, print_json
 from tracebus.store import find_run, printable, trace_directory
 
 if TYPE_CHECKING:
-    from tracebus.analysis import Report
+    from tracebus.analysis import CheckReport
 
 
 def command(
@@ -89,7 +89,7 @@ def _write(path: Path, content: bytes, test_files: list[str]) -> None:
         raise UserError(f"{path} cannot be written: {error.strerror}. Name another.") from error
 
 
-def _lines(report: "Report") -> Iterator[str]:
+def _lines(report: "CheckReport") -> Iterator[str]:
     for result in report.results:
         verdict = paint("FAIL", "red", bold=True) if result.failures else paint("PASS", "green")
         yield f"{verdict}  {printable(result.name)}"

@@ -41,10 +41,10 @@ def command(
       tracebus tail a1b2 -n 50
       tracebus tail --json | jq 'select(.status == "failure")'
     """
-    from tracebus.cli._watching import Watcher
+    from tracebus.cli._watching import FolderWatcher
 
     folder = watched_folder(directory, directory_option)
-    watcher = Watcher(folder, last)
+    watcher = FolderWatcher(folder, last)
     describe = _json_line if as_json else _text_line
 
     def catch_up() -> None:

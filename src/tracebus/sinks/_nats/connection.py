@@ -43,7 +43,7 @@ _DEFAULT_OPTIONS: dict[str, Any] = {
 }
 
 
-class Connection:
+class NATSConnection:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._client: Client | None = None

@@ -11,7 +11,7 @@ from tracebus.events import Event
 from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder, needs_extra
 from tracebus.sinks._nats import wire
 from tracebus.sinks._nats.address import Address
-from tracebus.sinks._nats.connection import Connection
+from tracebus.sinks._nats.connection import NATSConnection
 from tracebus.sinks._origins import EventsByRun
 from tracebus.sinks._retry import PartlyRejected
 
@@ -27,7 +27,7 @@ _LEAST_MESSAGE_BYTES = 512
 _Outbox = deque[tuple[str, bytes]]
 
 
-class NATSSink(Forwarder[Connection]):
+class NATSSink(Forwarder[NATSConnection]):
     """Publishes every event to a JetStream stream, for ``tracebus collect`` to store.
 
     *servers* are URLs of one cluster. The *stream*, ``tracebus`` by default, is created if it is
@@ -49,8 +49,8 @@ class NATSSink(Forwarder[Connection]):
         self._stream_takes_bytes = wire.MAX_ENVELOPE_BYTES
         super().__init__(str(self._address), retry_for)
 
-    def _new_link(self) -> Connection:
-        return Connection(self._address)
+    def _new_link(self) -> NATSConnection:
+        return NATSConnection(self._address)
 
     async def _send(self, by_run: EventsByRun) -> None:
         parcels = list(starmap(wire.parcel_of, by_run.items()))

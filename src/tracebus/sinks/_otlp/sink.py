@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import httpx2
 
 from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder, needs_extra
-from tracebus.sinks._http import Endpoint, Reply
+from tracebus.sinks._http import HTTPDestination, HTTPReply
 from tracebus.sinks._origins import EventsByRun
 from tracebus.sinks._otlp import settings
 from tracebus.sinks._otlp.spans import SpanEncoder
@@ -45,7 +45,7 @@ class OTLPSink(Forwarder[httpx2.AsyncClient]):
     ) -> None:
         if not isinstance(content, bool | None):
             raise ValueError(f"content must be True or False, not {content!r}.")
-        self._endpoint = Endpoint(
+        self._endpoint = HTTPDestination(
             settings.url(endpoint),
             settings.headers(headers),
             settings.timeout() if timeout is None else timeout,
@@ -75,7 +75,7 @@ class OTLPSink(Forwarder[httpx2.AsyncClient]):
         )
         self._check(reply, span_count)
 
-    def _check(self, reply: Reply, span_count: int) -> None:
+    def _check(self, reply: HTTPReply, span_count: int) -> None:
         if not reply.ok:
             raise ForwardingError(
                 f"{span_count} spans were refused by {self._destination} with status "
