@@ -200,7 +200,7 @@ class _DaemonExecutor(ThreadPoolExecutor):
 class BackgroundLoop:
     """An asyncio loop on a daemon thread, started on first use and again after a fork."""
 
-    def __init__(self, name: str, *, executor_threads: int) -> None:
+    def __init__(self, name: str, *, executor_threads: int = 4) -> None:
         self._name = name
         self._executor_threads = executor_threads
         # By process id. A child must not collect its parent's loop: they share the selector.
@@ -222,4 +222,4 @@ class BackgroundLoop:
             return self._loops[pid]
 
 
-sink_loop = BackgroundLoop("tracebus sinks", executor_threads=4)
+sink_loop = BackgroundLoop("tracebus sinks")
