@@ -9,14 +9,20 @@ BENCHMARKS := recording bus replay analysis flows ecp_server viewer forwarding_o
 # The tests start many processes, and each would otherwise compile all that it imports.
 export PYTHONDONTWRITEBYTECODE :=
 
-.PHONY: demo test test-core test-pythons soak lint bench peers
+.PHONY: demo test test-core test-frameworks test-pythons soak lint bench peers
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/quote_agent.py
 	$(BIN)/tracebus show
 
 test: peers
-	$(PYTEST)
+	$(PYTEST) -m "not frameworks"
+
+# The checks run inside the frameworks' environment. The marked tests start programs in it.
+test-frameworks: $(VENV)/.dev
+	$(BIN)/python tests/support/ecp_environments.py runtime frameworks
+	.cache/env-ecp-frameworks/bin/pytest --quiet --confcutdir tests tests/ecp/frameworks
+	$(PYTEST) -m frameworks
 
 test-core: $(VENV)/.dev
 	$(PYTEST) $(CORE_TESTS)
@@ -44,7 +50,7 @@ bench: peers
 
 peers: $(VENV)/.dev
 	$(BIN)/python tests/support/go_binary.py
-	$(BIN)/python tests/support/ecp_environments.py
+	$(BIN)/python tests/support/ecp_environments.py runtime sdk
 
 $(BIN)/uv:
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)

@@ -17,13 +17,19 @@ from requirements import require
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NEED_FRAMEWORKS = {"ecp-adaptors"}
 
 
 def code_of(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.stem)
+def case_of(page):
+    marks = [pytest.mark.frameworks] if page.stem in NEED_FRAMEWORKS else []
+    return pytest.param(page, id=page.stem, marks=marks)
+
+
+@pytest.mark.parametrize("page", [case_of(page) for page in PAGES if code_of(page)])
 def test_the_code_of_a_page_runs(page, model_server):
     prelude = Path(__file__).with_name("preludes") / f"{page.stem}.py"
     source = "\n".join([prelude.read_text() if prelude.exists() else "", *code_of(page)])
@@ -32,7 +38,7 @@ def test_the_code_of_a_page_runs(page, model_server):
     paths = [ROOT / "tests/support", ROOT / "tests/ecp/agents"]
     env = model_server.environment(["openai"]) | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     python = sys.executable
-    if page.stem == "ecp-adaptors":
+    if page.stem in NEED_FRAMEWORKS:
         require(ecp_environments.is_ready("frameworks"), "run tests/support/ecp_environments.py")
         python, env = ecp_environments.program("frameworks"), env | ecp_environments.OFFLINE
 

@@ -80,6 +80,7 @@ def test_the_evaluator_fails_a_wrong_call():
     assert (report["passed"], report["total"]) == (1, 2)
 
 
+@pytest.mark.frameworks
 @both_transports
 @pytest.mark.parametrize("name", FRAMEWORKS)
 def test_framework(name, transport, model_server):

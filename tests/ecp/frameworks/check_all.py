@@ -1,4 +1,4 @@
-"""What every adaptor promises. ../test_frameworks.py runs this in the frameworks' environment."""
+"""What every adaptor promises."""
 
 import asyncio
 import importlib

@@ -1,4 +1,4 @@
-"""What is special to each framework. ../test_frameworks.py runs this in their environment."""
+"""What is special to each framework."""
 
 import asyncio
 import json
