@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
 PYTEST := $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal
 CORE_TESTS := tests/acp tests/promises $(addprefix tests/tracebus/,bus recorder sinks/test_files.py)
-BENCHMARKS := recording bus replay analysis flows ecp_server viewer forwarding_otlp forwarding_fleet
+BENCHMARKS := recording sessions bus replay analysis flows ecp_server viewer forwarding_otlp forwarding_fleet
 
 # The tests start many processes, and each would otherwise compile all that it imports.
 export PYTHONDONTWRITEBYTECODE :=
