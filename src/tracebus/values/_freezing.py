@@ -7,11 +7,8 @@ from msgspec import Raw
 
 from tracebus.values._contents import label, lost
 from tracebus.values._masking import Masking, mask_text
-from tracebus.values._plain import MAX_DEPTH, PlainCopy, mask_strings, valid_text
-
-# Past these, the careful path takes over. They bound the work that a failed proof wastes.
-_MOST_QUICK_VALUES = 50_000
-_MOST_QUICK_CHARACTERS = 16 * 2**20
+from tracebus.values._plain import PlainCopy, mask_strings, valid_text
+from tracebus.values._proof import is_plain
 
 _encode = msgspec.json.Encoder().encode
 
@@ -27,7 +24,7 @@ def freeze(
     shape, masked = None, False
     try:
         try:
-            encoded = _encode(value) if _is_plain(value, masking) else None
+            encoded = _encode(value) if is_plain(value, masking) else None
         except (UnicodeError, RuntimeError):  # A lone surrogate, or a dict that is being changed.
             encoded = None
         if encoded is None:
@@ -54,48 +51,3 @@ def freeze_text(value: object, masking: Masking) -> str:
     except Exception:
         text = valid_text(label(value))
     return mask_text(text, masking._suspects(_encode(text)))
-
-
-def _is_plain(value: object, masking: Masking) -> bool:
-    """Prove that msgspec writes *value* faithfully, and that no key in it is secret.
-
-    Left to itself it turns infinities into null, repeats keys, and can crash on shared values.
-    """
-    safe_keys = masking._safe_keys
-    values, characters = _MOST_QUICK_VALUES, _MOST_QUICK_CHARACTERS
-    level: list[Any] = [value]
-    for _ in range(MAX_DEPTH):
-        deeper: list[Any] = []
-        for item in level:
-            kind = type(item)
-            if kind is str:
-                characters -= len(item)
-            elif kind is dict or kind is list:
-                values -= len(item)
-                if values < 0:
-                    return False
-                if kind is list:
-                    if len(item) == 2 and masking._is_secret_pair(item):
-                        return False
-                    deeper += item
-                    continue
-                for key in item:
-                    if type(key) is not str:
-                        return False
-                    if key not in safe_keys:
-                        characters -= len(key)
-                        if characters < 0 or masking._is_secret(key):
-                            return False
-                deeper += item.values()
-            elif kind is int:
-                if not -(2**63) <= item < 2**63:
-                    return False
-            elif kind is float:
-                if item - item != 0:  # True of NaN and the infinities alone.
-                    return False
-            elif item is not None and kind is not bool:
-                return False
-        if not deeper:
-            return characters >= 0
-        level = deeper
-    return False
