@@ -22,7 +22,7 @@ from ecp.adaptors._reading import (
     usage_in,
 )
 from tracebus.events import Usage
-from tracebus.models import ReplyReader
+from tracebus.models import langchain_usage
 
 if TYPE_CHECKING:
     BaseCallbackHandler = object
@@ -214,14 +214,9 @@ def _requested_calls(response: Any) -> list[Any]:
 
 
 def _usage(response: Any) -> Usage | None:
-    def usage_of(message: Any) -> Usage | None:
-        reply = ReplyReader()
-        reply.add({"type": "ai", "usage_metadata": get(message, "usage_metadata")})
-        return reply.usage
-
     # Each of several choices for a prompt repeats the usage of the whole request.
     choices = (items(prompt)[:1] for prompt in items(get(response, "generations")))
-    usage = total(usage_of(get(choice, "message")) for one in choices for choice in one)
+    usage = total(langchain_usage(get(choice, "message")) for one in choices for choice in one)
     return usage or usage_in(get(response, "llm_output", "token_usage"))
 
 

@@ -1,6 +1,15 @@
-"""Model requests and replies as typed data. Nothing here does any I/O."""
+"""Model requests and replies as typed data, with a file for each wire format, and no I/O."""
 
+from tracebus.models._langchain import langchain_usage
 from tracebus.models._messages import Message, input_messages, output_messages
+from tracebus.models._openai_chat import beyond_the_text
 from tracebus.models._replies import ReplyReader
 
-__all__ = ["Message", "ReplyReader", "input_messages", "output_messages"]
+__all__ = [
+    "Message",
+    "ReplyReader",
+    "beyond_the_text",
+    "input_messages",
+    "langchain_usage",
+    "output_messages",
+]

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from tracebus.events import ErrorInfo
+from tracebus.models import beyond_the_text
 from tracebus.store import Step
 
 _PATTERN_PART = re.compile(r'\["(.*?)"\]|\[[\d*]*\]|([^.\[]+)')
@@ -52,7 +53,7 @@ def behaviour(step: Step, ignored: Ignored, *, upstream: bool) -> dict[str, Any]
     given, output = step.input, step.output
     if isinstance(output, dict):
         if step.phase == "reason" and "text" in output and isinstance(output.get("response"), dict):
-            output |= _beyond_the_text(output.pop("response"))
+            output |= beyond_the_text(output.pop("response"))  # Its ids and times are noise.
         if upstream and isinstance(given, dict) and "toolName" in given:
             output.pop("duration", None)
         if upstream and step.error:
@@ -72,18 +73,3 @@ def behaviour(step: Step, ignored: Ignored, *, upstream: bool) -> dict[str, Any]
 
 def error_fields(error: ErrorInfo | None) -> dict[str, str] | None:
     return {"type": error.type, "message": error.message} if error else None
-
-
-def _beyond_the_text(response: dict[str, Any]) -> dict[str, Any]:
-    """A reply's ids and times are noise, but ``text`` leaves out refusals and further choices."""
-    choices = response.get("choices")
-    messages = [
-        choice["message"]
-        for choice in (choices if isinstance(choices, list) else ())
-        if isinstance(choice, dict) and isinstance(choice.get("message"), dict)
-    ]
-    found = {
-        "refusal": messages and messages[0].get("refusal"),
-        "other_choices": [message.get("content") for message in messages[1:]],
-    }
-    return {key: value for key, value in found.items() if value}
