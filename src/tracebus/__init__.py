@@ -96,7 +96,7 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         for module in ("events", "values", "bus", "store", "recorder", "integrations", "replayer"):
             names = vars(importlib.import_module(f"tracebus.{module}"))
-            if name in names["__all__"]:
+            if name in names.get("__all__", names):
                 return globals().setdefault(name, names[name])
     raise AttributeError(f"module 'tracebus' has no attribute {name!r}")
 

@@ -121,7 +121,8 @@ class Expectations:
         return self
 
     def _assert(self, kind: str, **params: Any) -> Self:
-        if failure := build_assertion(kind, params).failure(self._subject):
+        assertion = build_assertion(kind, params)
+        if failure := assertion(self._subject):
             self._fail(failure)
         return self
 

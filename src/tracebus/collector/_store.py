@@ -202,7 +202,7 @@ class PartitionStore:
         self.counts.truncated_runs += 1
         if _is_worth_a_warning(self.counts.truncated_runs):
             logger.warning(
-                "wire.Part of %s never arrived, so it is marked as truncated. To fill it in, run "
+                "Part of %s never arrived, so it is marked as truncated. To fill it in, run "
                 "`tracebus export %s --to nats` on %s.",
                 folder.path,
                 folder.origin.run_id,

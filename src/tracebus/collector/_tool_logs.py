@@ -15,7 +15,6 @@ from tracebus.store import (
     TOOLS,
     FolderWriter,
     RunFolderError,
-    is_open,
     load_run,
     log_text,
     step_finished,
@@ -46,7 +45,7 @@ def restore_recent_logs(folders: Iterable[Path]) -> None:
 class _LogMender(FolderWriter):
     def mend(self) -> None:
         run, logs, mended = load_run(self.path), self._logs_by_number(), set()
-        calls = (step for step in run.steps() if step.phase == "tool" and not is_open(step))
+        calls = (s for s in run.steps() if s.phase == "tool" and s.duration_ms is not None)
         for number, step in enumerate(calls, 1):
             call = step_finished(step, run.id)
             if number not in logs or logs[number].read_bytes() != log_text(call):

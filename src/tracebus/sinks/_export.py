@@ -6,23 +6,14 @@ from typing import Any, Literal
 import anyio
 from msgspec.structs import force_setattr
 
-from tracebus.events import Event, RunStarted, StepFinished
+from tracebus.events import Event, StepFinished
 from tracebus.sinks import _environment
 from tracebus.sinks._forwarder import Forwarder
 from tracebus.sinks._nats import wire
 from tracebus.sinks._nats.sink import NATSSink
 from tracebus.sinks._origins import origin_of
 from tracebus.sinks._retry import ForwardingError, PartlyRejected
-from tracebus.store import (
-    Run,
-    end_of,
-    is_open,
-    snapshot_files,
-    snapshots_of,
-    start_of,
-    step_finished,
-    step_started,
-)
+from tracebus.store import Run, all_events, final_events, snapshot_ids, start_of
 
 _BATCH_BYTES = 2**20
 # Somebody is waiting. That is time enough for a cluster to elect a leader, and a destination that
@@ -44,13 +35,12 @@ def send_run(
     With no *url*, the destination is that of TRACEBUS_FORWARD, or for OTLP that of its standard
     variables. Sending again stores nothing twice. Raises ForwardingError.
     """
-    start = start_of(run)
     try:
-        sink = _otlp_sink(url, content) if to == "otlp" else _nats_sink(url, content, run, start)
+        sink = _otlp_sink(url, content) if to == "otlp" else _nats_sink(url, content, run)
     except (ValueError, ModuleNotFoundError) as error:
         raise ForwardingError(str(error)) from None
     sink._retrier.seconds_until_reached = _RETRY_SECONDS_UNTIL_REACHED
-    return anyio.run(_send, sink, run, start, to, progress)
+    return anyio.run(_send, sink, run, progress)
 
 
 def _otlp_sink(url: str | None, content: bool) -> Forwarder[Any]:
@@ -66,14 +56,13 @@ def _otlp_sink(url: str | None, content: bool) -> Forwarder[Any]:
     return OTLPSink(url, content=None if content else False, retry_for=_RETRY_SECONDS)
 
 
-def _nats_sink(url: str | None, content: bool, run: Run, start: RunStarted) -> Forwarder[Any]:
+def _nats_sink(url: str | None, content: bool, run: Run) -> Forwarder[Any]:
     if not content:
         raise ValueError(
             "Content can be left out only for OTLP: a collector rebuilds the whole run folder. "
             "Drop --no-content."
         )
-    snapshots = (path.stem for path in snapshot_files(run))
-    for name in (start.run_id, *snapshots):
+    for name in (start_of(run).run_id, *snapshot_ids(run)):
         if not wire.PLAIN_NAME.fullmatch(name):
             raise ValueError(
                 f"A collector would refuse the name {name!r} in {run.path}. The id of a run or a "
@@ -82,16 +71,11 @@ def _nats_sink(url: str | None, content: bool, run: Run, start: RunStarted) -> F
     return NATSSink(url or _environment.nats_servers(), retry_for=_RETRY_SECONDS)
 
 
-async def _send(
-    sink: Forwarder[Any],
-    run: Run,
-    start: RunStarted,
-    to: str,
-    progress: Callable[[int], None] | None,
-) -> int:
+async def _send(sink: Forwarder[Any], run: Run, progress: Callable[[int], None] | None) -> int:
     step_ids: list[int] = []
     rejections: list[PartlyRejected] = []
-    events = _for_otlp(run, start) if to == "otlp" else _for_nats(run, start)
+    # An OTLP receiver keeps the first copy of a span, so it gets none that may still change.
+    events = all_events(run) if isinstance(sink, NATSSink) else final_events(run)
     try:
         for batch in _batches(events):
             try:
@@ -104,40 +88,14 @@ async def _send(
         if rejections:
             others = f" So it went with {len(rejections)} batches." if rejections[1:] else ""
             raise ForwardingError(f"{rejections[0]}{others}")
-        if to == "nats":
-            assert isinstance(sink, NATSSink)
+        if isinstance(sink, NATSSink):
             truncated = bool(run.meta.get("truncated") or run.unreadable_lines)
             contents = wire.Contents(step_ids, truncated, killed=run.status == "killed")
-            await sink._publish(
-                [wire.Envelope(wire.VERSION, origin_of(start), [], False, contents)]
-            )
+            origin = origin_of(start_of(run))
+            await sink._publish([wire.Envelope(wire.VERSION, origin, [], contents=contents)])
     finally:
         await sink.aclose()
     return len(step_ids)
-
-
-def _for_nats(run: Run, start: RunStarted) -> Iterator[Event]:
-    yield start
-    yield from snapshots_of(run, start)
-    for step in run.steps():
-        as_event = step_started if is_open(step) else step_finished
-        yield as_event(step, start.run_id)
-    if run.end_time:
-        yield end_of(run, start, run.end_time.timestamp())
-
-
-def _for_otlp(run: Run, start: RunStarted) -> Iterator[Event]:
-    """A receiver keeps the first copy of a span, so what may yet end is not sent now."""
-    yield start
-    latest = start.time
-    for step in run.steps():
-        if not (is_open(step) and step.status == "running"):
-            event = step_finished(step, start.run_id)
-            latest = max(latest, event.time)
-            yield event
-    # The upstream SDK leaves runs active for good, and names no process to look for.
-    if run.status != "active" or not start.pid:
-        yield end_of(run, start, run.end_time.timestamp() if run.end_time else latest)
 
 
 def _batches(events: Iterable[Event]) -> Iterator[list[Event]]:

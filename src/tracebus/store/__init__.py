@@ -1,16 +1,7 @@
 """The run folder: its format, its writer, and the one reader that every consumer uses."""
 
 from tracebus.store._disk import replace_file, sync
-from tracebus.store._events import (
-    NAMESAKE_MARK,
-    end_of,
-    is_open,
-    snapshot_files,
-    snapshots_of,
-    start_of,
-    step_finished,
-    step_started,
-)
+from tracebus.store._events import NAMESAKE_MARK, all_events, final_events, start_of, step_finished
 from tracebus.store._facts import canonical_json, has_failed, is_model_call, label, title
 from tracebus.store._finding import RunFolders, find_run, list_runs, trace_directory
 from tracebus.store._following import RunFollower, RunRewritten
@@ -32,60 +23,3 @@ from tracebus.store._run import Run, load_run, snapshot_ids, stored_snapshot, st
 from tracebus.store._step import Step, build_tree, stored_json, walk
 from tracebus.store._text import abridged, counted, format_duration, format_usage, printable
 from tracebus.store._writer import FolderWriter, claim_folder, log_text, new_meta, new_run_id
-
-__all__ = [
-    "META",
-    "NAMESAKE_MARK",
-    "OPEN_STEPS",
-    "SNAPSHOTS",
-    "STEPS",
-    "TOOLS",
-    "FolderWriter",
-    "Meta",
-    "Run",
-    "RunFolderError",
-    "RunFolders",
-    "RunFollower",
-    "RunRewritten",
-    "Step",
-    "StepLine",
-    "abridged",
-    "add_usage",
-    "build_tree",
-    "canonical_json",
-    "claim_folder",
-    "counted",
-    "end_of",
-    "find_run",
-    "format_duration",
-    "format_usage",
-    "has_failed",
-    "is_model_call",
-    "is_open",
-    "label",
-    "list_runs",
-    "load_run",
-    "log_text",
-    "new_meta",
-    "new_run_id",
-    "parse_line",
-    "parse_time",
-    "printable",
-    "replace_file",
-    "run_record",
-    "snapshot_files",
-    "snapshot_ids",
-    "snapshots_of",
-    "start_of",
-    "step_finished",
-    "step_record",
-    "step_started",
-    "stored_json",
-    "stored_snapshot",
-    "stored_snapshots",
-    "sync",
-    "title",
-    "trace_directory",
-    "utc",
-    "walk",
-]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import msgspec
@@ -17,7 +17,6 @@ from tracebus.events import (
     StepFinished,
     StepStarted,
 )
-from tracebus.store import _format
 from tracebus.store._lines import parse_time
 from tracebus.store._run import Run, stored_snapshots
 from tracebus.store._step import Step, stored_json
@@ -45,29 +44,48 @@ def start_of(run: Run) -> RunStarted:
     )
 
 
-def end_of(run: Run, start: RunStarted, time: float) -> RunFinished:
-    reason = run.meta.get("termination_reason")
-    reason = None if reason is None else str(reason)
-    return RunFinished(start.run_id, 0, time, start.source, run.status, reason, run.error)
-
-
-def snapshot_files(run: Run) -> list[Path]:
-    return sorted((run.path / _format.SNAPSHOTS).glob("*.json"))
-
-
-def snapshots_of(run: Run, start: RunStarted) -> Iterator[Event]:
+def all_events(run: Run) -> Iterator[Event]:
+    """Enough to write the folder again. An open step gives only its start."""
+    start = start_of(run)
+    yield start
     for snapshot_id, stored in stored_snapshots(run):
         time = _seconds(parse_time(stored.get("timestamp")))
         step_id = stored["step_id"] if type(stored.get("step_id")) is int else None
         memory = _frozen(stored.get("memory"))
         yield MemoryUpdated(start.run_id, 0, time, "acp", snapshot_id, step_id, memory)
+    for step in run.steps():
+        as_event = _step_started if _is_open(step) else step_finished
+        yield as_event(step, start.run_id)
+    if run.end_time:
+        yield _end_of(run, start, run.end_time.timestamp())
 
 
-def is_open(step: Step) -> bool:
+def final_events(run: Run) -> Iterator[Event]:
+    """The start, and each end that can no longer change. A dead run's open steps count as ended."""
+    start = start_of(run)
+    yield start
+    latest = start.time
+    for step in run.steps():
+        if not (_is_open(step) and step.status == "running"):
+            event = step_finished(step, start.run_id)
+            latest = max(latest, event.time)
+            yield event
+    # The upstream SDK leaves runs active for good, and names no process to look for.
+    if run.status != "active" or not start.pid:
+        yield _end_of(run, start, run.end_time.timestamp() if run.end_time else latest)
+
+
+def _end_of(run: Run, start: RunStarted, time: float) -> RunFinished:
+    reason = run.meta.get("termination_reason")
+    reason = None if reason is None else str(reason)
+    return RunFinished(start.run_id, 0, time, start.source, run.status, reason, run.error)
+
+
+def _is_open(step: Step) -> bool:
     return step.duration_ms is None and step.status in OPEN_STATUSES
 
 
-def step_started(step: Step, run_id: str) -> StepStarted:
+def _step_started(step: Step, run_id: str) -> StepStarted:
     return StepStarted(
         run_id,
         0,
@@ -84,11 +102,12 @@ def step_started(step: Step, run_id: str) -> StepStarted:
 
 
 def step_finished(step: Step, run_id: str) -> StepFinished:
-    started = step_started(step, run_id)
+    started = _step_started(step, run_id)
     duration_ms = step.duration_ms or 0.0
-    # Both are stored rounded. Where they seem to disagree, the true time lay just to one side.
-    if (whole := step._line.duration_ms) is not None and abs(whole - duration_ms) == 0.5:
-        duration_ms += (whole - duration_ms) * 1e-6
+    whole_ms = step._line.duration_ms
+    # Exactly half-way, nudge the duration so that a collector rounds it as the first writer did.
+    if whole_ms is not None and abs(whole_ms - duration_ms) == 0.5:
+        duration_ms += (whole_ms - duration_ms) * 1e-6
     fields = msgspec.structs.asdict(started)
     fields["time"] += duration_ms / 1000
     return StepFinished(

@@ -75,14 +75,15 @@ def list_runs(directory: Path) -> tuple[list[Run], dict[Path, RunFolderError]]:
     return runs, damaged
 
 
-def find_run(reference: str | None, directory: Path) -> Run:
+def find_run(reference: str | None, directory: Path | None) -> Run:
     """*reference* is a path, the start of an id with or without ``run_``, or None: the latest."""
+    directory = trace_directory(directory)
     if not reference:
         runs, damaged = list_runs(directory)
         if runs:
             return runs[0]
         raise next(iter(damaged.values()), None) or RunFolderError(
-            f"There are no runs in {directory}. Record one with acp.init() or acp.session(), or "
+            f"There are no runs in {directory}. Record one with tracebus.session(), or "
             "name another folder with --dir or TRACEBUS_DIR."
         )
     if os.path.exists(reference) or Path(reference).name != reference:

@@ -1,25 +1,25 @@
 """Turning a file of tests, or a call from Python, into assertions. Nothing unknown gets by."""
 
+import inspect
 from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from tracebus.analysis._checks.assertions import ASSERTIONS, Assertion, ParameterError
+from tracebus.analysis._checks.assertions import ASSERTIONS, Assertion, ParameterError, normalise
 from tracebus.analysis._checks.yaml import CheckFileError, Mapping, Sequence, read_yaml
 from tracebus.analysis._diff.values import show_value
-
-_fields = cache(msgspec.structs.fields)
 
 
 @dataclass(frozen=True)
 class Check:
     """``message`` is the author's own, to show if the assertion fails."""
 
+    type: str
     assertion: Assertion
     line: int
     message: str
@@ -34,21 +34,27 @@ class Case:
 
 
 def build_assertion(kind: str, params: dict[str, Any]) -> Assertion:
-    """Raises ParameterError."""
-    fields = {field.encode_name: field for field in _fields(ASSERTIONS[kind])}
+    """Return the assertion as a function of the subject alone. Raises ParameterError."""
+    _, *declared = inspect.signature(ASSERTIONS[kind]).parameters.values()
+    known = {_camel_case(parameter.name): parameter for parameter in declared}
     values = {}
     for key, value in params.items():
-        if key not in fields:
-            raise ParameterError(key, _unknown(f"parameter of {kind}", key, fields))
+        if key not in known:
+            raise ParameterError(key, _unknown(f"parameter of {kind}", key, known))
         try:
-            values[fields[key].name] = msgspec.convert(value, fields[key].type)
+            values[key] = msgspec.convert(value, known[key].annotation)
         except msgspec.ValidationError:
-            wanted = fields[key].type.__metadata__[0].description
+            wanted = known[key].annotation.__metadata__[0].description
             raise ParameterError(key, f"{key} must be {wanted}, not {show_value(value)}.") from None
-    for key, field in fields.items():
-        if field.required and key not in params:
+    for key, parameter in known.items():
+        if parameter.default is parameter.empty and key not in params:
             raise ParameterError(key, f"{kind} needs the parameter {key!r}.")
-    return ASSERTIONS[kind](**values)
+    normalise(values)
+    return partial(ASSERTIONS[kind], **{known[key].name: values[key] for key in values})
+
+
+def _camel_case(name: str) -> str:
+    return name[0] + name.title().replace("_", "")[1:]
 
 
 def read_cases(path: Path) -> list[Case]:
@@ -97,7 +103,7 @@ class _CheckFileParser:
         except ParameterError as error:
             where = params.lines.get(error.key, line) if params else line
             raise self._error(where, str(error)) from None
-        return Check(assertion, line, self._text(entry, "message"))
+        return Check(kind, assertion, line, self._text(entry, "message"))
 
     def _mapping(
         self,

@@ -105,10 +105,10 @@ def incompleteness(subject: Subject) -> str | None:
 
 
 def _outcome(subject: Subject, check: Check) -> Outcome:
-    failure = check.assertion.failure(subject)
+    failure = check.assertion(subject)
     if failure and check.message:
         failure += f"\n  {printable(check.message.strip(), 1000)}"
-    return Outcome(check.assertion.type, check.line, failure)
+    return Outcome(check.type, check.line, failure)
 
 
 def _xml_line(text: str) -> str:

@@ -39,7 +39,7 @@ class Row:
         assert step
         return step
 
-    def record(self, *, values: bool = True) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
             "depth": self.depth,
@@ -48,7 +48,7 @@ class Row:
             "phase": self.step.phase,
             "name": self.step.name,
             "reordered": self.reordered,
-            "changes": [change.record(values=values) for change in self.changes],
+            "changes": [change.record() for change in self.changes],
         }
 
 
@@ -117,8 +117,7 @@ class RunDiff:
             for name, (old, new) in pairs.items()
         }
 
-    def record(self, *, values: bool = True) -> dict[str, Any]:
-        """Plain data. Without *values*, a change has its line of text but not the two values."""
+    def record(self) -> dict[str, Any]:
         return {
             "same": self.same,
             "left": self.left.record(),
@@ -126,8 +125,8 @@ class RunDiff:
             "delta": self.delta,
             "counts": self.counts,
             "first_divergence": self.first_divergence,
-            "run_changes": [change.record(values=values) for change in self.run_changes],
-            "rows": [row.record(values=values) for row in self.rows],
+            "run_changes": [change.record() for change in self.run_changes],
+            "rows": [row.record() for row in self.rows],
         }
 
 

@@ -36,9 +36,9 @@ class Change:
         path = self.path if len(self.path) <= _LONGEST_PATH else "..." + self.path[-_LONGEST_PATH:]
         return f"{printable(path)}: {what}" if path else what
 
-    def record(self, *, values: bool = True) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         record = {"path": self.path, "kind": self.kind, "text": str(self)}
-        return record | {"left": self.left, "right": self.right} if values else record
+        return record | {"left": self.left, "right": self.right}
 
 
 def show_value(value: object, limit: int = 80) -> str:

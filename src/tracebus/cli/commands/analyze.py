@@ -8,15 +8,7 @@ import typer
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import json_text, paint, paint_status
-from tracebus.store import (
-    counted,
-    find_run,
-    format_duration,
-    format_usage,
-    label,
-    printable,
-    trace_directory,
-)
+from tracebus.store import counted, find_run, format_duration, format_usage, label, printable
 
 if TYPE_CHECKING:
     from tracebus.analysis import Analysis
@@ -43,7 +35,7 @@ def command(
     """
     from tracebus.analysis import analyze_run
 
-    found = find_run(run, trace_directory(directory))
+    found = find_run(run, directory)
     with working("Analysing"):
         analysis = analyze_run(found, top=top)
     if as_json:

@@ -7,7 +7,7 @@ import typer
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import UserError, complain, paint, print_json
-from tracebus.store import find_run, printable, trace_directory
+from tracebus.store import find_run, printable
 
 if TYPE_CHECKING:
     from tracebus.analysis import CheckReport
@@ -54,7 +54,7 @@ def command(
         cases = [case for file in files for case in read_cases(Path(file).expanduser())]
     except CheckFileError as error:
         raise UserError(str(error)) from error
-    run = find_run(reference, trace_directory(directory))
+    run = find_run(reference, directory)
     with working("Checking"):
         report = run_cases(Subject(run), cases, allow_incomplete=allow_incomplete)
     if junit:

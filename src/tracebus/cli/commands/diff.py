@@ -8,7 +8,7 @@ import typer
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import UserError, complain, json_text, paint, paint_status
-from tracebus.store import find_run, format_duration, printable, title, trace_directory
+from tracebus.store import find_run, format_duration, printable, title
 
 if TYPE_CHECKING:
     from tracebus.analysis import Change, Row, RunDiff
@@ -58,7 +58,7 @@ def command(
         raise UserError(f"--ignore {error}") from error
     if not (first and second):  # As from a shell variable that is not set.
         raise UserError("A run's name is empty. Give a folder, or the start of an id.")
-    left, right = (find_run(name, trace_directory(directory)) for name in (first, second))
+    left, right = (find_run(name, directory) for name in (first, second))
     with working("Comparing"):
         diff = diff_runs(left, right, ignore=ignore or (), ignore_order=ignore_order)
     if as_json:

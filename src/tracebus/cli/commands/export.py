@@ -8,7 +8,7 @@ import typer
 from tracebus.cli._options import DirectoryOption, RunArgument
 from tracebus.cli._progress import progress
 from tracebus.cli._terminal import UserError, complain, print_json, warn_of_gaps
-from tracebus.store import Run, counted, find_run, trace_directory
+from tracebus.store import Run, counted, find_run
 
 
 class Destination(StrEnum):
@@ -76,7 +76,7 @@ def command(
             raise UserError(
                 f"{flag} is for --to {' or '.join(destinations)}, not {to}. Leave it out."
             )
-    found = find_run(run, trace_directory(directory))
+    found = find_run(run, directory)
     if to in _SERVICES:
         done = {"steps": _send(found, to, url, content=not no_content)}
         message = f"Sent {counted(done['steps'], 'step')} of {found.id} to {to}."

@@ -42,7 +42,7 @@ def command(
         for error in damaged.values():
             complain(f"warning: {error}")
     else:
-        complain(f"There are no runs in {folder}. Record one with acp.init() or acp.session().")
+        complain(f"There are no runs in {folder}. Record one with tracebus.session().")
 
 
 def _row(run: Run) -> tuple[str, ...]:

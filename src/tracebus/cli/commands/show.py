@@ -5,16 +5,7 @@ from tracebus.cli._describing import agent_of, joined, outcome_of, title_of, tot
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import json_text, local_time, paint, paint_status, warn_of_gaps
-from tracebus.store import (
-    Run,
-    Step,
-    find_run,
-    printable,
-    run_record,
-    step_record,
-    trace_directory,
-    walk,
-)
+from tracebus.store import Run, Step, find_run, printable, run_record, step_record, walk
 
 # Deeper steps are printed at this depth, or a long chain would take quadratic space.
 _DEEPEST_INDENT = 100
@@ -31,7 +22,7 @@ def command(
       tracebus show a1b2
       tracebus show traces/run_a1b2c3d4 --json
     """
-    found = find_run(run, trace_directory(directory))
+    found = find_run(run, directory)
     with working("Reading"):
         roots = found.tree()
     if as_json:
