@@ -13,7 +13,7 @@ from tracebus.sinks._nats import wire
 from tracebus.sinks._nats.sink import NATSSink
 from tracebus.sinks._origins import origin_of
 from tracebus.sinks._retry import ForwardingError, PartlyRejected
-from tracebus.store import Run, all_events, final_events, snapshot_ids, start_of
+from tracebus.store import SNAPSHOTS, Run, all_events, final_events, start_of
 
 _BATCH_BYTES = 2**20
 # Somebody is waiting. That is time enough for a cluster to elect a leader, and a destination that
@@ -62,7 +62,8 @@ def _nats_sink(url: str | None, content: bool, run: Run) -> Forwarder[Any]:
             "Content can be left out only for OTLP: a collector rebuilds the whole run folder. "
             "Drop --no-content."
         )
-    for name in (start_of(run).run_id, *snapshot_ids(run)):
+    snapshots = sorted(path.stem for path in (run.path / SNAPSHOTS).glob("*.json"))
+    for name in (start_of(run).run_id, *snapshots):
         if not wire.PLAIN_NAME.fullmatch(name):
             raise ValueError(
                 f"A collector would refuse the name {name!r} in {run.path}. The id of a run or a "

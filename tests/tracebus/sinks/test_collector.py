@@ -228,6 +228,9 @@ def test_a_step_that_is_lost_after_it_left_the_worker_marks_its_run(most_bytes, 
     assert store(left[:2]).truncated_runs == 0
     assert store(left[2:], left).truncated_runs == 1
     assert only_folder("fleet").meta["truncated"]
+    assert caplog.messages[-1].startswith(
+        f"Part of {Path('fleet', RUN_ID).absolute()} never arrived"
+    )
     assert caplog.text.count(f"`tracebus export {RUN_ID} --to nats` on {run.origin.host}") == 1
 
     assert store(export_of(path, events)).truncated_runs == 0
