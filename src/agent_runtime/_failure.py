@@ -2,8 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -16,10 +16,19 @@ class Failure(Exception):
         #: Neither `skip` nor `retry` applies.
         self.fatal = fatal
 
-    def within(self, place: str) -> Self:
-        """Put *place* in front of the message, which so reads from the outside in."""
+    def within(self, place: str) -> None:
+        """Put *place* in front of the message, so that it reads from the outside in."""
         self.args = (f"{place}: {self}",)
-        return self
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Say of any `Failure` in the block that it happened in *place*."""
+    try:
+        yield
+    except Failure as failure:
+        failure.within(place)
+        raise
 
 
 def describe(error: BaseException) -> str:

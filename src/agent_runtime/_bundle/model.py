@@ -1,29 +1,27 @@
 """What a loaded bundle consists of."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from .._values import Object
 from .expressions import Template, ValuePath
 from .source import Source
 
 
-@dataclass(slots=True)
-class Broken:
+class Broken(Struct):
     """Settings that cannot be used. The bundle still loads, and the node fails if it runs."""
 
     reason: str
 
 
-@dataclass(slots=True)
-class ToolCall:
+class ToolCall(Struct):
     tool: str
     args: dict[str, Template | Any]
 
 
-@dataclass(slots=True)
-class ModelSettings:
+class ModelSettings(Struct):
     name: str  # As configured.
     provider: str
     model: str
@@ -33,8 +31,7 @@ class ModelSettings:
     reasoning_effort: str | None
 
 
-@dataclass(slots=True)
-class Attachment:
+class Attachment(Struct):
     """The file, or with `sequence` the files, of one binding."""
 
     binding: str
@@ -43,14 +40,12 @@ class Attachment:
     image_key: str = ""
 
 
-@dataclass(slots=True)
-class PromptTurn:
+class PromptTurn(Struct):
     role: str
     content: Template | list[Template | Attachment]
 
 
-@dataclass(slots=True)
-class Prompt:
+class Prompt(Struct):
     model: ModelSettings
     system: Template
     user: Template
@@ -62,44 +57,38 @@ class Prompt:
     validator: Any  # A jsonschema validator, or None if answers cannot be checked.
 
 
-@dataclass(slots=True)
-class Condition:
+class Condition(Struct):
     field: str
     op: str
     value: Any
     has_value: bool
 
 
-@dataclass(slots=True)
-class Branch:
+class Branch(Struct):
     goto: str
     when: Condition | None
 
 
-@dataclass(slots=True)
-class Decision:
+class Decision(Struct):
     model: ModelSettings
     prompt: Template
     choices: list[str]
     prompt_file: str  # Within the bundle; empty if the prompt is inline.
 
 
-@dataclass(slots=True)
-class Router:
+class Router(Struct):
     branches: list[Branch]
     decide_with: Decision | None
 
 
-@dataclass(slots=True)
-class Map:
+class Map(Struct):
     over: ValuePath
     variable: str
     do: str
     concurrency: float  # Infinite for "unlimited".
 
 
-@dataclass(slots=True)
-class Loop:
+class Loop(Struct):
     over: ValuePath
     variable: str
     do: str
@@ -108,28 +97,24 @@ class Loop:
     max_iterations: int
 
 
-@dataclass(slots=True)
-class Parallel:
+class Parallel(Struct):
     branches: dict[str, str]
 
 
-@dataclass(slots=True)
-class Subflow:
+class Subflow(Struct):
     flow: str
 
 
 Config = ToolCall | Prompt | Router | Map | Loop | Parallel | Subflow | Broken
 
 
-@dataclass(slots=True)
-class Binding:
+class Binding(Struct):
     path: ValuePath
     type: str
     optional: bool
 
 
-@dataclass(slots=True)
-class Node:
+class Node(Struct):
     ref: str
     folder: str  # Within the bundle.
     digest: str  # Of the bytes of node.json.
@@ -160,8 +145,7 @@ class Node:
         return list(self.config.branches.values()) if isinstance(self.config, Parallel) else []
 
 
-@dataclass(slots=True)
-class Flow:
+class Flow(Struct):
     ref: str
     file: str
     entry: str
@@ -169,19 +153,17 @@ class Flow:
     edges: list[tuple[str, str]]
     input_types: dict[str, str]
     outputs: dict[str, list[ValuePath]]  # The first that is not null wins.
-    nodes: dict[str, Node] = field(default_factory=dict)
-    successors: dict[str, str] = field(default_factory=dict)
+    nodes: dict[str, Node] = {}
+    successors: dict[str, str] = {}
 
 
-@dataclass(slots=True)
-class Signature:
+class Signature(Struct):
     description: str = ""
-    input_schema: Object = field(default_factory=dict)
+    input_schema: Object = {}
     timeout_seconds: int = 0
 
 
-@dataclass(slots=True)
-class Bundle:
+class Bundle(Struct):
     source: Source
     name: str
     version: str
@@ -190,9 +172,9 @@ class Bundle:
     flows: dict[str, Flow]
     nodes: dict[str, Node]
     signatures: dict[str, Signature]
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str] = []
     #: The local name and settings of each node that asks a model, in any flow a run can enter.
-    models: list[tuple[str, ModelSettings]] = field(default_factory=list)
+    models: list[tuple[str, ModelSettings]] = []
 
     def nodes_from(self, flow_ref: str) -> Iterator[tuple[str, Node]]:
         """Yield the nodes that a flow lists, and those of the flows that it can enter."""

@@ -11,8 +11,8 @@ from .._bundle.model import ModelSettings
 from .._failure import Failure, describe
 from .._providers.exchange import Block, Message, ModelReply, ModelRequest
 from .._values import Object
+from .node_run import NodeRun
 from .run import Span
-from .step import NodeRun
 
 
 async def call_tool(step: NodeRun, ref: str, args: Object, **labels: Any) -> Object:

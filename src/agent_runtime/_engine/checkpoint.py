@@ -1,4 +1,8 @@
-"""The checkpoint file, in the Go binary's format, so that either engine resumes the other's."""
+"""The checkpoint file, in the Go binary's format, so that either engine resumes the other's.
+
+A node is in `visited` only together with its output, and `next_step` is never among them. The file
+is replaced whole. A key that is missing or null reads as empty, as it does in Go.
+"""
 
 import base64
 import datetime
@@ -29,28 +33,28 @@ class Checkpoint:
     tool_loop: ToolLoopState | None = None  # Of the next step, if it has begun.
 
 
-def write_snapshot(path: Path, snapshot: Checkpoint) -> None:
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     stored: Object = {
-        "run_id": snapshot.run_id,
+        "run_id": checkpoint.run_id,
         "timestamp": datetime.datetime.now(datetime.UTC).isoformat().replace("+00:00", "Z"),
-        "bundle_version": snapshot.bundle_version,
-        "flow_ref": snapshot.flow_ref,
-        "inputs": snapshot.inputs,
-        "node_outputs": snapshot.outputs,
-        "visited": sorted(snapshot.visited),
-        "frontier": [] if snapshot.next_step is None else [snapshot.next_step],
+        "bundle_version": checkpoint.bundle_version,
+        "flow_ref": checkpoint.flow_ref,
+        "inputs": checkpoint.inputs,
+        "node_outputs": checkpoint.outputs,
+        "visited": sorted(checkpoint.visited),
+        "frontier": [] if checkpoint.next_step is None else [checkpoint.next_step],
     }
-    if snapshot.tool_loop:
+    if checkpoint.tool_loop:
         stored["active_node"] = {
-            "node_name": snapshot.next_step,
+            "node_name": checkpoint.next_step,
             "node_type": "prompt",
-            "iteration": snapshot.tool_loop.rounds_done,
-            "messages": [_store_message(message) for message in snapshot.tool_loop.messages],
+            "iteration": checkpoint.tool_loop.rounds_done,
+            "messages": [_store_message(message) for message in checkpoint.tool_loop.messages],
         }
     replace_json(path, stored, default=_store_file)
 
 
-def read_snapshot(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path) -> Checkpoint:
     """Read a checkpoint, or raise `RuntimeError`."""
     stored = read_object(path, "the checkpoint")
     try:

@@ -14,12 +14,11 @@ from .._job import Job
 from .._providers import require_access
 from .._types import RunError
 from .._values import Object, export, parse_json
-from .checkpoint import Checkpoint, ToolLoopState, read_snapshot, write_snapshot
-from .flow import flow_outputs, following
+from .checkpoint import Checkpoint, ToolLoopState, read_checkpoint, write_checkpoint
+from .node_run import NodeRun
 from .nodes import HANDLERS
 from .run import FlowRun, Observer, Span, Tools
 from .scope import FlowScope
-from .step import NodeRun
 
 _PARSED_TYPES = ("object", "array", "number", "integer", "boolean")
 # A deep recursion repeats its chain of nodes; the ends say where it began and what stopped it.
@@ -50,7 +49,7 @@ async def prepare(bundle: Bundle, job: Job, tools: Tools) -> FlowRun:
         require_access(bundle.models, job.env)
 
     if job.resume:
-        start = await anyio.to_thread.run_sync(read_snapshot, job.resume)
+        start = await anyio.to_thread.run_sync(read_checkpoint, job.resume)
     else:
         outputs = dict(job.seed_outputs or {})
         first = job.start_at or flow.entry
@@ -99,7 +98,7 @@ def _abridge(message: str) -> str:
 
 
 class _Walk:
-    """Takes the steps of the entry flow, keeping a snapshot of where it stands."""
+    """Takes the steps of the entry flow, and checkpoints after each."""
 
     def __init__(self, run: FlowRun, span: Span) -> None:
         self._run = run
@@ -119,15 +118,15 @@ class _Walk:
         # A run that is resumed may have reached its stop already.
         while self._run.job.stop_after not in state.visited:
             if state.next_step is None:
-                return flow_outputs(scope)
-            step = NodeRun(self._span, scope, state.next_step)
-            step.resumed, step.save_progress = state.tool_loop, self._save_tool_loop
-            await step.execute(self._commit)
+                return scope.result()
+            node = NodeRun(self._span, scope, state.next_step)
+            node.resumed, node.save_progress = state.tool_loop, self._save_tool_loop
+            await node.execute(self._commit)
         return state.outputs
 
-    async def _commit(self, step: NodeRun) -> None:
-        self._state.visited.add(step.name)
-        self._state.next_step = following(step, self._state.visited)
+    async def _commit(self, node: NodeRun) -> None:
+        self._state.visited.add(node.name)
+        self._state.next_step = node.successor(self._state.visited)
         self._state.tool_loop = None
         await self._save()
 
@@ -139,7 +138,7 @@ class _Walk:
         if path := self._run.job.checkpoint:
             try:
                 with anyio.CancelScope(shield=True):  # A finished step must not be forgotten.
-                    await anyio.to_thread.run_sync(write_snapshot, path, self._state)
+                    await anyio.to_thread.run_sync(write_checkpoint, path, self._state)
             except OSError as error:
                 message = f"cannot write the checkpoint {str(path)!r}: {reason(error)}"
                 raise Failure(message, fatal=True) from error

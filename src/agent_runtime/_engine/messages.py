@@ -4,7 +4,7 @@ from typing import Any
 
 from .._bundle.expressions import Template
 from .._bundle.model import Attachment, PromptTurn
-from .._failure import Failure
+from .._failure import Failure, within
 from .._providers.exchange import Block, Message
 from .._values import FileValue, Object, kind_of
 from .scope import load_file
@@ -29,11 +29,8 @@ async def render_turn(turn: PromptTurn, values: Object) -> Message:
         if isinstance(item, Template):
             blocks.append(Block("text", item.render(values)))
             continue
-        try:
+        with within(f"input {item.binding!r}"):
             blocks += await _attach(item, values)
-        except Failure as failure:
-            failure.within(f"input {item.binding!r}")
-            raise
     return Message(turn.role, blocks)
 
 

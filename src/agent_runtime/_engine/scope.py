@@ -7,7 +7,7 @@ import anyio.to_thread
 
 from .._bundle.expressions import ValuePath
 from .._bundle.model import Binding, Flow
-from .._failure import Failure, nearest
+from .._failure import Failure, nearest, within
 from .._files import read_file_value
 from .._values import FileValue, Object, kind_of
 
@@ -53,6 +53,15 @@ class FlowScope:
                 raise Failure(f"path {path.text!r}: key {key!r} not found.{hint}")
             value = value[key]
         return value
+
+    def result(self) -> Object:
+        """Return the flow's declared outputs."""
+        result = {}
+        for name, paths in self.flow.outputs.items():
+            with within(f"output {name!r}"):
+                values = map(self.resolve, paths)
+                result[name] = next((value for value in values if value is not None), None)
+        return result
 
     def preview(self, bindings: dict[str, Binding]) -> Object:
         """Return the bindings that resolve, for an event. No file is read."""

@@ -50,24 +50,25 @@ async def _run(bundle: Bundle, job: Job, options: argparse.Namespace) -> None:
         stack.push_async_callback(tools.aclose)
         folder = _RunFolder(options, run.id) if options.data_dir else None
         files = [sys.stdout] if folder else []
-        if trace := (folder.path / "trace.jsonl" if folder else options.trace):
+        trace = folder.path / "trace.jsonl" if folder else options.trace
+        if trace:
             path = Path(trace)
             files.append(stack.enter_context(path.open("a" if folder else "w")))
-        pool = _PoolFile(options.prior_outputs_out, job.prior_outputs)
         try:
             async with task_group() as group:
                 if sys.platform != "win32":
                     signals = anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM)
                     group.start_soon(partial(_raise_on_first, stack.enter_context(signals)))
-                group.start_soon(pool.keep_saved)
+                if job.prior_outputs and options.prior_outputs_out:
+                    pool = _PoolFile(options.prior_outputs_out, job.prior_outputs)
+                    stack.callback(pool.close)
+                    group.start_soon(pool.keep_saved)
                 result = await _engine.execute(run, _Printer(files))
                 group.cancel()
         except Exception as error:
             if folder:
                 folder.finish(status="error", error=str(error))
             raise
-        finally:
-            pool.close()
     if folder:
         replace_json(folder.path / "output.json", result, indent=2, sort_keys=True)
         folder.finish(status="done")
@@ -134,27 +135,25 @@ def _read_pool(file: str | None) -> Object:
 
 
 class _PoolFile:
-    def __init__(self, file: str | None, prior: PriorOutputs | None) -> None:
-        self._path = Path(file) if file else None
-        self._banked = prior.banked if prior else {}
+    def __init__(self, file: str, prior: PriorOutputs) -> None:
+        self._path = Path(file)
+        self._banked = prior.banked
 
     async def keep_saved(self) -> None:
         saved, cost = 0, 0.0
-        while self._path:
+        while True:
             await anyio.sleep(max(_SECONDS_BETWEEN_SAVES, cost * 20))
             if len(self._banked) > saved:
                 saved, started = len(self._banked), time.monotonic()
-                self.save()
+                self._save()
                 cost = time.monotonic() - started
 
     def close(self) -> None:
-        if self._path:
-            self.save()
-            complain(f"prior-outputs: banked {len(self._banked)} node output(s)")
+        self._save()
+        complain(f"prior-outputs: banked {len(self._banked)} node output(s)")
 
-    def save(self) -> None:
+    def _save(self) -> None:
         try:
-            if self._path:
-                replace_json(self._path, {"v": 1, "entries": self._banked})
+            replace_json(self._path, {"v": 1, "entries": self._banked})
         except OSError as error:
             complain(f"prior-outputs: cannot write {str(self._path)!r}: {reason(error)}")

@@ -1,7 +1,6 @@
 """Starting the executable, reading its events, and leaving nothing behind."""
 
 import contextlib
-import dataclasses
 import json
 import subprocess
 import tempfile
@@ -69,7 +68,7 @@ async def run_in_subprocess(
 def _offered_signatures(bundle: Bundle | None, tools: Toolbox) -> Object:
     configs = [node.config for node in bundle.nodes.values()] if bundle else []
     offered = {ref for c in configs if isinstance(c, Prompt) for ref in c.tools.values()}
-    return {ref: dataclasses.asdict(tools.signature(ref)) for ref in offered if ref in tools.refs}
+    return {ref: msgspec.to_builtins(tools.signature(ref)) for ref in offered if ref in tools.refs}
 
 
 @contextlib.asynccontextmanager

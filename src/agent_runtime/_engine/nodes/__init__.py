@@ -5,12 +5,9 @@ from typing import Any
 
 from ..._bundle import model
 from ..._values import Object
-from .loop import run_loop
-from .map import run_map
-from .parallel import run_parallel
+from .containers import run_loop, run_map, run_parallel, run_subflow
 from .prompt import run_prompt
 from .router import run_router
-from .subflow import run_subflow
 from .tool_call import run_tool_call
 
 HANDLERS: dict[type, Callable[[Any, Any], Awaitable[Object]]] = {

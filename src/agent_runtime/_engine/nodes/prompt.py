@@ -1,3 +1,5 @@
+"""A prompt node: one question or a tool loop, then one repair if the answer breaks its schema."""
+
 import dataclasses
 
 from ..._bundle.model import Prompt, Signature
@@ -8,7 +10,7 @@ from ..answers import find_object, schema_problems, unwrap
 from ..calls import call_model, call_tool, request_for
 from ..checkpoint import ToolLoopState
 from ..messages import render_turn, user_turn
-from ..step import NodeRun
+from ..node_run import NodeRun
 
 _SCHEMA_INSTRUCTION = (
     "Answer with one JSON object and nothing else. The object must be an instance of the JSON "
@@ -16,8 +18,8 @@ _SCHEMA_INSTRUCTION = (
 )
 
 
-async def run_prompt(step: NodeRun, config: Prompt) -> Object:
-    values = await step.bind()
+async def run_prompt(node: NodeRun, config: Prompt) -> Object:
+    values = await node.bind()
     system = config.system.render(values)
     if config.schema:
         system += f"\n\n---\n{_SCHEMA_INSTRUCTION}\n{compact_json(config.schema)}"
@@ -28,15 +30,15 @@ async def run_prompt(step: NodeRun, config: Prompt) -> Object:
     request = request_for(config.model, system, messages)
     request.hosted_tools = config.hosted_tools
 
-    answer = await (_tool_loop if config.tools else _ask_once)(step, config, request)
+    answer = await (_tool_loop if config.tools else _ask_once)(node, config, request)
     if config.schema:
-        return await _conforming_output(step, config, request, answer)
+        return await _conforming_output(node, config, request, answer)
     output = parse_object(answer)
     return {"text": answer} if output is None else output
 
 
-async def _ask_once(step: NodeRun, config: Prompt, request: ModelRequest) -> str:
-    reply = await call_model(step, config.model.name, request)
+async def _ask_once(node: NodeRun, config: Prompt, request: ModelRequest) -> str:
+    reply = await call_model(node, config.model.name, request)
     if reply.tool_calls:
         raise Failure(
             f"the model called {reply.tool_calls[0].tool!r}, which nothing here runs. Register it "
@@ -45,44 +47,44 @@ async def _ask_once(step: NodeRun, config: Prompt, request: ModelRequest) -> str
     return reply.text
 
 
-async def _tool_loop(step: NodeRun, config: Prompt, request: ModelRequest) -> str:
-    offers = [_offer(step, name, ref) for name, ref in config.tools.items()]
-    state = step.resumed or ToolLoopState(0, request.messages)
-    step.resumed = None  # A retry starts afresh.
+async def _tool_loop(node: NodeRun, config: Prompt, request: ModelRequest) -> str:
+    offers = [_offer(node, name, ref) for name, ref in config.tools.items()]
+    state = node.resumed or ToolLoopState(0, request.messages)
+    node.resumed = None  # A retry starts afresh.
     for iteration in range(state.rounds_done + 1, config.max_tool_iterations + 1):
-        step.emit("agent_iteration", attempt=iteration)
+        node.emit("agent_iteration", attempt=iteration)
         request = dataclasses.replace(request, messages=state.messages, tools=offers)
-        reply = await call_model(step, config.model.name, request, attempt=iteration)
+        reply = await call_model(node, config.model.name, request, attempt=iteration)
         if not reply.tool_calls:
             return reply.text
         said = [Block("text", reply.text)] if reply.text else []
         asked = Message("assistant", said + reply.tool_calls, reply.native)
-        results = [await _answer_call(step, config, call, iteration) for call in reply.tool_calls]
+        results = [await _answer_call(node, config, call, iteration) for call in reply.tool_calls]
         state = ToolLoopState(iteration, [*state.messages, asked, Message("user", results)])
-        if step.save_progress:
-            await step.save_progress(state)
+        if node.save_progress:
+            await node.save_progress(state)
     raise Failure(
         f"the model still asked for tools after max_tool_iterations ({config.max_tool_iterations})"
     )
 
 
-def _offer(step: NodeRun, name: str, ref: str) -> ToolOffer:
-    signature = step.run.bundle.signatures.get(ref, Signature())
+def _offer(node: NodeRun, name: str, ref: str) -> ToolOffer:
+    signature = node.run.bundle.signatures.get(ref, Signature())
     description, schema = signature.description, signature.input_schema
     if not (description and schema):
-        own = step.run.tools.signature(ref)
+        own = node.run.tools.signature(ref)
         description, schema = description or own.description, schema or own.input_schema
     return ToolOffer(name, description, {"type": "object", "properties": {}, **schema})
 
 
-async def _answer_call(step: NodeRun, config: Prompt, call: Block, iteration: int) -> Block:
+async def _answer_call(node: NodeRun, config: Prompt, call: Block, iteration: int) -> Block:
     result = Block("tool_result", call_id=call.call_id, tool=call.tool)
     try:
         if call.tool not in config.tools:
             raise Failure(f"unknown tool {call.tool!r}.{nearest(call.tool, config.tools)}")
         if not isinstance(call.args, dict):
             raise Failure("the arguments must be a JSON object")
-        output = await call_tool(step, config.tools[call.tool], call.args, attempt=iteration)
+        output = await call_tool(node, config.tools[call.tool], call.args, attempt=iteration)
         result.text = compact_json(output)
     except Failure as failure:
         result.text, result.is_error = str(failure), True
@@ -90,7 +92,7 @@ async def _answer_call(step: NodeRun, config: Prompt, call: Block, iteration: in
 
 
 async def _conforming_output(
-    step: NodeRun, config: Prompt, request: ModelRequest, answer: str
+    node: NodeRun, config: Prompt, request: ModelRequest, answer: str
 ) -> Object:
     output, problems = _read_answer(config, answer)
     if problems:
@@ -98,7 +100,7 @@ async def _conforming_output(
         complaint = f"That answer cannot be used: {problems}. Send the corrected JSON object alone."
         turns = [Message("assistant", answer.strip() or "(no answer)"), Message("user", complaint)]
         repair = request_for(config.model, request.system, [*request.messages, *turns])
-        reply = await call_model(step, config.model.name, repair, repair=True)
+        reply = await call_model(node, config.model.name, repair, repair=True)
         output, problems = _read_answer(config, reply.text)
     if problems:
         raise Failure(f"the answer does not match output_schema, even after a repair: {problems}")

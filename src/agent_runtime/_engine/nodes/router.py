@@ -1,13 +1,15 @@
+"""A router node: the first branch whose condition holds, perhaps on a model's decision."""
+
 import operator
 from typing import Any
 
 from ..._bundle.model import Condition, Decision, Router
-from ..._failure import Failure, nearest
+from ..._failure import Failure, nearest, within
 from ..._values import Object, compact_json, equal, is_number, kind_of
 from ..answers import find_object
 from ..calls import call_model, request_for
 from ..messages import user_turn
-from ..step import NodeRun
+from ..node_run import NodeRun
 
 _COMPARISONS = {
     "eq": operator.eq,
@@ -19,23 +21,23 @@ _COMPARISONS = {
 }
 
 
-async def run_router(step: NodeRun, config: Router) -> Object:
-    values = await step.bind()
+async def run_router(node: NodeRun, config: Router) -> Object:
+    values = await node.bind()
     if config.decide_with:
-        values["decision"] = await _decide(step, config.decide_with, values)
+        values["decision"] = await _decide(node, config.decide_with, values)
     for branch in config.branches:
         if branch.when is None:
-            step.emit("router_branch", chosen_target=branch.goto)
+            node.emit("router_branch", chosen_target=branch.goto)
         elif _matches(branch.when, values):
-            step.emit("router_branch", chosen_target=branch.goto, condition=_show(branch.when))
+            node.emit("router_branch", chosen_target=branch.goto, condition=_show(branch.when))
         else:
             continue
-        step.goto = branch.goto
+        node.goto = branch.goto
         return {"decision": values["decision"]} if "decision" in values else {}
     raise Failure('no branch matched. Add a last one with "default": true')
 
 
-async def _decide(step: NodeRun, config: Decision, values: Object) -> str:
+async def _decide(node: NodeRun, config: Decision, values: Object) -> str:
     system = (
         'Answer with nothing but a JSON object of the form {"decision": CHOICE}, '
         f"where CHOICE is one of {compact_json(config.choices)}."
@@ -46,13 +48,13 @@ async def _decide(step: NodeRun, config: Decision, values: Object) -> str:
         "properties": {"decision": {"type": "string", "enum": config.choices}},
         "required": ["decision"],
     }
-    reply = await call_model(step, config.model.name, request)
+    reply = await call_model(node, config.model.name, request)
     decision = (find_object(reply.text) or {}).get("decision")
     if not isinstance(decision, str):
         raise Failure(f"the model's answer holds no decision: {reply.text[:200]!r}")
     if decision not in config.choices:
         raise Failure(f"the decision {decision!r} is not among the choices {config.choices}")
-    step.emit("router_llm_decision", model=config.model.name, chosen_target=decision)
+    node.emit("router_llm_decision", model=config.model.name, chosen_target=decision)
     return decision
 
 
@@ -62,11 +64,8 @@ def _show(when: Condition) -> str:
 
 
 def _matches(when: Condition, values: Object) -> bool:
-    try:
+    with within(f"condition {_show(when)!r}"):
         return _evaluate(when, values)
-    except Failure as failure:
-        failure.within(f"condition {_show(when)!r}")
-        raise
 
 
 def _evaluate(when: Condition, values: Object) -> bool:

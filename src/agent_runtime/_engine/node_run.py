@@ -1,4 +1,8 @@
-"""One execution of a node: its bindings, reuse, `on_error` and events."""
+"""One execution of a node: its bindings, reuse, `on_error` and events.
+
+Each `node_start` is followed by exactly one `node_done` or `node_error`, cancellation included.
+An output is stored, and checkpointed, before `node_done` tells anyone of it.
+"""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -7,7 +11,7 @@ from typing import Any
 import anyio.lowlevel
 
 from .._bundle import model
-from .._failure import Failure, nearest
+from .._failure import Failure, nearest, within
 from .._values import Object
 from .checkpoint import ToolLoopState
 from .run import Span
@@ -17,13 +21,13 @@ from .scope import FlowScope, load_files
 MAX_NESTING = 128
 # Concurrent recursion spreads before it deepens, so depth alone would stop it too late.
 MAX_OPEN_RECURSIONS = 2000
-# Nodes that never wait would otherwise hold the loop, and be deaf to cancellation.
+# Nodes that never await yield to the loop this often, so that they can be cancelled.
 _SECONDS_PER_TURN = 0.002
 _CONTAINERS = ("map", "loop", "parallel", "subflow")
 
 
 class NodeRun(Span):
-    __slots__ = ("goto", "lineage", "name", "node", "resumed", "save_progress", "scope")
+    __slots__ = ("definition", "goto", "lineage", "name", "resumed", "save_progress", "scope")
 
     def __init__(self, parent: Span, scope: FlowScope, name: str) -> None:
         if name not in scope.flow.nodes:
@@ -32,10 +36,10 @@ class NodeRun(Span):
         super().__init__(parent.run, parent, name)
         self.scope = scope
         self.name = name
-        self.node = scope.flow.nodes[name]
+        self.definition = scope.flow.nodes[name]
         #: The references of the nodes that this one runs inside.
         self.lineage: tuple[str, ...] = (
-            (*parent.lineage, parent.node.ref) if isinstance(parent, NodeRun) else ()
+            (*parent.lineage, parent.definition.ref) if isinstance(parent, NodeRun) else ()
         )
         #: A router's target.
         self.goto = ""
@@ -47,7 +51,7 @@ class NodeRun(Span):
         self, commit: Callable[["NodeRun"], Awaitable[None]] | None = None, **labels: Any
     ) -> Object:
         """Run the node and store its output. *commit* is awaited before it is reported done."""
-        node, pool = self.node, self.run.pool
+        node, pool = self.definition, self.run.pool
         fingerprint = await self._fingerprint()
         marks: Object = {"fp": fingerprint} if fingerprint else {}
         inputs = self.scope.preview(node.bindings)
@@ -78,11 +82,16 @@ class NodeRun(Span):
             self.run.last_yield = time.monotonic()
         return output
 
+    def successor(self, visited: set[str]) -> str | None:
+        """Name the node that runs next, or return None if the flow ends with this one."""
+        name = self.goto or self.scope.flow.successors.get(self.name)
+        return None if name in visited else name
+
     async def bind(self) -> Object:
         """Return the value of each of the node's bindings."""
         values: Object = {}
-        for name, binding in self.node.bindings.items():
-            try:
+        for name, binding in self.definition.bindings.items():
+            with within(f"input {name!r}"):
                 try:
                     value = self.scope.resolve(binding.path)
                 except Failure:
@@ -92,14 +101,11 @@ class NodeRun(Span):
                 if binding.type in ("file_path", "file_path_array"):
                     self.run.has_files = True
                     value = await load_files(binding, value)
-            except Failure as failure:
-                failure.within(f"input {name!r}")
-                raise
             values[name] = value
         return values
 
     async def _apply_policy(self, marks: Object) -> Object:
-        node, attempt = self.node, 1
+        node, attempt = self.definition, 1
         if node.policy_error:
             raise Failure(node.policy_error)
         while True:
@@ -131,9 +137,11 @@ class NodeRun(Span):
             )
 
     async def _fingerprint(self) -> str:
-        if self.run.pool is None or self.node.type not in ("prompt", "router"):
+        if self.run.pool is None or self.definition.type not in ("prompt", "router"):
             return ""
         try:
-            return await self.run.pool.fingerprint(self.run.bundle, self.node, await self.bind())
+            return await self.run.pool.fingerprint(
+                self.run.bundle, self.definition, await self.bind()
+            )
         except Failure:
             return ""  # The node runs, and meets the same failure under its `on_error`.
