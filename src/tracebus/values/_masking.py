@@ -1,4 +1,14 @@
-"""What counts as a secret: a value under certain names, or text of certain shapes."""
+"""What counts as a secret: a value under certain names, or text of certain shapes.
+
+Most values hold none, so text goes through three checks, each run only if the one before hits:
+
+1. one pass over the encoded JSON for the *leads*, the three bytes before a shape's anchor;
+2. each shape's *hint*, also on the encoded JSON;
+3. that shape's *patterns*, on the decoded text, so that no match cuts through an escape.
+
+The first two may raise a false alarm, but must never miss what a pattern would find. All three
+take time in proportion to the text, which is why repeats are bounded or possessive.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,42 +17,40 @@ from typing import NamedTuple
 
 from tracebus.events import MASK
 
+# As `_normal` spells them. Each one's last three letters must be in _NAME_ENDINGS.
 _SECRET_NAMES = (
-    "password",
-    "secret",
-    "api_key",
-    "private_key",
-    "access_token",
-    "refresh_token",
-    "authorization",
-    "cookie",
+    *("password", "secret", "apikey", "privatekey"),
+    *("accesstoken", "refreshtoken", "authorization", "cookie"),
 )
+_NAME_ENDINGS = "ord|ret|key|ken|ion|kie"
 
 _MOST_REMEMBERED_KEYS = 10_000
-# Up to this size, one search for all hints is quicker than a search for each.
-_SHORT_JSON = 120
+_LONGEST_NAME = 64
+
+# The regex engine finds one literal byte several times faster than any of a set. So the text is
+# folded first: each anchor becomes a zero byte, and the rest lower case. The leads are folded too.
+_FOLD = bytes.maketrans(b"-_JzA\\'=", bytes(8)).lower()
+_LEADS = f"{_NAME_ENDINGS}|.sk|ox.|app|gh.|pat|.ey|.\0i|\0ki|ori"
+_MIDDLE_LETTERS = "".join(lead[1] for lead in _LEADS.split("|"))  # These rule most anchors out.
+_find_lead = re.compile(f"\0(?<=[{_MIDDLE_LETTERS}][a-z]\0)(?<=(?:{_LEADS})\0)".encode()).search
 
 
-class SecretPattern(NamedTuple):
-    """Each pattern masks its group ``secret``, or else all of its match.
-
-    They can only match where the encoded JSON holds the byte *anchor* and matches *hint*. A hint
-    starts with a literal, which the regex engine finds ten times faster than a choice.
-    """
+class SecretShape(NamedTuple):
+    """Its *patterns* can only match where the encoded JSON holds *anchor* and matches *hint*."""
 
     anchor: int
     hint: re.Pattern[bytes]
-    sources: tuple[str | re.Pattern[str], ...]
+    patterns: tuple[str | re.Pattern[str], ...]
 
 
-def _shape(anchor: str, hint: str, *patterns: str) -> SecretPattern:
-    return SecretPattern(ord(anchor), re.compile(hint.encode()), patterns)
+def _shape(anchor: str, hint: str, *patterns: str | re.Pattern[str]) -> SecretShape:
+    return SecretShape(ord(anchor), re.compile(hint.encode()), patterns)
 
 
 @cache
-def compiled(shape: SecretPattern) -> list[re.Pattern[str]]:
-    """Only once a hint is found, which in most programs is never."""
-    return [re.compile(p, re.ASCII) if isinstance(p, str) else p for p in shape.sources]
+def compiled(shape: SecretShape) -> list[re.Pattern[str]]:
+    """Compile on a hint's first hit, which in most programs never comes."""
+    return [re.compile(p, re.ASCII) if isinstance(p, str) else p for p in shape.patterns]
 
 
 def _word_start(prefix: str) -> str:
@@ -53,7 +61,8 @@ def _word_start(prefix: str) -> str:
 _HYPHENATED_WORDS = r"[a-z]{1,15}+(?:-[a-z]{1,15}+){0,30}+(?![\w-])"
 _TOKEN = r"[\w.~+/-]"
 
-_TOKEN_SHAPES = (
+# Each of these hints starts at its anchor, which is in _FOLD and follows one of the _LEADS.
+_KEYS = (
     _shape(
         "-",
         r"-(?<=[sxpE].-)(?:(?<=sk-)[\w-]{16}|(?<=xox.-)|(?<=xapp-)|(?<=PRIVATE KEY-))",
@@ -68,48 +77,43 @@ _TOKEN_SHAPES = (
         rf"(?:{_word_start('gh[pousr]_')}|{_word_start('github_pat_')})\w{{20,}}",
     ),
     _shape("J", r"J(?<=eyJ)", rf"{_word_start('eyJ')}[\w-]{{5,1000}}+\.[\w-]++\.[\w-]*"),
-    _shape(
-        "I",
-        r"I(?:(?<=AI)za|(?<=AKI)A)",
-        rf"(?:{_word_start('AIza')}[\w-]{{35}}|{_word_start('AKIA')}[A-Z0-9]{{16}})(?![\w+/=-])",
-    ),
-    # A token has a digit or is longer than a word, which keeps "the bearer of bad news".
-    _shape(
-        " ",
-        r"earer ",
-        r"[Bb]earer ++(?P<secret>"
-        rf"(?:(?={_TOKEN}{{0,15}}\d){_TOKEN}{{6,}}|{_TOKEN}{{16,}})(?<!\.)=*)",
-    ),
-    _shape(
-        "z",
-        r"zation: ",
-        r"[Aa]uthorization: ++(?i:basic|bearer|token) ++(?P<secret>[\w.~+/=-]+)",
-    ),
-    # Up to the last @, since a password may hold one. A port followed by a query is no password.
-    _shape(
-        "@",
-        r"://[^ /:]*+:[^ /@]*+@",
-        r"""://[^\s/:"]*+:(?!\d+[?#,;)])(?P<secret>[^\s/"<>]+)@""",
-    ),
+    _shape("z", r"z(?<=AIz)a", rf"{_word_start('AIza')}[\w-]{{35}}(?![\w+/=-])"),
+    _shape("A", r"A(?<=AKIA)", rf"{_word_start('AKIA')}[A-Z0-9]{{16}}(?![\w+/=-])"),
+)
+_AUTHORIZATION = _shape(
+    "z", r"zation: ", r"[Aa]uthorization: ++(?i:basic|bearer|token) ++(?P<secret>[\w.~+/=-]+)"
+)
+# These two have no lead. A token has a digit or is longer than a word: "the bearer of bad news".
+_BEARER = _shape(
+    " ",
+    r"earer ",
+    rf"[Bb]earer ++(?P<secret>(?:(?={_TOKEN}{{0,15}}\d){_TOKEN}{{6,}}|{_TOKEN}{{16,}})(?<!\.)=*)",
+)
+# Up to the last @, since a password may hold one. A port followed by a query is no password.
+_URL_PASSWORD = _shape(
+    "@", r"://[^ /:]*+:[^ /@]*+@", r"""://[^\s/:"]*+:(?!\d+[?#,;)])(?P<secret>[^\s/"<>]+)@"""
 )
 
 
-def _named_shapes(names: Iterable[str], *, hinted: bool) -> tuple[SecretPattern, ...]:
-    """A secret name with its value inside text: JSON, a repr or a URL's query."""
+def _named_shapes(names: Iterable[str]) -> tuple[SecretShape, ...]:
+    """A secret name with its value inside text. The hints suit the built-in names only."""
     name = "(?i:{})".format("|".join("[-_]?".join(map(re.escape, name)) for name in names))
-    after_name = "(?i:(?<=(?:ord|ret|key|ken|ion|kie){}))".format
+    ending = f"(?i:{_NAME_ENDINGS})"
     quoted = r"""(?P<quote>["'])(?P<secret>(?:\\.|(?!(?P=quote))[^\\\n])++)(?P=quote)"""
     in_query = rf"""[?&][\w-]{{0,40}}?{name}=(?P<secret>[^\s&#"'<>]+)"""
-    shapes = (
-        _shape("\\", r'\\":' + after_name("..."), rf'{name}": ?{quoted}'),
-        _shape("'", "':" + after_name(".."), rf"{name}': ?{quoted}"),
-        _shape("=", "=" + after_name("."), f"{name}={quoted}", in_query),
+    return (
+        _shape("\\", rf'\\":(?<={ending}...)', rf'{name}": ?{quoted}'),  # JSON
+        _shape("'", f"':(?<={ending}..)", rf"{name}': ?{quoted}"),  # A dict's repr
+        _shape("=", f"=(?<={ending}.)", f"{name}={quoted}", in_query),
     )
-    return shapes if hinted else tuple(_always(*shape.sources) for shape in shapes)
 
 
-def _always(*patterns: str | re.Pattern[str]) -> SecretPattern:
-    return SecretPattern(ord('"'), re.compile(b""), patterns)
+_NAMED = _named_shapes(_SECRET_NAMES)
+_hint_at = re.compile(b"|".join(s.hint.pattern for s in (*_KEYS, _AUTHORIZATION, *_NAMED))).match
+
+
+def _unhinted(*patterns: str | re.Pattern[str]) -> SecretShape:
+    return _shape('"', "", *patterns)  # All JSON with text in it has a quotation mark.
 
 
 def _normal(name: str) -> str:
@@ -117,10 +121,21 @@ def _normal(name: str) -> str:
 
 
 class Masking:
-    """The built-in masking, with more *patterns* to mask in text and more secret *names*.
+    r"""The built-in masking with rules of your own, for the ``masking=`` argument of a run::
 
-    A pattern is a regular expression; if it has a group called ``secret``, only that is masked. A
-    parameter or key is secret if it is or ends in a name, ignoring case, ``-`` and ``_``.
+        masking = tracebus.Masking(patterns=[r"\b\d{3}-\d{2}-\d{4}\b"], names=["card_number"])
+        with tracebus.session(masking=masking):
+            ...
+
+    Secrets become ``[masked]`` in files and sinks, while the program keeps the real values.
+
+    *patterns* are regular expressions, as text or compiled, that are tried on all recorded text.
+    The whole match is masked, or only its group ``secret`` if the pattern has one.
+
+    *names* mask the value of any parameter or key that is or ends in one of them, ignoring case,
+    ``-`` and ``_``. They also apply in header pairs, to quoted values in text, and in URL queries.
+
+    Raises ValueError for an invalid pattern or an empty name. Runs and threads may share one.
     """
 
     def __init__(
@@ -133,16 +148,13 @@ class Masking:
         names = [names] if isinstance(names, str) else list(names)
         if not all(isinstance(name, str) and _normal(name) for name in names):
             raise ValueError(f"Masking names must be text that is not empty, not {names!r}.")
-        own = [_normal(name) for name in names]
-        built_in = [_normal(name) for name in _SECRET_NAMES]
-        self._names = (*built_in, *own)
-        self._shapes: tuple[SecretPattern, ...] = (
-            *(_always(_compile(pattern)) for pattern in patterns),
-            *_TOKEN_SHAPES,
-            *_named_shapes(built_in, hinted=True),
-            *(_named_shapes(own, hinted=False) if own else ()),
-        )
-        self._any_hint = re.compile(b"|".join(shape.hint.pattern for shape in self._shapes)).search
+        own_names = [_normal(name) for name in names]
+        before = [_unhinted(_compile(pattern)) for pattern in patterns]
+        after = [_unhinted(*s.patterns) for s in _named_shapes(own_names)] if own_names else []
+        self._names = (*_SECRET_NAMES, *own_names)
+        # In the order in which they are applied.
+        self._shapes = [*before, *_KEYS, _BEARER, _AUTHORIZATION, _URL_PASSWORD, *_NAMED, *after]
+        self._shapes_without_lead = [*before, _BEARER, _URL_PASSWORD, *after]
         self._safe_keys: set[str] = set()
 
     def _is_secret(self, key: str) -> bool:
@@ -150,7 +162,7 @@ class Masking:
             return False
         if _normal(key).endswith(self._names):
             return True
-        if len(key) <= 64:
+        if len(key) <= _LONGEST_NAME:
             if len(self._safe_keys) >= _MOST_REMEMBERED_KEYS:
                 self._safe_keys.clear()
             self._safe_keys.add(key)
@@ -158,17 +170,24 @@ class Masking:
 
     def _is_secret_pair(self, pair: Sequence[object]) -> bool:
         """Headers often come as pairs. Plain words after the name are more likely just words."""
-        name, text = (part.decode("latin-1") if type(part) is bytes else part for part in pair)
-        if type(name) is not str or type(text) is not str or len(name) > 64 or " " in name:
+        name, text = pair
+        name = name.decode("latin-1") if type(name) is bytes else name
+        text = text.decode("latin-1") if type(text) is bytes else text
+        if type(name) is not str or type(text) is not str:
             return False
-        return self._is_secret(name) and not text.replace(" ", "").replace("_", "").isalpha()
+        is_secret = len(name) <= _LONGEST_NAME and " " not in name and self._is_secret(name)
+        return is_secret and not text.replace(" ", "").replace("_", "").isalpha()
 
     def _suspects(self, encoded: bytes) -> list[re.Pattern[str]]:
         """The patterns that may match some text in *encoded*, which is JSON."""
         suspects: list[re.Pattern[str]] = []
-        if len(encoded) < _SHORT_JSON and not self._any_hint(encoded):
+        if not self._shapes:
             return suspects
-        for shape in self._shapes:
+        folded = encoded.translate(_FOLD)
+        lead = _find_lead(folded)
+        while lead and not _hint_at(encoded, lead.start()):
+            lead = _find_lead(folded, lead.end())
+        for shape in self._shapes if lead else self._shapes_without_lead:
             if shape.anchor in encoded and shape.hint.search(encoded):
                 suspects += compiled(shape)
         return suspects
@@ -176,27 +195,27 @@ class Masking:
 
 def _compile(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
     try:
-        compiled = re.compile(pattern)
-        compiled.search("")
+        expression = re.compile(pattern)
+        expression.search("")
     except (re.error, TypeError) as error:
         raise ValueError(
             f"The masking pattern {pattern!r} is not a regular expression for text: {error}."
         ) from None
-    return compiled
+    return expression
 
 
 def no_masking() -> Masking:
     masking = Masking()
-    masking._names, masking._shapes = (), ()
+    masking._names, masking._shapes = (), []
     return masking
 
 
-def secret_span(match: re.Match[str]) -> tuple[int, int]:
+def _secret_span(match: re.Match[str]) -> tuple[int, int]:
     return match.span("secret" if "secret" in match.re.groupindex else 0)
 
 
 def _masked(match: re.Match[str]) -> str:
-    start, end = secret_span(match)
+    start, end = _secret_span(match)
     if start == end:
         return match[0]
     return match.string[match.start() : start] + MASK + match.string[end : match.end()]
@@ -213,7 +232,7 @@ def mask_across(pieces: Sequence[str], patterns: Iterable[re.Pattern[str]]) -> l
     pieces = list(pieces)
     for pattern in patterns:
         joined = "".join(pieces)
-        spans = [secret_span(match) for match in pattern.finditer(joined)]
+        spans = [_secret_span(match) for match in pattern.finditer(joined)]
         spans = [(a, b) for a, b in reversed(spans) if a < b and MASK not in joined[a:b]]
         end = 0
         for index, piece in enumerate(pieces):

@@ -15,24 +15,20 @@ def is_plain(value: object, masking: Masking) -> bool:
 
     Left to itself it turns infinities into null, repeats keys, and can crash on shared values.
     """
+    # Every recorded value passes here, so the walk is one function with its checks written out.
     safe_keys = masking._safe_keys
-    values, characters = _MOST_QUICK_VALUES, _MOST_QUICK_CHARACTERS
+    values, characters, depth = _MOST_QUICK_VALUES, _MOST_QUICK_CHARACTERS, 0
     level: list[Any] = [value]
-    for _ in range(MAX_DEPTH):
+    while level and depth < MAX_DEPTH:
         deeper: list[Any] = []
         for item in level:
             kind = type(item)
             if kind is str:
                 characters -= len(item)
-            elif kind is dict or kind is list:
+            elif kind is dict:
                 values -= len(item)
                 if values < 0:
                     return False
-                if kind is list:
-                    if len(item) == 2 and masking._is_secret_pair(item):
-                        return False
-                    deeper += item
-                    continue
                 for key in item:
                     if type(key) is not str:
                         return False
@@ -41,15 +37,20 @@ def is_plain(value: object, masking: Masking) -> bool:
                         if characters < 0 or masking._is_secret(key):
                             return False
                 deeper += item.values()
-            elif kind is int:
-                if not -(2**63) <= item < 2**63:
+            elif kind is list:
+                values -= len(item)
+                may_be_header = len(item) == 2 and type(item[0]) is str
+                if values < 0 or (may_be_header and masking._is_secret_pair(item)):
                     return False
+                deeper += item
             elif kind is float:
-                if item - item != 0:  # True of NaN and the infinities alone.
+                if item - item != 0.0:  # True of NaN and the infinities alone.
+                    return False
+            elif kind is int:
+                if item.bit_length() > 63:
                     return False
             elif item is not None and kind is not bool:
                 return False
-        if not deeper:
-            return characters >= 0
         level = deeper
-    return False
+        depth += 1
+    return not level and characters >= 0

@@ -1,6 +1,7 @@
 """Properties of value capture and masking."""
 
 import msgspec
+import pytest
 from hypothesis import given, strategies as st
 from recorded import strict_json
 
@@ -47,6 +48,27 @@ def test_the_quick_scan_misses_nothing_that_the_patterns_find(texts):
     for text in texts:
         if mask_text(text, ALL_PATTERNS) != text:
             assert msgspec.json.decode(freeze(text, MASKING)) != text
+
+
+TAIL = "A1B2C3D4E5F6G7H8"
+NAMES = ["password", "secret", "api_key", "access-token", "authorization", "cookie"]
+SECRETS = [f"{start}{TAIL}0000" for start in ("sk-", "xoxb-", "xapp-", "ghs_", "github_pat_")]
+SECRETS += [f"eyJ{TAIL}.a.b", f"AIza{TAIL}{TAIL}000", f"AKIA{TAIL}", "-----BEGIN PRIVATE KEY-----"]
+SECRETS += [f"Bearer {TAIL}", "Authorization: Basic a", "ftp://me:a@host"]
+SECRETS += [
+    form.format(spell(name))
+    for form in ('{}": "a"', "{}': 'a'", "{}='a'", "?{}=a")
+    for name in NAMES
+    for spell in (str.lower, str.upper)
+]
+
+
+@pytest.mark.parametrize("before", ["", "a false alarm for each key_, token- and section= "])
+def test_each_shape_is_found_when_it_is_the_only_secret(before):
+    """The leads are written apart from the patterns, so each pattern has to prove its own."""
+    for secret in SECRETS:
+        frozen = msgspec.json.decode(freeze(before + secret, MASKING))
+        assert frozen == mask_text(before + secret, ALL_PATTERNS) != before + secret
 
 
 @given(st.lists(st.integers(0, 45), max_size=8))
