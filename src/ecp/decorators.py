@@ -47,10 +47,9 @@ class Result:
                 f"status must be 'done' or 'paused', not {self.status!r}. "
                 "An answer goes in Result(public_output=...)."
             )
-        texts = (self.public_output, self.evaluation_context, self.private_thought, self.logs)
-        for text in texts:
+        for name in _TEXT_FIELDS:
+            text = getattr(self, name)
             if text is not None and not isinstance(text, str):
-                name = next(name for name in _TEXT_FIELDS if getattr(self, name) is text)
                 raise _wrong_type(name, "a string or None", text)
         if self.tool_calls is not None:
             _check_tool_calls(self.tool_calls)

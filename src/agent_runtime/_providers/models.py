@@ -27,6 +27,8 @@ RETRY_SECONDS = (0.5, 2.0, 8.0, 20.0)
 MAX_RETRY_AFTER_SECONDS = 120.0
 _TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 529})
 
+# Not the shared generator: the program may have seeded that.
+_jitter = random.Random()
 _log = logging.getLogger("agent_runtime")
 
 
@@ -113,7 +115,3 @@ def _pause_after(refusal: Refusal, attempt: int) -> float | None:
     if asked is None:
         return RETRY_SECONDS[attempt] * _jitter.uniform(0.75, 1)
     return asked if asked <= MAX_RETRY_AFTER_SECONDS else None
-
-
-# Apart from the module's generator, which the user's program may have seeded.
-_jitter = random.Random()

@@ -1,9 +1,6 @@
 """What model calls cost, in US dollars, at the list prices that genai-prices bundles.
 
-``step_cost(step)`` prices one step, and ``total_cost(steps)`` adds up many. ``run_cost(run)`` needs
-only the totals in ``meta.json``, so it suits long lists of runs. Each gives a :class:`Cost`:
-``str(cost)`` is for people, and ``cost.record()`` is plain data. Without the ``cost`` extra every
-model is unknown; ``have_prices()`` tells, and ``INSTALL_HINT`` says what to do.
+Without the ``cost`` extra, every model's price is unknown.
 """
 
 from collections.abc import Iterable

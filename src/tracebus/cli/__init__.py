@@ -10,6 +10,7 @@ import typer
 
 from tracebus.cli import commands
 from tracebus.cli._terminal import UserError, complain
+from tracebus.sinks import ForwardingError
 from tracebus.store import RunFolderError
 
 _USER_ERROR_EXIT_CODE = 2
@@ -53,7 +54,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _build_app()(prog_name="tracebus")
-    except (UserError, RunFolderError) as error:
+    except (UserError, RunFolderError, ForwardingError) as error:
         complain(f"error: {error}")
     except (MemoryError, RecursionError):
         complain("error: The run is too large for the memory at hand, or nested too deeply.")

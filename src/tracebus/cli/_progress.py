@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from tracebus.store import printable
 
@@ -27,9 +27,9 @@ def progress(activity: str, total: int | None = None) -> Iterator[Callable[[int]
 @contextmanager
 def working(activity: str) -> Iterator[None]:
     """For work on a whole run in memory."""
-    with progress(activity), ExitStack() as stack:
-        # Steps form no cycles, and searching them for some takes a third of the time.
-        if gc.isenabled():
-            gc.disable()
-            stack.callback(gc.enable)
-        yield
+    gc.disable()  # Steps form no cycles, and looking for some takes a third of the time.
+    try:
+        with progress(activity):
+            yield
+    finally:
+        gc.enable()

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 import anyio
 
@@ -25,10 +24,7 @@ _DISK_REMEDY = "Free some space, or choose another folder with --dir."
 
 
 class Collector:
-    """Holds *partitions* of *directory* for the length of a ``with`` block.
-
-    Raises ForwardingError if it cannot.
-    """
+    """Locks *partitions* of *directory* until it is closed. Raises ForwardingError if it cannot."""
 
     def __init__(
         self, address: Address, directory: Path, partitions: Iterable[int], *, tool_logs: bool
@@ -41,7 +37,7 @@ class Collector:
             for partition in partitions:
                 self._stores[partition] = PartitionStore(directory, partition, tool_logs=tool_logs)
         except OSError as error:
-            self.__exit__()
+            self.close()
             if isinstance(error, BlockingIOError):
                 raise ForwardingError(
                     f"Another collector is writing the same partitions to {directory}. "
@@ -51,10 +47,7 @@ class Collector:
                 f"{directory} cannot be written to: {error.strerror}. Choose another with --dir."
             ) from None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
+    def close(self) -> None:
         for store in self._stores.values():
             store.close()
 

@@ -7,28 +7,20 @@ import importlib
 from typing import TYPE_CHECKING
 
 from tracebus.sinks._console import ConsoleSink
-from tracebus.sinks._environment import (
-    forward_from_environment as forward_from_environment,
-    nats_servers as nats_servers,
-)
-from tracebus.sinks._files import RunFiles as RunFiles
+from tracebus.sinks._environment import forward_from_environment, nats_servers
+from tracebus.sinks._files import RunFiles
 
 __all__ = ["ConsoleSink", "NATSSink", "OTLPSink", "WebhookSink"]
 
 if TYPE_CHECKING:
-    from tracebus.sinks._export import send_run as send_run
-    from tracebus.sinks._nats import wire as wire
-    from tracebus.sinks._nats.address import Address as Address
-    from tracebus.sinks._nats.connection import NATSConnection as NATSConnection
+    from tracebus.sinks._export import send_run
+    from tracebus.sinks._nats import wire
+    from tracebus.sinks._nats.address import Address
+    from tracebus.sinks._nats.connection import NATSConnection
     from tracebus.sinks._nats.sink import NATSSink
-    from tracebus.sinks._origins import Origin as Origin, origin_of as origin_of
+    from tracebus.sinks._origins import Origin, origin_of
     from tracebus.sinks._otlp.sink import OTLPSink
-    from tracebus.sinks._retry import (
-        ForwardingError as ForwardingError,
-        Retrier as Retrier,
-        Unavailable as Unavailable,
-    )
-    from tracebus.sinks._retry_after import seconds_asked_for as seconds_asked_for
+    from tracebus.sinks._retry import ForwardingError, Retrier, Unavailable, seconds_asked_for
     from tracebus.sinks._webhook import WebhookSink
 else:
     _NAMES_BY_MODULE = {
@@ -39,8 +31,7 @@ else:
         "_nats.sink": ["NATSSink"],
         "_origins": ["Origin", "origin_of"],
         "_otlp.sink": ["OTLPSink"],
-        "_retry": ["ForwardingError", "Retrier", "Unavailable"],
-        "_retry_after": ["seconds_asked_for"],
+        "_retry": ["ForwardingError", "Retrier", "Unavailable", "seconds_asked_for"],
         "_webhook": ["WebhookSink"],
     }
 

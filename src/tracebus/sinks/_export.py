@@ -1,7 +1,7 @@
 """Sending a stored run to a destination, through the forwarder that would have sent it live."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 import anyio
 from msgspec.structs import force_setattr
@@ -16,21 +16,21 @@ from tracebus.sinks._retry import ForwardingError, PartlyRejected
 from tracebus.store import SNAPSHOTS, Run, all_events, final_events, start_of
 
 _BATCH_BYTES = 2**20
-# Somebody is waiting. That is time enough for a cluster to elect a leader, and a destination that
-# has never answered is more likely mistyped than restarting.
+# Enough for a cluster to elect a leader.
 _RETRY_SECONDS = 60.0
+# A destination that has never answered is more likely mistyped than restarting.
 _RETRY_SECONDS_UNTIL_REACHED = 1.0
 
 
 def send_run(
     run: Run,
-    to: Literal["otlp", "nats"],
+    to: str,
     url: str | None,
     *,
     content: bool = True,
-    progress: Callable[[int], None] | None = None,
+    progress: Callable[[int], None] = lambda sent: None,
 ) -> int:
-    """Send *run* and return the number of its steps. *progress* gets the number sent so far.
+    """Send *run* to ``otlp`` or ``nats``, and return its number of steps.
 
     With no *url*, the destination is that of TRACEBUS_FORWARD, or for OTLP that of its standard
     variables. Sending again stores nothing twice. Raises ForwardingError.
@@ -72,7 +72,7 @@ def _nats_sink(url: str | None, content: bool, run: Run) -> Forwarder[Any]:
     return NATSSink(url or _environment.nats_servers(), retry_for=_RETRY_SECONDS)
 
 
-async def _send(sink: Forwarder[Any], run: Run, progress: Callable[[int], None] | None) -> int:
+async def _send(sink: Forwarder[Any], run: Run, progress: Callable[[int], None]) -> int:
     step_ids: list[int] = []
     rejections: list[PartlyRejected] = []
     # An OTLP receiver keeps the first copy of a span, so it gets none that may still change.
@@ -84,8 +84,7 @@ async def _send(sink: Forwarder[Any], run: Run, progress: Callable[[int], None] 
             except PartlyRejected as rejection:
                 rejections.append(rejection)
             step_ids += [event.step_id for event in batch if type(event) is StepFinished]
-            if progress:
-                progress(len(step_ids))
+            progress(len(step_ids))
         if rejections:
             others = f" So it went with {len(rejections)} batches." if rejections[1:] else ""
             raise ForwardingError(f"{rejections[0]}{others}")

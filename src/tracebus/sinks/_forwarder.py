@@ -3,7 +3,7 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
 
@@ -16,8 +16,7 @@ from tracebus.sinks._retry import Retrier
 
 RETRY_SECONDS = 300.0
 
-# A request for each event would take the interpreter from the agent. While a forwarder pauses, the
-# bus gathers its next batch.
+# A request for each event would compete with the agent for the GIL. A pause lets a batch build up.
 _PAUSE_SECONDS = 0.05
 _EVENTS_WORTH_A_REQUEST = 100
 
@@ -34,18 +33,19 @@ class Forwarder(ABC, Generic[Link]):
 
     background = True
 
-    def __init__(self, destination: str, retry_for: float) -> None:
+    def __init__(self, destination: str, retry_for: float, new_link: Callable[[], Link]) -> None:
         """*destination* goes into logs, so it holds no credentials."""
         self._destination = destination
         self._retrier = Retrier(destination, checked_seconds("retry_for", retry_for))
         self._runs = SeenRuns()
+        self._new_link = new_link
         # By process id. A child must neither use nor close the sockets of its parent.
         self._links: dict[int, Link] = {}
         self._last_run_id = ""
         self._last_sent = 0.0
 
     async def write(self, batch: Sequence[Event]) -> None:
-        """Send *batch*, retrying while the destination is away. Raises if any of it is lost."""
+        """Send *batch*, retrying for up to *retry_for* seconds. Raises if any of it is lost."""
         by_run = self._runs.group(batch)
         try:
             await self._pace(batch)
@@ -78,9 +78,6 @@ class Forwarder(ABC, Generic[Link]):
         if trickling and pause > 0 and len(batch) < _EVENTS_WORTH_A_REQUEST:
             await anyio.sleep(pause)
         self._last_run_id, self._last_sent = batch[-1].run_id, time.monotonic()
-
-    @abstractmethod
-    def _new_link(self) -> Link: ...
 
     @abstractmethod
     async def _send(self, by_run: EventsByRun) -> None: ...

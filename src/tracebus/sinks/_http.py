@@ -12,14 +12,13 @@ from urllib.parse import SplitResult, parse_qsl, unquote
 
 import anyio
 
-# Now, on the caller's thread: a module that is half imported at a fork would hang the child.
+# httpx2 would import this later, on our loop's thread, where a fork could catch it half imported.
 import httpcore2  # noqa: F401
 import httpx2
 
 from tracebus.concurrency import checked_seconds
 from tracebus.sinks._addresses import server_of, without_secrets
-from tracebus.sinks._retry import Unavailable
-from tracebus.sinks._retry_after import seconds_asked_for
+from tracebus.sinks._retry import Unavailable, seconds_asked_for
 
 # OTLP's recommended cap.
 _MOST_REPLY_BYTES = 4 * 2**20
@@ -105,7 +104,7 @@ class HTTPDestination:
         content = bytearray()
         token = _posting.set(True)
         try:
-            # One limit for the whole exchange: a reply that trickles in would pass any per read.
+            # One limit for the whole exchange: a trickling reply would pass a per-read timeout.
             with anyio.fail_after(self._timeout):
                 async with client.stream("POST", self._url, content=body, headers=headers) as reply:
                     async for piece in reply.aiter_bytes():

@@ -1,9 +1,11 @@
 """Trying again while a destination is away, the same way for every forwarder."""
 
 import logging
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable
+from datetime import UTC
 from typing import TypeVar
 
 import anyio
@@ -27,7 +29,7 @@ logger = logging.getLogger("tracebus")
 class ForwardingError(Exception):
     """Events did not reach a destination. The message names the cause and the remedy."""
 
-    # No fault of the code, so the bus logs its message without a traceback.
+    # Tells the bus to log the message without a traceback.
     expected = True
 
 
@@ -47,8 +49,8 @@ class Unavailable(Exception):
 class Retrier:
     """Repeats an attempt with growing, jittered pauses, for up to *seconds*.
 
-    The bus cancels a write only when somebody has waited a whole ``drain_timeout`` for it. So that
-    the next session does not wait as well, there are then no retries until an attempt succeeds.
+    A cancelled write means that a session waited its whole ``drain_timeout``. To spare the next
+    session that wait, retries then stop until an attempt succeeds, and after a hang so do attempts.
     """
 
     def __init__(self, destination: str, seconds: float, remedy: str = _REMEDY) -> None:
@@ -57,7 +59,7 @@ class Retrier:
         self.seconds_until_reached = seconds
         self._destination = destination
         self._reached = False
-        self._written_off = False
+        self._retries_off = False
         self._resting_until = 0.0
         self._quiet_until = 0.0
 
@@ -77,14 +79,14 @@ class Retrier:
                     await anyio.sleep(self._pause_after(failure, pause, began))
                     pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 else:
-                    self._reached, self._written_off = True, False
+                    self._reached, self._retries_off = True, False
                     return result
         except anyio.get_cancelled_exc_class():
             now = time.monotonic()
             hung = attempt_began is not None and now - attempt_began >= _HANGING_SECONDS
             if hung:
                 self._resting_until = now + _REST_AFTER_HANG_SECONDS
-            self._written_off |= hung or pause > _FIRST_PAUSE_SECONDS
+            self._retries_off |= hung or pause > _FIRST_PAUSE_SECONDS
             raise
 
     def _pause_after(self, failure: Unavailable, pause: float, began: float) -> float:
@@ -92,10 +94,10 @@ class Retrier:
         self._reached |= failure.reached
         patience = self.seconds if self._reached else min(self.seconds, self.seconds_until_reached)
         pause = max(pause * _jitter(0.5, 1), failure.retry_after or 0)
-        if self._written_off or now + pause > began + patience:
+        if self._retries_off or now + pause > began + patience:
             self._resting_until = now + min(failure.retry_after or 0, _LONGEST_REST_SECONDS)
             raise self._giving_up(str(failure)) from None
-        # Where patience is short, the error will say the same in a moment.
+        # No warning on the short deadline for a first contact: its error follows at once.
         if patience == self.seconds and now >= self._quiet_until:
             self._quiet_until = now + _SECONDS_BETWEEN_WARNINGS
             logger.warning("tracebus is retrying %s: %s.", self._destination, failure)
@@ -103,3 +105,18 @@ class Retrier:
 
     def _giving_up(self, why: str) -> ForwardingError:
         return ForwardingError(f"Gave up on {self._destination}: {why}. {self._remedy}")
+
+
+def seconds_asked_for(header: str) -> float | None:
+    """Read a Retry-After header. None unless it is a number of seconds or a date."""
+    from email.utils import parsedate_to_datetime
+
+    try:
+        seconds = float(header)
+    except ValueError:
+        try:
+            when = parsedate_to_datetime(header)
+            seconds = when.replace(tzinfo=when.tzinfo or UTC).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return None
+    return None if math.isnan(seconds) else max(0.0, seconds)

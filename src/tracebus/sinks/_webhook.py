@@ -45,10 +45,8 @@ class WebhookSink(Forwarder[httpx2.AsyncClient]):
         self._endpoint = HTTPDestination(parts, headers or {}, timeout, tls)
         self._key = None if secret is None else _signing_key(secret)
         self._gone = False
-        super().__init__(f"the webhook at {self._endpoint.server}", retry_for)
-
-    def _new_link(self) -> httpx2.AsyncClient:
-        return self._endpoint.new_client()
+        destination = f"the webhook at {self._endpoint.server}"
+        super().__init__(destination, retry_for, self._endpoint.new_client)
 
     async def _send(self, by_run: EventsByRun) -> None:
         if events := [event for events in by_run.values() for event in events]:

@@ -7,5 +7,3 @@ An exported file carries the same page, with every answer written out beforehand
 from tracebus.viewer._html import html_report
 from tracebus.viewer._markdown import markdown_report
 from tracebus.viewer.app import TokenNeeded, create_app
-
-__all__ = ["TokenNeeded", "create_app", "html_report", "markdown_report"]

@@ -25,13 +25,6 @@ _WRONG_HOST = (
 )
 
 
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
-
-
 class Guard:
     """Sets the security headers, and refuses a ``Host`` that could be another site's own name.
 
@@ -57,8 +50,9 @@ class Guard:
     def _knows(self, header: str) -> bool:
         try:
             host = urlsplit(f"//{header}").hostname or ""
+            if is_loopback(host) or host in self._names:
+                return True
+            ipaddress.ip_address(host)  # Unlike a name, an address cannot be rebound.
         except ValueError:
             return False
-        if self._any_address and _address(host):
-            return True
-        return is_loopback(host) or host in self._names
+        return self._any_address

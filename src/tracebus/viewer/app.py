@@ -53,7 +53,8 @@ def create_app(
     if read_ahead:
         shelf.read_ahead()
     answers = _Answers(shelf)
-    api: ASGIApp = Router([_json_route(name, getattr(answers, name)) for name in _QUESTIONS])
+    questions = [name for name in vars(_Answers) if not name.startswith("_")]
+    api: ASGIApp = Router([_json_route(name, getattr(answers, name)) for name in questions])
     routes = [
         Mount("/api", RequireToken(api, token) if token else api),
         _text_route("/", read_static("index.html"), "text/html"),
@@ -85,21 +86,9 @@ def _json_route(name: str, answer: Callable[[QueryParams], object]) -> Route:
     return Route(f"/{name}", endpoint)
 
 
-_QUESTIONS = (
-    "runs",
-    "run",
-    "step",
-    "value",
-    "memory",
-    "changes",
-    "search",
-    "analysis",
-    "diff",
-    "pair",
-)
-
-
 class _Answers:
+    """Each public method is the route of that name under ``/api``."""
+
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
         self._readings: dict[Path, Reading] = {}
@@ -118,9 +107,8 @@ class _Answers:
 
     def step(self, query: QueryParams) -> object:
         reading = self._read(query)
-        return _reading.describe_step(
-            reading.find(int(query.get("id", ""))), MemoryHistory(reading.run)
-        )
+        step = reading.find(int(query.get("id", "")))
+        return _reading.describe_step(step, MemoryHistory(reading.run))
 
     def value(self, query: QueryParams) -> object:
         field = query.get("field", "")

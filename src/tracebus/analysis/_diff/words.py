@@ -1,6 +1,7 @@
 """Pointing at the changed words of two texts."""
 
 import re
+from bisect import bisect_left
 from itertools import pairwise
 
 from tracebus.analysis._diff.sequences import common_subsequence, gaps
@@ -81,11 +82,5 @@ def _shortened(text: str, limit: int) -> str:
 
 def _common_prefix(left: str, right: str) -> int:
     """By bisection, since a loop over the characters of a large page takes seconds."""
-    low, high = 0, min(len(left), len(right))
-    while low < high:
-        middle = (low + high + 1) // 2
-        if left[low:middle] == right[low:middle]:
-            low = middle
-        else:
-            high = middle - 1
-    return low
+    ends = range(1, min(len(left), len(right)) + 1)
+    return bisect_left(ends, True, key=lambda end: not left.startswith(right[:end]))

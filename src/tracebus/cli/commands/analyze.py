@@ -5,10 +5,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tracebus.cli._describing import joined
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
 from tracebus.cli._progress import working
 from tracebus.cli._terminal import json_text, paint, paint_status
-from tracebus.store import counted, find_run, format_duration, format_usage, label, printable
+from tracebus.store import (
+    abridged,
+    counted,
+    find_run,
+    format_duration,
+    format_usage,
+    label,
+    printable,
+)
 
 if TYPE_CHECKING:
     from tracebus.analysis import Analysis
@@ -48,13 +57,12 @@ def command(
 def _heading(analysis: "Analysis", top: int) -> Iterator[str]:
     run, totals = analysis.run, analysis.totals
     yield f"{paint(printable(run.id), bold=True)}  {paint_status(run.status)}"
-    parts = (
+    yield joined(
         counted(totals.steps, "step"),
         format_duration(totals.duration_ms),
         format_usage(totals.usage),
         f"cost {totals.cost}" if totals.usage.total_tokens or totals.unmetered_calls else "",
     )
-    yield "  ".join(filter(None, parts))
 
 
 def _findings(analysis: "Analysis", top: int) -> Iterator[str]:
@@ -66,9 +74,9 @@ def _findings(analysis: "Analysis", top: int) -> Iterator[str]:
         for finding in findings[:top]:
             severity = paint(finding.severity.ljust(8), _COLOURS[finding.severity])
             yield f"  {severity}  {finding.message}"
-            if len(ids := finding.step_ids) > 1:
-                shown = ", ".join(f"#{step_id}" for step_id in ids[:_MOST_IDS])
-                yield paint(f"{'':12}steps {shown}{', ...' * (len(ids) > _MOST_IDS)}", dim=True)
+            if len(finding.step_ids) > 1:
+                shown = abridged([f"#{step_id}" for step_id in finding.step_ids], _MOST_IDS)
+                yield paint(f"{'':12}steps {shown}", dim=True)
         if len(findings) > top:
             yield f"{'':12}and {len(findings) - top:,} more like this; --top shows more"
 

@@ -3,6 +3,7 @@ import logging
 import os
 import re
 import signal
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import anyio
@@ -10,7 +11,7 @@ import typer
 
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, print_json
-from tracebus.sinks import ForwardingError
+from tracebus.sinks import nats_servers
 from tracebus.store import trace_directory
 
 if TYPE_CHECKING:
@@ -57,11 +58,10 @@ def command(
         raise UserError("The collector needs Linux or macOS. Workers can run anywhere.")
     if servers and "://" in servers[0] and not all("://" in each for each in servers):
         raise UserError("Each argument is the URL of a NATS server. Name the folder with --dir.")
-    folder = trace_directory(directory)
+    folder, partitions = trace_directory(directory), _partitions(partition)
     try:
-        from tracebus.sinks import Address, nats_servers
+        from tracebus.sinks import Address
 
-        partitions = _partitions(partition)
         address = Address(servers or nats_servers(), stream)
     except (ValueError, ModuleNotFoundError) as error:
         raise UserError(str(error)) from None
@@ -69,11 +69,8 @@ def command(
 
     logging.getLogger("tracebus").addHandler(_Warnings(logging.WARNING))
     greeting = f"Collecting from {address} into {folder}."
-    try:
-        with Collector(address, folder, partitions, tool_logs=not no_tool_logs) as collector:
-            anyio.run(_collect, collector, until_empty, greeting)
-    except ForwardingError as error:
-        raise UserError(str(error)) from None
+    with closing(Collector(address, folder, partitions, tool_logs=not no_tool_logs)) as collector:
+        anyio.run(_collect, collector, until_empty, greeting)
     counts = collector.counts()
     if as_json:
         print_json({"directory": str(folder), **dataclasses.asdict(counts)})

@@ -67,7 +67,7 @@ def command(
         sys.stdout.writelines(f"{line}\n" for line in _report(diff, show_all))
     sys.stdout.flush()
 
-    # That a run was killed is behaviour. Damage is not, and neither lets two runs be the same.
+    # A killed run can still be seen to differ. Damaged files allow no verdict at all.
     undecided = diff.left.damaged or diff.right.damaged or not (diff.same or diff.differs)
     for side in (diff.left, diff.right):
         if side.gaps:

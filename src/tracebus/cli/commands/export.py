@@ -78,8 +78,11 @@ def command(
             )
     found = find_run(run, directory)
     if to in _SERVICES:
-        done = {"steps": _send(found, to, url, content=not no_content)}
-        message = f"Sent {counted(done['steps'], 'step')} of {found.id} to {to}."
+        from tracebus.sinks import send_run
+
+        with progress(f"Sending {found.id}", found.step_count) as sent:
+            steps = send_run(found, to, url, content=not no_content, progress=sent)
+        done, message = {"steps": steps}, f"Sent {counted(steps, 'step')} of {found.id} to {to}."
     else:
         if to is Destination.HTML and not output and (as_json or sys.stdout.isatty()):
             output = Path(f"{found.path.name}.html")
@@ -92,21 +95,9 @@ def command(
         complain(message)
 
 
-def _send(run: Run, to: Destination, url: str | None, *, content: bool) -> int:
-    from tracebus.sinks import ForwardingError, send_run
-
-    try:
-        with progress(f"Sending {run.id}", run.step_count) as sent:
-            kind: Any = to.value
-            return send_run(run, kind, url, content=content, progress=sent)
-    except ForwardingError as error:
-        raise UserError(str(error)) from error
-
-
 def _render(run: Run, to: Destination, target: str | None) -> bytes:
-    with progress(
-        f"Exporting {run.id}", run.step_count if to is Destination.HTML else None
-    ) as done:
+    total = run.step_count if to is Destination.HTML else None
+    with progress(f"Exporting {run.id}", total) as done:
         if to is Destination.HTML:
             from tracebus.viewer import html_report
 

@@ -1,7 +1,6 @@
 from pathlib import Path
 
-from tracebus.cli._folders import watched_folder
-from tracebus.cli._options import DirectoryArgument, DirectoryOption, JsonOption
+from tracebus.cli._options import DirectoryArgument, DirectoryOption, JsonOption, watched_folder
 from tracebus.cli._progress import progress
 from tracebus.cli._terminal import complain, local_time, paint, paint_status, print_json
 from tracebus.store import Run, RunFolderError, format_duration, list_runs, printable, run_record

@@ -2,18 +2,15 @@ import contextlib
 import sys
 import time
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from tracebus.cli._describing import agent_of, joined, outcome_of, title_of, totals_of
-from tracebus.cli._folders import watched_folder
-from tracebus.cli._options import DirectoryArgument, DirectoryOption
+from tracebus.cli._options import DirectoryArgument, DirectoryOption, watched_folder
 from tracebus.cli._terminal import complain, json_text, local_time, paint, paint_status
+from tracebus.cli._watching import FolderWatcher, News
 from tracebus.store import Step, printable, run_record, step_record
-
-if TYPE_CHECKING:
-    from tracebus.cli._watching import News
 
 _POLL_SECONDS = 0.1
 
@@ -41,8 +38,6 @@ def command(
       tracebus tail a1b2 -n 50
       tracebus tail --json | jq 'select(.status == "failure")'
     """
-    from tracebus.cli._watching import FolderWatcher
-
     folder = watched_folder(directory, directory_option)
     watcher = FolderWatcher(folder, last)
     describe = _json_line if as_json else _text_line
@@ -60,7 +55,7 @@ def command(
             catch_up()
 
 
-def _json_line(news: "News") -> str:
+def _json_line(news: News) -> str:
     if news.step:
         record = {"run_id": news.run.id} | step_record(news.step, values=False)
     else:
@@ -68,7 +63,7 @@ def _json_line(news: "News") -> str:
     return json_text({"event": news.kind} | record)
 
 
-def _text_line(news: "News") -> str:
+def _text_line(news: News) -> str:
     run, step = news.run, news.step
     if step:
         parent = paint(f"in #{step.parent_id}", dim=True) if step.parent_id else ""

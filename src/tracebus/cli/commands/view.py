@@ -6,8 +6,7 @@ from urllib.parse import quote
 
 import typer
 
-from tracebus.cli._folders import watched_folder
-from tracebus.cli._options import DirectoryArgument, DirectoryOption
+from tracebus.cli._options import DirectoryArgument, DirectoryOption, watched_folder
 from tracebus.cli._terminal import UserError, complain
 from tracebus.store import RunFolders
 
@@ -77,7 +76,7 @@ def command(
         url = f"http://{local}:{server.port}/" if local else f"{server.url}/"
         route = f"/runs/{quote(folder.name, errors='surrogateescape')}"
         route = route if RunFolders(folder).only else ""
-        # After the #, so the browser sends the token in no address.
+        # In the fragment, which a browser never sends.
         fragment = "?".join(filter(None, (token and f"token={token}", route)))
         url += f"#{fragment}" if fragment else ""
         complain(f"Showing {folder}. Ctrl-C stops.")
@@ -93,7 +92,7 @@ def _listen(app: "ASGIApp", host: str, port: int | None) -> "BackgroundServer":
 
     try:
         return BackgroundServer(app, host=host, port=_USUAL_PORT if port is None else port)
-    except (OSError, TypeError) as error:  # The socket module's word for a malformed name.
+    except (OSError, TypeError) as error:  # A malformed host name is a TypeError.
         if port is None and getattr(error, "errno", None) == errno.EADDRINUSE:
             return _listen(app, host, 0)
         raise UserError(

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from functools import partial
 from itertools import starmap
 from typing import Any
 
@@ -46,11 +47,8 @@ class NATSSink(Forwarder[NATSConnection]):
         **options: Any,
     ) -> None:
         self._address = Address(servers, stream, replicas, options)
-        self._stream_takes_bytes = wire.MAX_ENVELOPE_BYTES
-        super().__init__(str(self._address), retry_for)
-
-    def _new_link(self) -> NATSConnection:
-        return NATSConnection(self._address)
+        self._stream_limit = wire.MAX_ENVELOPE_BYTES
+        super().__init__(str(self._address), retry_for, partial(NATSConnection, self._address))
 
     async def _send(self, by_run: EventsByRun) -> None:
         parcels = list(starmap(wire.parcel_of, by_run.items()))
@@ -66,8 +64,8 @@ class NATSSink(Forwarder[NATSConnection]):
         outboxes: defaultdict[str, _Outbox] = defaultdict(deque)
 
         async def publish() -> None:
-            # Only now: it takes a server to say how large a message may be.
-            most_bytes = min(await connection.most_message_bytes(), self._stream_takes_bytes)
+            # Messages are packed only now, since the server says how large they may be.
+            most_bytes = min(await connection.most_message_bytes(), self._stream_limit)
             if not outboxes:
                 self._fill(outboxes, parcels, most_bytes)
             try:
@@ -75,8 +73,8 @@ class NATSSink(Forwarder[NATSConnection]):
             except BadRequestError as error:
                 if error.err_code != _TOO_LARGE_FOR_STREAM or most_bytes < 2 * _LEAST_MESSAGE_BYTES:
                     raise
-                # A worker may not be allowed to ask for that limit. The collector skips repeats.
-                self._stream_takes_bytes = most_bytes // 2
+                # Halve and resend: a worker may lack the right to read the stream's limit.
+                self._stream_limit = most_bytes // 2
                 outboxes.clear()
                 await publish()
 
@@ -85,7 +83,7 @@ class NATSSink(Forwarder[NATSConnection]):
                 try:
                     await publish()
                 except NoStreamResponseError:
-                    # Not before, so that a worker which may only publish never has to ask.
+                    # Only on failure, so that a worker needs no right but to publish.
                     await connection.ensure_stream()
                     await publish()
 

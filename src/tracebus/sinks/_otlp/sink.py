@@ -58,10 +58,8 @@ class OTLPSink(Forwarder[httpx2.AsyncClient]):
         )
         self._gzip = settings.gzip()
         self._last_warning = ""
-        super().__init__(f"the OTLP receiver at {self._endpoint.server}", retry_for)
-
-    def _new_link(self) -> httpx2.AsyncClient:
-        return self._endpoint.new_client()
+        destination = f"the OTLP receiver at {self._endpoint.server}"
+        super().__init__(destination, retry_for, self._endpoint.new_client)
 
     async def _send(self, by_run: EventsByRun) -> None:
         body, span_count = self._encoder.encode(by_run)
