@@ -6,7 +6,6 @@ Run it, then look at the recording with `tracebus show`.
 import asyncio
 from pathlib import Path
 
-import acp
 import tracebus
 from agent_runtime import Runtime
 
@@ -16,7 +15,7 @@ rt = Runtime()
 supplier_outages = [ConnectionError("the supplier's API timed out")]
 
 
-@acp.llm_wrapper
+@tracebus.llm_wrapper
 async def ask_model(messages: list[dict], model: str = "scripted-1") -> dict:
     """Stands in for a model client, and answers in the shape of an OpenAI reply."""
     await asyncio.sleep(0.12)
@@ -28,13 +27,13 @@ async def ask_model(messages: list[dict], model: str = "scripted-1") -> dict:
     }
 
 
-@acp.tool
+@tracebus.tool
 async def check_stock(sku: str) -> dict:
     await asyncio.sleep(0.08)
     return {"sku": sku, "in_stock": 10}
 
 
-@acp.tool(retry_policy=2)
+@tracebus.tool(retry_policy=2)
 async def find_supplier(sku: str, api_key: str) -> dict:
     await asyncio.sleep(0.03)
     if supplier_outages:
@@ -44,7 +43,7 @@ async def find_supplier(sku: str, api_key: str) -> dict:
 
 @rt.tool("pricing.get_quote", version="v1")
 def get_quote(sku: str, quantity: int) -> dict:
-    with acp.step("observe", {"sku": sku}, name="read price list") as step:
+    with tracebus.step("observe", {"sku": sku}, name="read price list") as step:
         unit_price = 8.99 if quantity >= 100 else 9.99
         step.set_output("unit_price", unit_price)
     return {"unit_price": unit_price, "currency": "USD"}
@@ -58,22 +57,22 @@ def print_live(event: tracebus.Event) -> None:
 
 async def restock(sku: str, wanted: int) -> str:
     messages = [{"role": "user", "content": f"We need {wanted} of {sku}. What should we order?"}]
-    acp.update_memory(messages)
+    tracebus.update_memory(messages)
     messages.append((await ask_model(messages))["choices"][0]["message"])
 
-    async with acp.step("act", name="gather facts"):
+    async with tracebus.step("act", name="gather facts"):
         stock, supplier = await asyncio.gather(
             check_stock(sku), find_supplier(sku, api_key="never-reaches-the-trace")
         )
     quote = await rt.arun(BUNDLE, inputs={"sku": sku, "quantity": wanted - stock["in_stock"]})
 
     messages.append({"role": "user", "content": f"Facts: {stock | supplier | quote}"})
-    acp.update_memory(messages)
+    tracebus.update_memory(messages)
     return (await ask_model(messages))["choices"][0]["message"]["content"]
 
 
 async def main() -> None:
-    async with acp.session(agent_version="v1", llm="scripted-1", sinks=[print_live]) as run:
+    async with tracebus.session(agent_version="v1", llm="scripted-1", sinks=[print_live]) as run:
         answer = await restock("A-1", wanted=50)
     print(f"\n{answer}\nRecorded as {run.id}\n")
 

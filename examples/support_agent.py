@@ -13,7 +13,7 @@ from pathlib import Path
 
 import openai
 
-import acp
+import tracebus
 from agent_runtime import Runtime
 
 MODEL = "gpt-4o-mini"
@@ -29,13 +29,13 @@ class Stock:
     units: int
 
 
-@acp.tool
+@tracebus.tool
 async def check_stock(sku: str) -> Stock:
     await asyncio.sleep(0.02)
     return Stock(sku, units=0)
 
 
-@acp.tool
+@tracebus.tool
 async def count_open_orders(sku: str) -> int:
     await asyncio.sleep(0.01)
     return 40
@@ -77,7 +77,7 @@ async def answer(client: openai.AsyncOpenAI, question: str) -> str:
 
 
 async def main() -> None:
-    async with acp.instrument(openai.AsyncOpenAI()) as client, acp.session("v1", MODEL):
+    async with tracebus.instrument(openai.AsyncOpenAI()) as client, tracebus.session("v1", MODEL):
         print(await answer(client, "Can we fill the open orders for A-1?"))
 
 

@@ -1,4 +1,10 @@
-"""Record an agent's steps: its tool calls, model calls, own decisions and memory."""
+"""The recording API of `tracebus`, under the name that programs written for acp-sdk import.
+
+`acp.tool` is `tracebus.tool`, and so on: see `help(tracebus)`, and prefer it in new code.
+
+agent-client-protocol also owns `import acp`. This must stay a single file: the two then share no
+path, and Python prefers their package. Type checkers find this file through `acp-stubs/`.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -26,11 +32,14 @@ from tracebus import (
 if TYPE_CHECKING:
     from tracebus import Replay, replay
 else:
-
-    def __getattr__(name):
+    # The replayer loads on first use.
+    def __getattr__(name: str) -> object:
         if name in __all__:
             return getattr(tracebus, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 
 __all__ = [

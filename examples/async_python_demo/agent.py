@@ -1,18 +1,18 @@
 """An agent with async hooks. It serves stdio, or HTTP with --http [PORT].
 
-It keeps no list of its tool calls: the server reports those that `@acp.tool` has recorded.
+It keeps no list of its tool calls: the server reports those that `@tracebus.tool` has recorded.
 """
 
 import argparse
 import asyncio
 
-import acp
 import ecp
+import tracebus
 
 STOCK = {"A-1": 12, "B-2": 0}
 
 
-@acp.tool
+@tracebus.tool
 async def check_stock(sku: str) -> int:
     await asyncio.sleep(0.01)
     return STOCK.get(sku, 0)

@@ -1,105 +1,123 @@
-"""Record what an LLM agent did: the event bus, its events, and the reader of run folders."""
+"""Record what an LLM agent did, replay it offline, and read the run back.
+
+    @tracebus.tool
+    def search(query): ...
+
+    with tracebus.session() as run:      # Writes a run folder.
+        search("kettles")
+    with tracebus.replay(run.path):      # Returns the recorded result; `search` does not run.
+        search("kettles")
+    tracebus.load_run(run.path).steps
+
+`session`, or `init` and `stop`, open a run. `tool`, `llm_wrapper`, `instrument`, `boundary` and
+`step` add steps to it. `subscribe` and `listen` hand you its events as they happen.
+
+Each name loads its subpackage on first use, so the pytest plugin costs other projects nothing.
+"""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+_ROOM_OF = {
+    "BatchSink": "bus",
+    "Listener": "bus",
+    "Sink": "bus",
+    "Statistics": "bus",
+    "Subscription": "bus",
+    "aflush": "bus",
+    "flush": "bus",
+    "listen": "bus",
+    "subscribe": "bus",
+    "ErrorInfo": "events",
+    "Event": "events",
+    "MemoryUpdated": "events",
+    "Notice": "events",
+    "RunFinished": "events",
+    "RunStarted": "events",
+    "StepFinished": "events",
+    "StepStarted": "events",
+    "Usage": "events",
+    "instrument": "integrations",
+    "ReplayDivergence": "recorder",
+    "ReplayError": "recorder",
+    "Session": "recorder",
+    "StepContext": "recorder",
+    "bind": "recorder",
+    "boundary": "recorder",
+    "init": "recorder",
+    "llm_wrapper": "recorder",
+    "retry_block": "recorder",
+    "session": "recorder",
+    "step": "recorder",
+    "stop": "recorder",
+    "tool": "recorder",
+    "update_memory": "recorder",
+    "Replay": "replayer",
+    "replay": "replayer",
+    "Run": "store",
+    "RunFolderError": "store",
+    "Step": "store",
+    "load_run": "store",
+    "Masking": "values",
+}
 
 if TYPE_CHECKING:
     from tracebus.bus import (
-        BatchSink,
-        Listener,
-        Sink,
-        Statistics,
-        Subscription,
-        aflush,
-        flush,
-        listen,
-        subscribe,
+        BatchSink as BatchSink,
+        Listener as Listener,
+        Sink as Sink,
+        Statistics as Statistics,
+        Subscription as Subscription,
+        aflush as aflush,
+        flush as flush,
+        listen as listen,
+        subscribe as subscribe,
     )
     from tracebus.events import (
-        ErrorInfo,
-        Event,
-        MemoryUpdated,
-        Notice,
-        RunFinished,
-        RunStarted,
-        StepFinished,
-        StepStarted,
-        Usage,
+        ErrorInfo as ErrorInfo,
+        Event as Event,
+        MemoryUpdated as MemoryUpdated,
+        Notice as Notice,
+        RunFinished as RunFinished,
+        RunStarted as RunStarted,
+        StepFinished as StepFinished,
+        StepStarted as StepStarted,
+        Usage as Usage,
     )
-    from tracebus.integrations import instrument
+    from tracebus.integrations import instrument as instrument
     from tracebus.recorder import (
-        ReplayDivergence,
-        ReplayError,
-        Session,
-        StepContext,
-        bind,
-        boundary,
-        init,
-        llm_wrapper,
-        retry_block,
-        session,
-        step,
-        stop,
-        tool,
-        update_memory,
+        ReplayDivergence as ReplayDivergence,
+        ReplayError as ReplayError,
+        Session as Session,
+        StepContext as StepContext,
+        bind as bind,
+        boundary as boundary,
+        init as init,
+        llm_wrapper as llm_wrapper,
+        retry_block as retry_block,
+        session as session,
+        step as step,
+        stop as stop,
+        tool as tool,
+        update_memory as update_memory,
     )
-    from tracebus.replayer import Replay, replay
-    from tracebus.store import Run, RunFolderError, Step, load_run
-    from tracebus.values import Masking
+    from tracebus.replayer import Replay as Replay, replay as replay
+    from tracebus.store import (
+        Run as Run,
+        RunFolderError as RunFolderError,
+        Step as Step,
+        load_run as load_run,
+    )
+    from tracebus.values import Masking as Masking
+else:
+    # Hidden from type checkers, to which `__getattr__` would make any misspelt name valid.
+    __all__ = sorted(_ROOM_OF)
 
-__all__ = [
-    "BatchSink",
-    "ErrorInfo",
-    "Event",
-    "Listener",
-    "Masking",
-    "MemoryUpdated",
-    "Notice",
-    "Replay",
-    "ReplayDivergence",
-    "ReplayError",
-    "Run",
-    "RunFinished",
-    "RunFolderError",
-    "RunStarted",
-    "Session",
-    "Sink",
-    "Statistics",
-    "Step",
-    "StepContext",
-    "StepFinished",
-    "StepStarted",
-    "Subscription",
-    "Usage",
-    "aflush",
-    "bind",
-    "boundary",
-    "flush",
-    "init",
-    "instrument",
-    "listen",
-    "llm_wrapper",
-    "load_run",
-    "replay",
-    "retry_block",
-    "session",
-    "step",
-    "stop",
-    "subscribe",
-    "tool",
-    "update_memory",
-]
+    def __getattr__(name: str) -> object:
+        if name not in _ROOM_OF:
+            raise AttributeError(f"module 'tracebus' has no attribute {name!r}")
+        room = importlib.import_module(f"tracebus.{_ROOM_OF[name]}")
+        return globals().setdefault(name, getattr(room, name))
 
-
-def __getattr__(name: str) -> Any:
-    """Names load on first use, so that the pytest plugin costs other projects nothing."""
-    if name in __all__:
-        for module in ("events", "values", "bus", "store", "recorder", "integrations", "replayer"):
-            names = vars(importlib.import_module(f"tracebus.{module}"))
-            if name in names.get("__all__", names):
-                return globals().setdefault(name, names[name])
-    raise AttributeError(f"module 'tracebus' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
