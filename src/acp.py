@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 import tracebus
 from tracebus import (
     Masking,
-    ReplayDivergence,
-    ReplayError,
     Session,
     StepContext,
     bind,
@@ -30,7 +28,7 @@ from tracebus import (
 )
 
 if TYPE_CHECKING:
-    from tracebus import Replay, replay
+    from tracebus import Replay, ReplayDivergence, ReplayError, replay
 else:
     # The replayer loads on first use.
     def __getattr__(name: str) -> object:

@@ -38,7 +38,7 @@ def process_without_a_run():
     """`acp.init` and strict mode are process-wide, and must not reach the next test."""
     yield
     if _process._default:
-        _process._stop(_process._default, "stopped")
+        _process._stop(_process._default.recording, "stopped")
     _process._strict = _process._warned_of_stray_step = False
     _scope.current.set(None)
 

@@ -1,7 +1,6 @@
 """Where a run's events go: to the recording at once, and to `on_event` in order."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import anyio
@@ -36,9 +35,6 @@ class Feed:
             self._waiting.append(event)
             if self._arrived:
                 self._arrived.set()
-
-    def inside(self, span_id: str) -> AbstractContextManager[object]:
-        return self.recording.inside(span_id)
 
     def perform(self, span_id: str, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
         return self.recording.perform(span_id, call)

@@ -5,16 +5,16 @@ Every event that comes here has a `span_id`; the reader works them out for the G
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tracebus.events import ErrorInfo, Usage
-from tracebus.recorder import JoinedRun, OpenStep, PathLike, Scope
+from tracebus.recorder import JoinedRun, OpenStep, PathLike, Scope, active_interceptor
 
+from ._calling import perform_in
 from ._failure import Failure
 from ._job import Job
-from ._replaying import replayable
 from ._values import Object
 
 T = TypeVar("T")
@@ -46,22 +46,16 @@ _Error = BaseException | ErrorInfo
 
 
 @dataclass(slots=True, eq=False)
-class _Open:
+class _OpenSpan:
+    """A span that has started, with its step."""
+
     id: str
     step: OpenStep
-    parent: "_Open | None"
-    children: "dict[_Open, None]" = field(default_factory=dict)
+    parent: "_OpenSpan | None"
+    children: "dict[_OpenSpan, None]" = field(default_factory=dict)
     #: Why a call failed. Its step stays open until the node says whether it will retry.
     error: _Error | None = None
     input: object = None
-
-    def __enter__(self) -> None:
-        self.step.__enter__()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.step.__exit__()
-        if isinstance(error, Exception):
-            self.error = (isinstance(error, Failure) and error.__cause__) or error
 
 
 @asynccontextmanager
@@ -83,16 +77,18 @@ class FlowSteps:
         self.result: Object = {}
         self._scope = scope
         self._job = job
-        self._flow: _Open | None = None
-        self._open: dict[str, _Open] = {}
+        # Steps are only made for a folder, a sink, a watcher or an interceptor.
+        self._is_observed = bool(scope.watchers or active_interceptor())
+        self._flow: _OpenSpan | None = None
+        self._open: dict[str, _OpenSpan] = {}
         #: Whether the run's durability makes the flow wait until finished steps are written.
         self.waits = scope.recording.waits_for_steps
 
     def add(self, event: Object) -> None:
         kind = event["event"]
         if kind in _STARTS:
-            heard = self._scope.watchers or self._scope.recording.channel.heard
-            span = self._start(event) if heard else None
+            wanted = self._is_observed or self._scope.recording.channel.heard
+            span = self._start(event) if wanted else None
         else:
             span = self._open.get(event["span_id"])
         if span is None:
@@ -123,17 +119,17 @@ class FlowSteps:
                 step.metadata.setdefault("hosted_tools", []).append(event.get("tool"))
             step.notice(kind, {key: event[key] for key in event if key not in _ENVELOPE})
 
-    def inside(self, span_id: str) -> AbstractContextManager[None]:
-        """Make a call's step the current one, and keep the exception that the call raises."""
-        return self._open.get(span_id) or nullcontext()
-
-    async def perform(self, span_id: str, call: Callable[[], Awaitable[T]]) -> T:
-        """Make a call of the bundled engine inside its step, in a way that can be replayed."""
+    async def perform(self, span_id: str, run: Callable[[], Awaitable[T]]) -> T:
+        """Make a tool or model call inside its span's step, and keep what it raises for that."""
         span = self._open.get(span_id)
         if span is None:
-            return await call()
-        with span:
-            return await replayable(span.step, span.input, call)
+            return await run()
+        try:
+            result: T = await perform_in(span.step, span.input, run)
+        except Exception as error:
+            span.error = (isinstance(error, Failure) and error.__cause__) or error
+            raise
+        return result
 
     async def written(self) -> None:
         await self._root().step.written()
@@ -147,7 +143,7 @@ class FlowSteps:
             self._finish(root, "failure" if isinstance(error, Exception) else "cancelled", error)
         await self.written()
 
-    def _root(self, start: Object | None = None) -> _Open:
+    def _root(self, start: Object | None = None) -> _OpenSpan:
         """Return the flow's own step. A run that is refused gets one too, to show why."""
         if self._flow is None:
             job = self._job
@@ -156,22 +152,22 @@ class FlowSteps:
             step = OpenStep(self._scope, "act", name, start.get("inputs") or {}, source="flow")
             run_id = start.get("run_id") if job.resume else job.run_id
             step.metadata = {"bundle": job.bundle, "flow": start.get("flow"), "run_id": run_id}
-            self._flow = _Open(start.get("span_id", ""), step.start(), None)
+            self._flow = _OpenSpan(start.get("span_id", ""), step.start(), None)
         return self._flow
 
-    def _start(self, event: Object) -> _Open:
+    def _start(self, event: Object) -> _OpenSpan:
         phase, name, given = _STARTS[event["event"]]
         parent = self._open.get(event.get("parent_id", "")) or self._root()
         step = OpenStep(
             parent.step, phase, event.get(name, ""), event.get(given, {}), source="flow"
         )
         step.model = event.get("model")
-        span = self._open[event["span_id"]] = _Open(event["span_id"], step.start(), parent)
+        span = self._open[event["span_id"]] = _OpenSpan(event["span_id"], step.start(), parent)
         span.input = event.get(given, {})
         parent.children[span] = None
         return span
 
-    def _failed(self, span: _Open, event: Object) -> None:
+    def _failed(self, span: _OpenSpan, event: Object) -> None:
         error = span.error or _info(event)
         node_type = span.parent and span.parent.step.metadata.get("type")
         if event.get("cancelled"):
@@ -181,20 +177,20 @@ class FlowSteps:
         else:
             self._finish(span, "failure", error)
 
-    def _retried(self, node: _Open, event: Object) -> None:
+    def _retried(self, node: _OpenSpan, event: Object) -> None:
         """Turn the call that failed into the retry step, or add one if no call did."""
         own = node.step.metadata.get("type") in ("tool_call", "prompt", "router")
         attempts = list(node.children) if own else []
         if not attempts:
             step = OpenStep(node.step, "retry", event.get("node", ""), {}, source="flow")
-            attempts = [_Open("", step.start(), None)]
+            attempts = [_OpenSpan("", step.start(), None)]
         for attempt in attempts:
             attempt.step.phase = "retry"
             attempt.step.metadata["attempt"] = event.get("attempt", 0)
             attempt.step.metadata["max_attempts"] = event.get("max_retries", 0) + 1
             self._finish(attempt, "retry", attempt.error or _info(event))
 
-    def _finish(self, span: _Open, status: str, error: _Error | None) -> None:
+    def _finish(self, span: _OpenSpan, status: str, error: _Error | None) -> None:
         for child in list(span.children):
             # The Go binary never reports the end of a request that failed.
             unreported = child.step.phase == "reason" and status == "failure"

@@ -15,7 +15,7 @@ import anyio.to_thread
 
 from tracebus.bus import is_async
 from tracebus.concurrency import set_ctrl_c
-from tracebus.recorder import replay_for_call
+from tracebus.recorder import ask_to_run
 
 from . import _engine
 from ._blocking import HandBack, run_blocking
@@ -195,14 +195,12 @@ class Runtime:
             raise TimeoutError(f"The flow {job.bundle!r} did not finish within {timeout} s.")
 
     async def _drive(self, job: Job, feed: Feed) -> Object:
-        replay = replay_for_call(os.path.basename(job.bundle))
         tools = Toolbox(self._tools)
         if not self._command:
             run = await _engine.prepare(await _obtain_bundle(job.bundle), job, tools)
             return await _engine.execute(run, feed)
 
-        if replay:
-            replay.require_live("A flow on a subprocess engine")
+        ask_to_run("A flow on a subprocess engine")
 
         from ._reader import run_in_subprocess
 

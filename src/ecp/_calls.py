@@ -76,7 +76,8 @@ class CallLog:
     def started(self, step: OpenStep, parent: Scope, input: object) -> None:
         if step.phase != "tool" or self.closed:
             return
-        arguments = _spread(snapshot({} if input is None else input), step.options_key)
+        options_key = step.record.keywords if step.record else None
+        arguments = _spread(snapshot({} if input is None else input), options_key)
         guarded = step.input_json is NOT_RECORDED or step.recording.masking is not self._masking
         decorated = step.source == "acp"
         framework = [each for each in step.watchers if isinstance(each, FrameworkWatcher)]
@@ -86,7 +87,7 @@ class CallLog:
             (name.rpartition("@")[0] or name) if step.source == "flow" else name,
             arguments if isinstance(arguments, dict) else {"value": arguments},
             bytes(step.input_json) if guarded else b"",
-            step.options_key,
+            options_key,
             decorated,
             framework[-1] if framework else (call_step.recording, call_step.step_id),
         )

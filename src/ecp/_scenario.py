@@ -14,6 +14,7 @@ from tracebus.recorder import (
     Settings,
     directory_if_asked,
     find_scope,
+    open_run,
 )
 
 
@@ -33,34 +34,34 @@ class Scenarios:
             directory=directory_if_asked(trace_dir),
             metadata={"agent": agent_name},
         )
-        self._own: Recording | None = None
+        self._own: Scope | None = None
         self._error: BaseException | None = None
         self._lock = threading.RLock()
 
     def begin(self, method: str, params: object) -> "Request":
         parent = find_scope() or self.outer
         if parent is None or parent.recording.stopped:
-            parent = (self._own or self._open()).root
+            parent = self._own or self._open()
         return Request(self, parent, method, params)
 
-    def _open(self) -> Recording:
+    def _open(self) -> Scope:
         with self._lock:
             if self._own is None:
-                self._own = Recording(self._settings)
+                self._own = open_run(self._settings)
             return self._own
 
     def hook_failed(self, recording: Recording, error: BaseException) -> None:
-        if recording is self._own:
+        if self._own and recording is self._own.recording:
             self._error = self._error or error
 
     def end(self) -> Waits:
         """End the scenario's own run, if it has one. The next request starts another."""
         with self._lock:
-            recording, error = self._own, self._error
+            own, error = self._own, self._error
             self._own = self._error = None
-        if recording is None:
+        if own is None:
             return iter(())
-        return recording.finish("failure" if error else "success", error=error)
+        return own.recording.finish("failure" if error else "success", error=error)
 
 
 class Request:
@@ -77,7 +78,7 @@ class Request:
             self._step = OpenStep(parent, "act", method, params, source="ecp").start()
             if method == "agent/initialize":
                 self._step.metadata["target"] = scenarios.target
-        self.scope = self._step or parent.twin()
+        self.scope = self._step or parent.copy()
         self.scope.watchers += (self.calls,)
 
     def succeed(self, result: Any) -> None:

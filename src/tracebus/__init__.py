@@ -7,7 +7,7 @@
         search("kettles")
     with tracebus.replay(run.path):      # Returns the recorded result; `search` does not run.
         search("kettles")
-    tracebus.load_run(run.path).steps
+    tracebus.load_run(run.path).steps()
 
 `session`, or `init` and `stop`, open a run. `tool`, `llm_wrapper`, `instrument`, `boundary` and
 `step` add steps to it. `subscribe` and `listen` hand you its events as they happen.
@@ -38,8 +38,6 @@ _ROOM_OF = {
     "StepStarted": "events",
     "Usage": "events",
     "instrument": "integrations",
-    "ReplayDivergence": "recorder",
-    "ReplayError": "recorder",
     "Session": "recorder",
     "StepContext": "recorder",
     "bind": "recorder",
@@ -53,6 +51,8 @@ _ROOM_OF = {
     "tool": "recorder",
     "update_memory": "recorder",
     "Replay": "replayer",
+    "ReplayDivergence": "replayer",
+    "ReplayError": "replayer",
     "replay": "replayer",
     "Run": "store",
     "RunFolderError": "store",
@@ -86,8 +86,6 @@ if TYPE_CHECKING:
     )
     from tracebus.integrations import instrument as instrument
     from tracebus.recorder import (
-        ReplayDivergence as ReplayDivergence,
-        ReplayError as ReplayError,
         Session as Session,
         StepContext as StepContext,
         bind as bind,
@@ -101,7 +99,12 @@ if TYPE_CHECKING:
         tool as tool,
         update_memory as update_memory,
     )
-    from tracebus.replayer import Replay as Replay, replay as replay
+    from tracebus.replayer import (
+        Replay as Replay,
+        ReplayDivergence as ReplayDivergence,
+        ReplayError as ReplayError,
+        replay as replay,
+    )
     from tracebus.store import (
         Run as Run,
         RunFolderError as RunFolderError,

@@ -37,7 +37,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "tracebus(**options): replay this test's recording; see acp.replay for options"
+        "markers",
+        "tracebus(**options): replay this test's recording; options as in tracebus.replay",
     )
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+from bundles import call, write_bundle
 from recorded import folders, only_folder, run_program
 
 import acp
@@ -292,15 +293,22 @@ SPAWNING = """
 def test_a_spawned_worker_says_once_that_it_is_not_recorded():
     done = run_program(SPAWNING + "        with acp.session(): agent()\n        agent()")
     assert done.stdout == "ran\n" * 4
-    assert done.stderr.count("\n") == 1 and "acp.init in the pool's initializer" in done.stderr
+    assert done.stderr.count("\n") == 1 and "tracebus.init in the pool's initializer" in done.stderr
 
 
 def test_a_new_process_runs_no_flow_for_real_during_a_replay():
-    flow = "import agent_runtime; agent_runtime.Runtime().run('any.agent')"
+    write_bundle({"step": call("pay")})
+    flow = """
+        import agent_runtime
+        runtime = agent_runtime.Runtime()
+        runtime.tool("pay")(lambda: print("paid"))
+        runtime.run("test.agent")
+    """
     with acp.session() as run:
         pass
-    with pytest.raises(acp.ReplayDivergence, match=r"'any\.agent' was called"), acp.replay(run):
-        run_program(flow, exit_code=1)
+    with pytest.raises(acp.ReplayDivergence, match="'pay@v1' was called"), acp.replay(run):
+        done = run_program(flow, exit_code=1)
+    assert done.stdout == ""
 
 
 def test_a_spawned_worker_runs_no_call_for_real_during_a_replay():

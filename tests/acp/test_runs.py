@@ -76,7 +76,7 @@ def test_bad_options_are_refused_and_the_open_run_goes_on(finish, options, messa
 
 def test_a_session_is_used_once_and_only_in_with():
     session = acp.session()
-    with pytest.raises(RuntimeError, match=r"with acp\.session"):
+    with pytest.raises(RuntimeError, match=r"with tracebus\.session"):
         _ = session.id
     with session:
         pass
@@ -187,14 +187,14 @@ def test_a_bare_thread_is_outside_a_session_and_warns_once(caplog):
         assert list(pool.map(note, "ab")) == ["a", "b"]
     assert only_folder().steps == []
     (warning,) = caplog.messages
-    assert "'note'" in warning and "acp.bind" in warning
+    assert "'note'" in warning and "tracebus.bind" in warning
 
 
 def test_a_bare_thread_raises_beside_a_strict_session():
     with (
         acp.session(strict=True),
         ThreadPoolExecutor(1) as pool,
-        pytest.raises(RuntimeError, match=r"acp\.bind"),
+        pytest.raises(RuntimeError, match=r"tracebus\.bind"),
     ):
         pool.submit(note, "a").result()
 
@@ -232,7 +232,7 @@ def test_init_again_closes_the_old_run_and_starts_afresh():
 def test_strict_mode_refuses_a_second_init_a_spare_stop_and_stray_calls():
     calls = []
     acp.init(strict=True)
-    with pytest.raises(RuntimeError, match=r"acp\.stop\(\)"):
+    with pytest.raises(RuntimeError, match=r"tracebus\.stop\(\)"):
         acp.init()
     acp.stop()
     for stray in (acp.stop, lambda: acp.update_memory([]), acp.tool(lambda: calls.append(1))):

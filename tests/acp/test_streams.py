@@ -13,7 +13,7 @@ import pytest
 from recorded import only_folder, run_program
 
 import acp
-from tracebus.recorder import _outputs
+from tracebus.recorder import _stream_log
 
 
 @acp.tool
@@ -187,7 +187,7 @@ def test_items_are_captured_as_they_are_delivered(finish):
 
 
 def test_an_endless_stream_is_cut_with_a_marker(finish, monkeypatch):
-    monkeypatch.setattr(_outputs, "MAX_STREAM_BYTES", 150)
+    monkeypatch.setattr(_stream_log, "MAX_STREAM_BYTES", 150)
     assert sum(acp.tool(lambda: (n for n in range(10)))()) == 45
     assert finish().column("output") == [{"items": [0, 1, "<cut: too large>"], "items_cut": 8}]
 

@@ -103,5 +103,19 @@ def test_a_subprocess_engine_runs_only_where_live_calls_are_allowed(go_binary):
         runtime.run(bundle)
     assert calls == [1]
     with acp.replay(run, on_miss="live"):
+        runtime.run(bundle)  # Its tool's call is in the recording.
+        assert calls == [1]
         runtime.run(bundle)
     assert calls == [1, 1]
+
+
+def test_the_tools_of_a_subprocess_engine_replay_in_process(go_binary):
+    calls, bundle = [], write_bundle({"step": call("echo")})
+    recorded, replayed = Runtime(go_binary), Runtime()
+    for runtime in (recorded, replayed):
+        runtime.tool("echo")(lambda: calls.append(1) or {"paid": 5})
+    with acp.session() as run:
+        result = recorded.run(bundle)
+    with acp.replay(run):
+        assert replayed.run(bundle) == result
+    assert calls == [1]

@@ -5,7 +5,7 @@ from typing import Any
 
 import anyio
 
-from tracebus.recorder import ReplayError
+from tracebus.recorder import InterceptorError
 
 from .._bundle.model import ModelSettings
 from .._failure import Failure, describe
@@ -30,7 +30,7 @@ async def call_tool(step: NodeRun, ref: str, args: Object, **labels: Any) -> Obj
         output = await run.observer.perform(span.id, call)
     except BaseException as error:
         span.fail("tool_error", error, tool=ref, **labels)
-        if isinstance(error, Exception) and not isinstance(error, Failure | ReplayError):
+        if isinstance(error, Exception) and not isinstance(error, Failure | InterceptorError):
             raise Failure(describe(error)) from error
         raise
     span.finish("tool_done", tool=ref, output=output, **labels)

@@ -5,7 +5,7 @@ import contextlib
 import anyio
 import anyio.to_thread
 
-from tracebus.recorder import active_replay
+from tracebus.recorder import active_interceptor
 
 from .._bundle.model import Bundle, is_hosted
 from .._failure import Failure, nearest
@@ -44,8 +44,8 @@ async def prepare(bundle: Bundle, job: Job, tools: Tools) -> FlowRun:
         if node and node not in flow.nodes:
             hint = nearest(node, flow.nodes)
             raise RuntimeError(f"{role} node {node!r} not found in flow {flow.ref!r}.{hint}")
-    replay = active_replay()
-    if replay is None or replay.may_go_live:
+    interceptor = active_interceptor()
+    if interceptor is None or interceptor.lets_calls_run:
         require_access(bundle.models, job.env)
 
     if job.resume:

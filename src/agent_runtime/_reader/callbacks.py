@@ -34,8 +34,7 @@ class Callbacks:
         record, own_id = self._feed.recording.add, f"call-{next(self._numbers)}"
         record({**start, "event": "tool_start", "span_id": own_id, "tool": ref, "args": args})
         try:
-            with self._feed.inside(own_id):
-                output = await self._tools.call(ref, args)
+            output = await self._feed.perform(own_id, lambda: self._tools.call(ref, args))
         except Exception as error:
             text = describe(error)
             record({"event": "tool_error", "span_id": own_id, "error": text})

@@ -69,7 +69,7 @@ class ECPFlowAdapter(Adaptor):
     def _invoke(self, input_text: str, turn: Turn) -> Any:
         inputs = mapped_inputs(self.input_mapper, input_text, next(iter(self._inputs), "input"))
         calls = CallLog(turn.step.recording.masking)
-        scope = turn.step.twin()
+        scope = turn.step.copy()
         scope.watchers += (calls,)
         try:
             with scope:

@@ -6,10 +6,9 @@ Every method of these clients, the ``stream`` and ``parse`` helpers too, ends in
 
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tracebus.recorder import ModelOutput, replay_for_call, wrap
+from tracebus.recorder import Call, StepOptions, aperform, ask_to_run, perform
 
 _STEP_NAMES = {
     "openai": {"/chat/completions": "openai.chat", "/responses": "openai.responses"},
@@ -24,63 +23,55 @@ Client = TypeVar("Client")
 def instrument(
     client: Client, *, capture_input: bool = True, capture_output: bool = True
 ) -> Client:
-    """Record the chat, responses and messages calls of an openai or anthropic client.
+    """Record the model calls of an ``openai`` or ``anthropic`` client, sync or async.
 
-    This changes *client* itself, and the copies that it makes from now on, and returns it.
+    Chat completions, responses and messages become ``reason`` steps, plain or streamed, and can be
+    replayed. This changes *client* itself and the copies that it makes from now on, and returns
+    it. *capture_input* and *capture_output* are as for :func:`tool`. Raises TypeError for any other
+    kind of client.
     """
-    _hook(client, capture_input=capture_input, capture_output=capture_output)
+    _hook(client, StepOptions(capture_input=capture_input, capture_output=capture_output))
     return client
 
 
-def _hook(client: Any, **options: bool) -> None:
+def _hook(client: Any, step_options: StepOptions) -> None:
     packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
     package = next((name for name in _STEP_NAMES if name in packages), None)
     if package is None or not callable(getattr(client, "request", None)):
         raise TypeError(
             f"instrument takes a client such as openai.OpenAI() or anthropic.AsyncAnthropic(), not "
-            f"this {type(client).__name__}. Record other clients with @acp.llm_wrapper."
+            f"this {type(client).__name__}. Record other clients with @tracebus.llm_wrapper."
         )
     # From the class, so that instrumenting twice does not record twice.
     send = type(client).request.__get__(client)
-    recorded = {
-        path: wrap(
-            send,
-            name=name,
-            phase="reason",
-            call="model",
-            output=ModelOutput,
-            name_arguments=_request_body,
-            **options,
-        )
-        for path, name in _STEP_NAMES[package].items()
-    }
 
-    def route(request_options: Any) -> Callable[..., Any]:
-        path = request_options.url.partition("?")[0]
-        if request_options.method.lower() == "post" and path in recorded:
-            return recorded[path]  # type: ignore[no-any-return]
-        if replay := replay_for_call(path):
-            replay.require_live(f"The request to {package}'s {path}, which is never recorded,")
-        return send  # type: ignore[no-any-return]
+    def describe(options: Any) -> Call | None:
+        path = options.url.partition("?")[0]
+        name = _STEP_NAMES[package].get(path)
+        if name and options.method.lower() == "post":
+            return Call("model", name, _request_body(options), options=step_options)
+        ask_to_run(f"The request to {package}'s {path}, which is never recorded,")
+        return None
 
     def request(cast_to: Any, options: Any, **others: Any) -> Any:
-        return route(options)(cast_to, options, **others)
+        call, run = describe(options), functools.partial(send, cast_to, options, **others)
+        return perform(call, run) if call else run()
 
     async def async_request(cast_to: Any, options: Any, **others: Any) -> Any:
-        return await route(options)(cast_to, options, **others)
+        call, run = describe(options), functools.partial(send, cast_to, options, **others)
+        return await (aperform(call, run) if call else run())
 
     @functools.wraps(type(client).copy)
     def copy(**changes: Any) -> Any:
         made = type(client).copy(client, **changes)
-        _hook(made, **options)
+        _hook(made, step_options)
         return made
 
     client.request = async_request if inspect.iscoroutinefunction(send) else request
     client.copy = client.with_options = copy
 
 
-def _request_body(args: tuple[Any, ...], _: dict[str, Any]) -> dict[str, Any]:
+def _request_body(options: Any) -> dict[str, Any]:
     """What is sent, without headers and timeouts, which do not change the answer."""
-    options = args[1]
     body = {**(options.json_data or {}), **(options.extra_json or {})}
     return {key: value for key, value in body.items() if type(value).__name__ not in _NOT_SENT}

@@ -1,79 +1,72 @@
-"""Runs and steps while they are recorded. Internal: the faces build on it.
+"""Runs, steps and calls while they are recorded. Users reach it through ``tracebus``.
 
-A producer joins the current run, or opens its own, and starts steps under explicit parents::
+A producer joins the current run, or opens its own. It hands each call to ``perform``, and starts
+any other step under an explicit parent::
 
-    async with JoinedRun("flow", trace_dir) as scope:      # or plain `with`
-        step = Step(scope, "act", name, inputs, source="flow").start()
-        child = Step(step, "tool", tool_name, arguments, source="flow").start()
-        with child:                # the current step, so that `acp` steps nest under it
-            child.output = tool()
-        child.finish()             # or child.fail(exception), child.finish("failure", ErrorInfo)
-        step.notice("router_branch", {"target": target})
-        step.finish()
+    with JoinedRun("flow", trace_dir) as scope:
+        step = OpenStep(scope, "act", name, inputs, source="flow").start()
+        with step:
+            step.output = perform(Call("tool", tool_name, arguments, source="flow"), run_the_tool)
+        step.finish()  # Or step.fail(exception).
 
-Values are frozen and masked for the producer, and not at all while nobody hears the run
-(``scope.recording.channel.heard``). Steps may start and finish on any thread. A producer that
-keeps a run open across calls makes a ``Recording`` itself and enters ``Scope(recording)`` for each.
+Values are frozen and masked here, and not at all for a run with no folder and no sink.
 """
 
-import os
-
+from tracebus.recorder._binding import bind
+from tracebus.recorder._call import Call, StepOptions
+from tracebus.recorder._calls import Attempts, aperform, perform
+from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._decorators import boundary, llm_wrapper, retry_block, tool
-from tracebus.recorder._outputs import ModelOutput, Output
-from tracebus.recorder._process import find_scope, stop_if_default
-from tracebus.recorder._recording import Recording, logger
-from tracebus.recorder._replaying import (
-    GUARD_VARIABLE,
-    REPLAY_VARIABLE,
-    Remember,
-    ReplayDivergence,
-    ReplayError,
-    active_replay,
-    current_replay,
-    open_replays,
-    replay_for_call,
-    replaying,
+from tracebus.recorder._interception import (
+    INTERCEPTOR_VARIABLE,
+    Interceptor,
+    InterceptorError,
+    active_interceptor,
+    ask_to_run,
+    current_interceptor,
+    finders,
 )
-from tracebus.recorder._runs import bind, init, session, stop, update_memory
-from tracebus.recorder._scope import Scope, Tally, innermost
+from tracebus.recorder._process import find_scope, open_run, stop_if_default
+from tracebus.recorder._recording import Recording
+from tracebus.recorder._runs import init, session, stop, update_memory
+from tracebus.recorder._scope import Scope, innermost
 from tracebus.recorder._session import JoinedRun, Session
 from tracebus.recorder._settings import PathLike, Settings, directory_if_asked, resolve_masking
+from tracebus.recorder._signatures import decorated_identities
 from tracebus.recorder._step import OpenStep
 from tracebus.recorder._step_context import StepContext, step
-from tracebus.recorder._streams import StreamStep, watch
-from tracebus.recorder._wrapping import wrap
 
 __all__ = [
-    "GUARD_VARIABLE",
-    "REPLAY_VARIABLE",
+    "INTERCEPTOR_VARIABLE",
+    "Attempts",
+    "Call",
+    "Interceptor",
+    "InterceptorError",
     "JoinedRun",
-    "ModelOutput",
     "OpenStep",
-    "Output",
     "PathLike",
     "Recording",
-    "Remember",
-    "ReplayDivergence",
-    "ReplayError",
     "Scope",
     "Session",
     "Settings",
     "StepContext",
-    "StreamStep",
-    "Tally",
-    "active_replay",
+    "StepOptions",
+    "active_interceptor",
+    "aperform",
+    "ask_to_run",
     "bind",
     "boundary",
-    "current_replay",
+    "current_interceptor",
+    "decorated_identities",
     "directory_if_asked",
     "find_scope",
+    "finders",
     "init",
     "innermost",
+    "is_control_flow",
     "llm_wrapper",
-    "logger",
-    "open_replays",
-    "replay_for_call",
-    "replaying",
+    "open_run",
+    "perform",
     "resolve_masking",
     "retry_block",
     "session",
@@ -82,11 +75,4 @@ __all__ = [
     "stop_if_default",
     "tool",
     "update_memory",
-    "watch",
-    "wrap",
 ]
-
-if os.environ.get(REPLAY_VARIABLE):
-    from tracebus.replayer import replay_this_program
-
-    replay_this_program()

@@ -1,47 +1,273 @@
-"""Running a decorated function as a step: a new one for each attempt."""
+"""The one operation on a call: ask the interceptor, or else run the call and record it.
+
+- The caller gets the function's own result or exception, at the time when it would have anyway.
+- Each attempt is a step. One that will be repeated ends as ``retry``; the last one never does.
+- If the function returns a coroutine or a stream, its step lasts until that ends.
+- Outside any run there are no steps, and attempts are still repeated.
+"""
 
 import time
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Coroutine
 from inspect import isawaitable
 from types import CoroutineType
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
+from msgspec import Struct
 
 from tracebus.concurrency import current_loop
 from tracebus.events import NOT_RECORDED, ErrorInfo
-from tracebus.recorder._outputs import ModelOutput, Output
-from tracebus.recorder._process import scope_for
-from tracebus.recorder._replaying import ReplayError
-from tracebus.recorder._scope import Tally
+from tracebus.recorder._call import Call
+from tracebus.recorder._control_flow import is_control_flow
+from tracebus.recorder._interception import (
+    Answer,
+    InterceptorError,
+    active_interceptor,
+    current_interceptor,
+    finders,
+)
+from tracebus.recorder._process import find_scope, report_stray_step
+from tracebus.recorder._scope import UsageTally, current
 from tracebus.recorder._step import OpenStep
+from tracebus.recorder._stream_log import StreamLog
 from tracebus.recorder._streams import StreamStep, is_generator, is_stream, watch
+from tracebus.store import CallRecord
+
+T = TypeVar("T")
 
 _LONGEST_PAUSE_SECONDS = 2.0
+# Most results are of these types, which are neither awaitable nor streams.
+_DATA_TYPES = frozenset((dict, list, str, int, float, bool, tuple, type(None)))
 
 
-@dataclass(kw_only=True, slots=True)
-class Recipe:
-    """How the calls of one function are recorded. The wait after attempt n is n times *pause*."""
+def perform(call: Call, run: Callable[[], T]) -> T:
+    """The result of *call*: the interceptor's answer, or else that of *run*, which is recorded."""
+    answer = ask(call) if finders or current_interceptor.get() else None
+    result: T = answer.result() if answer else Attempts(call, run).run()
+    return result
 
-    function: Callable[..., Any]
-    name_arguments: Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
-    phase: str
-    name: str
-    call: str | None = None  # "tool" or "model" if a replay stands in for its calls.
-    output: type[Output] = Output
-    attempts: int = 1
-    pause: float = 0.0
-    only_failures: bool = False
-    capture_input: bool = True
-    capture_output: bool = True
-    complaint: str | None = None
-    options_key: str | None = None
+
+async def aperform(call: Call, run: Callable[[], Awaitable[T]]) -> T:
+    """Like :func:`perform`, for work that is awaited."""
+    if call.step:
+        call.step.record = CallRecord(call.kind, call.identity)
+    answer = ask(call)
+    result: T
+    if answer:
+        result = await answer.async_result()
+    elif call.step:
+        with call.step:
+            result = await run()
+    else:
+        result = await Attempts(call, run).run_async()
+    return result
+
+
+def ask(call: Call) -> Answer | None:
+    interceptor = active_interceptor() if call.kind else None
+    return interceptor.intercept(call) if interceptor else None
+
+
+class Attempts(Struct):
+    """Runs one call for real, as often as its options allow, and records each attempt."""
+
+    call: Call
+    function: Callable[[], Any]
+    number: int = 0
+    step: OpenStep | None = None
+    may_repeat: bool = True
+
+    def run(self) -> Any:
+        while True:
+            step = self._begin()
+            token = current.set(step) if step else None
+            try:
+                try:
+                    result = self.function()
+                finally:
+                    if token:
+                        current.reset(token)
+            except BaseException as error:
+                if not self.failed(error):
+                    raise
+            else:
+                if type(result) is CoroutineType and (self.step or self.call.options.attempts > 1):
+                    return self._continued(result)
+                return self._returned(result)
+            self.pause()
+
+    async def run_async(self, handed_over: "_Unawaited | None" = None) -> Any:
+        """*handed_over* is the coroutine of an attempt that :meth:`run` has begun."""
+        while True:
+            if not handed_over:
+                self._begin()
+            step = self.step
+            try:
+                result = handed_over.take() if handed_over else self._call_function()
+                handed_over = None
+                if step and isawaitable(result):
+                    if step.record:
+                        step.record.awaited = True
+                    with step:
+                        result = await result
+                elif isawaitable(result):
+                    result = await result
+            except BaseException as error:
+                can_await = not isinstance(error, GeneratorExit)
+                repeats = self.failed(error, wait=not can_await)
+                if step and can_await:
+                    await step.written()
+                if not repeats:
+                    raise
+            else:
+                result = self._returned(result, wait=False)
+                if step:
+                    await step.written()
+                return result
+            await self.async_pause()
+
+    def open_generator(self) -> Any:
+        """Begin an attempt of a generator function. Its driver calls :meth:`failed`."""
+        self._begin()
+        try:
+            generator = self._call_function()
+        except BaseException as error:
+            self.may_repeat = False  # Its body has not run: the arguments do not fit.
+            self.failed(error)
+            raise
+        return self._watched(generator)
+
+    def failed(self, error: BaseException, *, wait: bool = True) -> bool:
+        """End the attempt's step, unless it has ended, and say whether another attempt follows."""
+        attempts_left = self.may_repeat and self.number < self.call.options.attempts
+        repeats = attempts_left and _is_worth_repeating(error)
+        if self.step and repeats:
+            self.step.phase = "retry"
+            self.step.finish("retry", error, wait=wait)
+        elif self.step:
+            self.step.fail(error, wait=wait)
+        return repeats
+
+    def pause(self) -> None:
+        try:
+            time.sleep(self._pause_seconds())
+        except BaseException as error:
+            self._interrupted_in_pause(error)
+            raise
+
+    async def async_pause(self) -> None:
+        if not (self._pause_seconds() and current_loop()):
+            return self.pause()
+        try:
+            await anyio.sleep(self._pause_seconds())
+        except BaseException as error:
+            self._interrupted_in_pause(error)
+            raise
+
+    def _pause_seconds(self) -> float:
+        return min(self.number * self.call.options.pause, _LONGEST_PAUSE_SECONDS)
+
+    def _interrupted_in_pause(self, error: BaseException) -> None:
+        """The step before has promised a retry, so one more step says what became of it."""
+        self._begin()
+        self.may_repeat = False
+        self.failed(error)
+
+    def _begin(self) -> OpenStep | None:
+        """Start the next attempt's step. Return it if the function is to run under it."""
+        call, options, previous = self.call, self.call.options, self.step
+        self.number += 1
+        self.step = None
+        scope = find_scope()
+        if scope is None:
+            report_stray_step(call.name)
+            return None
+        if options.phase is not None:
+            scope.recording.check_phase(options.phase)
+        step = (_FailureOnly if options.only_failures else OpenStep)(
+            scope,
+            options.phase or ("reason" if call.kind == "model" else "tool"),
+            call.name,
+            call.request,
+            source=call.source,
+            frozen_input=None if options.capture_input else NOT_RECORDED,
+        )
+        if call.kind or options.keywords:
+            step.record = CallRecord(call.kind, call.identity, options.keywords)
+        if not options.capture_output:
+            step.output_json = NOT_RECORDED
+        if call.metadata:
+            step.metadata |= call.metadata
+        if options.attempts > 1:
+            step.metadata |= {"attempt": self.number, "max_attempts": options.attempts}
+            if previous:
+                step.metadata["retry_of"] = previous.step_id
+        if call.kind == "model":
+            step.model = _requested_model(call)
+            step.tallies += (UsageTally(),)
+        self.step = step.start()
+        return None if options.only_failures else step
+
+    def _call_function(self) -> Any:
+        if self.step is None:
+            return self.function()
+        with self.step:
+            return self.function()
+
+    def _returned(self, result: Any, *, wait: bool = True) -> Any:
+        step, kind = self.step, self.call.kind
+        if step is None or self.call.options.only_failures:
+            return result
+        try:
+            is_stream_here = is_stream if kind == "model" else is_generator
+            if type(result) not in _DATA_TYPES and is_stream_here(result):
+                self.may_repeat = False  # The function itself has succeeded.
+                return self._watched(result)
+            if kind == "model":
+                step.set_reply(result)
+            else:
+                step.output = result if kind else {"result": result}
+            step.finish(wait=wait)
+        except BaseException as interruption:
+            step.fail(interruption, wait=False)
+            raise
+        return result
+
+    def _watched(self, stream: Any) -> Any:
+        step, call = self.step, self.call
+        if step is None or call.options.only_failures:
+            return stream
+        step.stream = StreamLog(
+            step.recording,
+            stream,
+            of_model=call.kind == "model",
+            keeps_items=call.options.capture_output,
+        )
+        return watch(stream, StreamStep(step, step.stream, self.failed))
+
+    def _continued(self, coroutine: "CoroutineType[Any, Any, Any]") -> Coroutine[Any, Any, Any]:
+        """A plain function returned *coroutine*, so the step ends when that does."""
+        continued: Any = self.run_async(_Unawaited(coroutine, self.step))
+        continued.__name__, continued.__qualname__ = coroutine.__name__, coroutine.__qualname__
+        return continued  # type: ignore[no-any-return]
+
+
+def _is_worth_repeating(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_worth_repeating, error.exceptions))
+    refused = isinstance(error, InterceptorError) or is_control_flow(error)
+    return isinstance(error, Exception) and not refused
+
+
+def _requested_model(call: Call) -> str | None:
+    request = call.request if call.options.capture_input else {}
+    keywords = request.get(call.options.keywords, {})
+    model = request.get("model", keywords.get("model"))
+    return model if type(model) is str else None
 
 
 class _FailureOnly(OpenStep):
-    """Exists only if it fails, so it is nobody's parent."""
+    """A step that exists only if it fails, and so is never the current one."""
 
     __slots__ = ()
 
@@ -64,183 +290,6 @@ class _FailureOnly(OpenStep):
         if error is not None and self.step_id is None:
             super().start()
             super().finish(status, error, wait=wait)
-
-
-class Call:
-    """One call. Outside any run it has no step, and still retries."""
-
-    __slots__ = ("_args", "_attempt", "_attempts", "_kwargs", "_recipe", "_step")
-
-    def __init__(self, recipe: Recipe, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._recipe = recipe
-        self._args = args
-        self._kwargs = kwargs
-        self._attempt = 0
-        self._attempts = recipe.attempts
-        self._step: OpenStep | None = None
-
-    def run(self) -> Any:
-        while True:
-            self._begin()
-            try:
-                result = self._invoke()
-            except BaseException as error:
-                if not self.failed(error):
-                    raise
-            else:
-                if type(result) is CoroutineType and (self._step or self._attempts > 1):
-                    return self._continued(result)
-                return self._returned(result)
-            self.pause()
-
-    async def run_async(self, handed_over: "_Unawaited | None" = None) -> Any:
-        while True:
-            if not handed_over:
-                self._begin()
-            step = self._step
-            try:
-                result = handed_over.take() if handed_over else self._invoke()
-                handed_over = None
-                if step and isawaitable(result):
-                    if step.replay:
-                        step.replay["awaited"] = True
-                    with step:
-                        result = await result
-                elif isawaitable(result):
-                    result = await result
-            except BaseException as error:
-                can_await = not isinstance(error, GeneratorExit)
-                retrying = self.failed(error, wait=not can_await)
-                if step and can_await:
-                    await step.written()
-                if not retrying:
-                    raise
-            else:
-                result = self._returned(result, wait=False)
-                if step:
-                    await step.written()
-                return result
-            await self.async_pause()
-
-    def open_generator(self) -> tuple[Any, Any]:
-        """Begin an attempt of a generator function. Return the generator, and what to drive."""
-        self._begin()
-        try:
-            generator = self._invoke()
-        except BaseException as error:
-            self.forbid_retries()  # Its body has not run: the arguments do not fit.
-            self.failed(error)
-            raise
-        return generator, self._watched(generator)
-
-    def forbid_retries(self) -> None:
-        self._attempts = self._attempt
-
-    def failed(self, error: BaseException, *, wait: bool = True) -> bool:
-        """End the attempt's step, unless it has ended, and say whether another attempt follows."""
-        retrying = self._attempt < self._attempts and _may_retry(error)
-        if step := self._step:
-            if retrying:
-                step.phase = "retry"
-                step.finish("retry", error, wait=wait)
-            else:
-                step.fail(error, wait=wait)
-        return retrying
-
-    def pause(self) -> None:
-        try:
-            time.sleep(self._pause_seconds)
-        except BaseException as error:
-            self._interrupted(error)
-            raise
-
-    async def async_pause(self) -> None:
-        if not (self._pause_seconds and current_loop()):
-            return self.pause()
-        try:
-            await anyio.sleep(self._pause_seconds)
-        except BaseException as error:
-            self._interrupted(error)
-            raise
-
-    @property
-    def _pause_seconds(self) -> float:
-        return min(self._attempt * self._recipe.pause, _LONGEST_PAUSE_SECONDS)
-
-    def _interrupted(self, error: BaseException) -> None:
-        """The call's last step must not be one that promises a retry."""
-        self._begin()
-        self.forbid_retries()
-        self.failed(error)
-
-    def _begin(self) -> None:
-        recipe, previous = self._recipe, self._step
-        self._attempt += 1
-        self._step = None
-        scope = scope_for(recipe.name)
-        if scope is None:
-            return
-        if recipe.complaint:
-            scope.recording.complain(recipe.complaint)
-        arguments = recipe.name_arguments(self._args, self._kwargs)
-        kind = _FailureOnly if recipe.only_failures else OpenStep
-        withheld = None if recipe.capture_input else NOT_RECORDED
-        step = kind(scope, recipe.phase, recipe.name, arguments, frozen_input=withheld)
-        step.options_key = recipe.options_key
-        if recipe.call:
-            step.replay = {"call": recipe.call}
-        if not recipe.capture_output:
-            step.output_json = NOT_RECORDED
-        if recipe.attempts > 1:
-            step.metadata = {"attempt": self._attempt, "max_attempts": recipe.attempts}
-            if previous:
-                step.metadata["retry_of"] = previous.step_id
-        if recipe.output is ModelOutput:
-            model = arguments.get("model", self._kwargs.get("model"))
-            step.model = model if type(model) is str and recipe.capture_input else None
-            step.tallies += (Tally(),)
-        self._step = step.start()
-
-    def _invoke(self) -> Any:
-        step = self._step
-        if step is None:
-            return self._recipe.function(*self._args, **self._kwargs)
-        with step:
-            return self._recipe.function(*self._args, **self._kwargs)
-
-    def _returned(self, result: Any, *, wait: bool = True) -> Any:
-        step, output = self._step, self._recipe.output
-        if step is None or self._recipe.only_failures:
-            return result
-        try:
-            if is_stream(result) if output is ModelOutput else is_generator(result):
-                self.forbid_retries()  # The function itself has succeeded.
-                return self._watched(result)
-            output.set_result(step, result)
-            step.finish(wait=wait)
-        except BaseException as interruption:
-            step.fail(interruption, wait=False)
-            raise
-        return result
-
-    def _watched(self, stream: Any) -> Any:
-        step, recipe = self._step, self._recipe
-        if step is None or recipe.only_failures:
-            return stream
-        output = recipe.output(step, stream, capture=recipe.capture_output)
-        return watch(stream, StreamStep(step, output, self.failed))
-
-    def _continued(self, coroutine: "CoroutineType[Any, Any, Any]") -> Coroutine[Any, Any, Any]:
-        """A plain function returned *coroutine*, so the step ends when that does."""
-        continued: Any = self.run_async(_Unawaited(coroutine, self._step))
-        continued.__name__, continued.__qualname__ = coroutine.__name__, coroutine.__qualname__
-        return continued  # type: ignore[no-any-return]
-
-
-def _may_retry(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup) and error.subgroup(ReplayError):
-        return False
-    return isinstance(error, Exception) and not isinstance(error, ReplayError)
 
 
 class _Unawaited:

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, overload
 
-from tracebus.events import PHASES
-from tracebus.recorder._outputs import BoundaryOutput, ModelOutput
-from tracebus.recorder._vocabulary import complaint
+from tracebus.recorder._call import StepOptions
 from tracebus.recorder._wrapping import wrap
+from tracebus.store import CallKind
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,11 +17,12 @@ def _is_function(value: object) -> bool:
     return callable(value) or isinstance(value, classmethod)
 
 
-def _decorate(first: object, **options: Any) -> Any:
+def _decorate(first: object, kind: CallKind | None, name: object, options: StepOptions) -> Any:
     """*first* is the function if the decorator has no parentheses."""
-    if not isinstance(options["name"], str | None):
-        raise TypeError(f"name must be text, not {options['name']!r}.")
-    return wrap(first, **options) if _is_function(first) else partial(wrap, **options)
+    if not isinstance(name, str | None):
+        raise TypeError(f"name must be text, not {name!r}.")
+    decorator = partial(wrap, kind=kind, name=name, options=options)
+    return decorator(first) if _is_function(first) else decorator
 
 
 def _count(name: str, value: object, least: int) -> int:
@@ -60,18 +60,21 @@ def tool(
 ) -> Any:
     """Record each call as a ``tool`` step, with its arguments and its result.
 
+    It takes a plain or async function, a method or a generator function, and keeps its kind and
+    signature. The step has the function's name, or *name*. ``capture_input=False`` and
+    ``capture_output=False`` store ``[not recorded]`` in place of the arguments or the result.
+
     A call that raises an Exception is repeated up to *retry_policy* times, after 0.1 s, 0.2 s and
     so on up to 2 s. Each attempt that is repeated becomes a ``retry`` step.
     """
-    return _decorate(
-        first,
-        phase="tool",
-        call="tool",
-        name=name if first is None or _is_function(first) else first,
+    options = StepOptions(
         attempts=_count("retry_policy", retry_policy, 0) + 1,
         pause=_RETRY_PAUSE_SECONDS,
         capture_input=capture_input,
         capture_output=capture_output,
+    )
+    return _decorate(
+        first, "tool", name if first is None or _is_function(first) else first, options
     )
 
 
@@ -98,16 +101,13 @@ def llm_wrapper(
 ) -> Any:
     """Record each call as a ``reason`` step, with the text, model and token usage of its reply.
 
-    If the function returns a stream, the step ends with the stream.
+    Those are found in the replies of openai, anthropic, google-genai and LangChain, so return the
+    whole reply rather than its text. If the function returns a stream, the step ends with the
+    stream. *name*, *capture_input* and *capture_output* are as for :func:`tool`.
     """
+    options = StepOptions(capture_input=capture_input, capture_output=capture_output)
     return _decorate(
-        first,
-        phase="reason",
-        call="model",
-        name=name if first is None or _is_function(first) else first,
-        output=ModelOutput,
-        capture_input=capture_input,
-        capture_output=capture_output,
+        first, "model", name if first is None or _is_function(first) else first, options
     )
 
 
@@ -128,19 +128,16 @@ def boundary(
     capture_input: bool = True,
     capture_output: bool = True,
 ) -> Any:
-    """Record each call as a step of *phase*, with the return value in ``output["result"]``."""
+    """Record each call as a step of *phase*, with the return value in ``output["result"]``.
+
+    This is :func:`step` for a function of the agent's own logic, whose body always runs. *name*,
+    *capture_input* and *capture_output* are as for :func:`tool`.
+    """
     chosen = "act" if _is_function(phase) else phase
     if not isinstance(chosen, str):
         raise TypeError(f"phase must be text such as 'act', not {chosen!r}.")
-    return _decorate(
-        phase,
-        phase=chosen,
-        complaint=complaint("phase", chosen, PHASES),
-        name=name,
-        output=BoundaryOutput,
-        capture_input=capture_input,
-        capture_output=capture_output,
-    )
+    options = StepOptions(phase=chosen, capture_input=capture_input, capture_output=capture_output)
+    return _decorate(phase, None, name, options)
 
 
 @overload
@@ -150,13 +147,11 @@ def retry_block(max_attempts: int = 3, *, capture_input: bool = True) -> Callabl
 def retry_block(max_attempts: Any = 3, *, capture_input: bool = True) -> Any:
     """Call the function up to *max_attempts* times, with no pause, and raise its last error.
 
-    Each failed attempt is a ``retry`` step. Success records nothing.
+    Each failed attempt is a ``retry`` step, with the arguments unless *capture_input* is False.
+    Success records nothing.
     """
-    return _decorate(
-        max_attempts,
-        phase="retry",
-        name=None,
-        attempts=3 if _is_function(max_attempts) else _count("max_attempts", max_attempts, 1),
-        only_failures=True,
-        capture_input=capture_input,
+    attempts = 3 if _is_function(max_attempts) else _count("max_attempts", max_attempts, 1)
+    options = StepOptions(
+        phase="retry", attempts=attempts, only_failures=True, capture_input=capture_input
     )
+    return _decorate(max_attempts, None, None, options)

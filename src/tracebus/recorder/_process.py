@@ -1,4 +1,8 @@
-"""What is process-wide: the default run, strict mode, and the end of runs at exit and fork."""
+"""What is process-wide: the default run, strict mode, and the end of runs at exit and fork.
+
+Only ``init`` makes a run that every thread finds. Any other is found through the context, so one
+request's steps cannot land in another's run. A forked child never writes to its parent's run.
+"""
 
 import atexit
 import dataclasses
@@ -9,8 +13,13 @@ from typing import Any
 
 from tracebus.bus import shut_down
 from tracebus.concurrency import block, inside_sink
+from tracebus.recorder._interception import (
+    active_interceptor,
+    current_interceptor,
+    finders,
+    install_requested,
+)
 from tracebus.recorder._recording import Recording, logger, open_recordings
-from tracebus.recorder._replaying import active_replay
 from tracebus.recorder._scope import Scope, current, innermost
 from tracebus.recorder._settings import Settings
 from tracebus.recorder._step import open_steps
@@ -19,26 +28,41 @@ _REASON_STATUSES = {"error": "failure", "failure": "failure", "stopped": "stoppe
 
 _pid = os.getpid()
 _forked = False
-_default: Recording | None = None
-_default_lock = threading.RLock()
+_default: Scope | None = None  # The top of the run that `init` opened.
+_opening_lock = threading.RLock()
 _strict = False
 _warned_of_stray_step = False
 _hooked_worker_pid: int | None = None
 _error_before_init: BaseException | None = None
 
 
-class _Spawned:
+class _SpawnNote:
     """Travels with multiprocessing's settings, to tell a spawned worker that its parent records."""
 
-    unrecorded = False
+    parent_records = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Spawned.arrive, (any(each.path for each in list(open_recordings)),)
+        return _SpawnNote.arrive, (any(each.path for each in list(open_recordings)),)
 
     @staticmethod
-    def arrive(parent_records: bool) -> "_Spawned":
-        _Spawned.unrecorded = parent_records
-        return _Spawned()
+    def arrive(parent_records: bool) -> "_SpawnNote":
+        _SpawnNote.parent_records = parent_records
+        return _SpawnNote()
+
+
+def open_run(
+    settings: Settings, *, on_this_loop: bool = False, parent: Recording | None = None
+) -> Scope:
+    """Start a run, and return its top level. With *on_this_loop*, async sinks run on that loop."""
+    interceptor = active_interceptor()
+    if interceptor and not parent:
+        settings = interceptor.settings_for_run(settings)
+    outer = innermost()
+    recording = Recording(settings, on_this_loop=on_this_loop, parent=parent)
+    if interceptor:
+        recording.interceptor = interceptor
+        interceptor.run_started(recording)
+    return Scope(recording, outer.watchers if outer else ())
 
 
 def find_scope() -> Scope | None:
@@ -49,105 +73,115 @@ def find_scope() -> Scope | None:
     if scope is not None and scope.abandoned:
         scope = innermost()
     if scope is None or scope.recording.stopped:
-        default = _default
-        scope = default.root if default else None
-    if (replay := active_replay()) and (scope is None or scope.recording.replay is not replay):
-        scope = replay.own_scope(scope)
-    if scope is None:
-        return None
-    if scope.recording.pid != _pid:
-        hook_worker_exit()
-        return scope.recording.continuation().root
+        scope = _default
+    interceptor = active_interceptor() if finders or current_interceptor.get() else None
+    if interceptor and (scope is None or scope.recording.interceptor is not interceptor):
+        scope = interceptor.scope_instead_of(scope)
+    if scope is not None and scope.recording.pid != _pid:
+        return Scope(_continue_in_child(scope.recording), scope.watchers)
     return scope
 
 
-def scope_for(what: str) -> Scope | None:
-    """Like :func:`find_scope`, but *what* going unrecorded by accident warns, or raises."""
+def _continue_in_child(parent: Recording) -> Recording:
+    """The child's run writes each step through, since pool workers are often ended abruptly."""
+    hook_worker_exit()
+    with _opening_lock:
+        if parent.continuation is None or parent.continuation.pid != _pid:
+            settings = dataclasses.replace(
+                parent.settings,
+                metadata={**(parent.settings.metadata or {}), "forked_from": parent.id},
+                durability="fsync" if parent.settings.durability == "fsync" else "step",
+            )
+            parent.continuation = open_run(settings, parent=parent).recording
+        return parent.continuation
+
+
+def report_stray_step(name: str) -> None:
+    """*name* has no run. If that looks like an accident, warn once, or raise in strict mode."""
     global _warned_of_stray_step
-    scope = find_scope()
-    if (
-        scope is not None
-        or not (_strict or open_recordings or _Spawned.unrecorded)
-        or inside_sink.get()
-    ):
-        return scope
+    if not (_strict or open_recordings or _SpawnNote.parent_records) or inside_sink.get():
+        return
     # An evaluation reports its calls to the evaluator, with or without a folder.
     elsewhere = [r.settings for r in list(open_recordings) if r.path or r.settings.source == "ecp"]
-    hint = (
-        "A session is open in another thread or task: hand its context to a thread pool with "
-        "acp.bind(function)."
-        if elsewhere
-        else "Call acp.init() first, or open an acp.session()."
-    )
-    if _Spawned.unrecorded and not (elsewhere or _strict or _warned_of_stray_step):
-        _warned_of_stray_step = True
-        logger.warning(
-            "tracebus did not record %r: a worker that is spawned, not forked, has no run. Call "
-            "acp.init in the pool's initializer.",
-            what,
+    if elsewhere:
+        hint = (
+            "A session is open in another thread or task: hand its context to a thread pool with "
+            "tracebus.bind(function)."
         )
+    elif _strict:
+        hint = "Call tracebus.init() first, or open a tracebus.session()."
+    elif _SpawnNote.parent_records:
+        hint = (
+            "A worker that is spawned, not forked, has none. Call tracebus.init in the pool's "
+            "initializer."
+        )
+    else:
+        return
     if _strict or any(settings.strict for settings in elsewhere):
-        raise RuntimeError(f"There is no active run to record {what!r} in. {hint}")
-    if elsewhere and not _warned_of_stray_step:
+        raise RuntimeError(f"There is no active run to record {name!r} in. {hint}")
+    if not _warned_of_stray_step:
         _warned_of_stray_step = True
-        logger.warning("tracebus did not record %r, which ran outside any run. %s", what, hint)
-    return None
+        logger.warning("tracebus did not record %r, which ran outside any run. %s", name, hint)
 
 
 def start_default(settings: Settings) -> None:
     """Open the run that any thread finds, in place of the previous one."""
     global _default, _strict, _error_before_init
-    with _default_lock:
-        if (previous := _default) and previous.pid == _pid:
+    with _opening_lock:
+        previous = _default and _default.recording
+        if previous and previous.pid == _pid:
             if previous.settings.strict:
                 raise RuntimeError(
-                    f"The run {previous.id} is still open, and strict mode is on. Call acp.stop() "
-                    "before the next acp.init()."
+                    f"The run {previous.id} is still open, and strict mode is on. Call "
+                    "tracebus.stop() before the next tracebus.init()."
                 )
             _stop(previous, "restarted")
         if hook_worker_exit() and settings.durability == "batch":
             settings = dataclasses.replace(settings, durability="step")
-        _default = recording = Recording(settings)
+        _default = top = open_run(settings)
+        top.recording.lasts_until_exit = True
         _strict = settings.strict
         _error_before_init = getattr(sys, "last_value", None)
-    current.set(recording.root)
-    block(recording.lines_written())
-    recording.raise_if_broken()
+    current.set(top)
+    block(top.recording.lines_written())
+    top.recording.raise_if_broken()
 
 
 def stop_current(reason: str) -> None:
     """Close the run that ``init`` or a session opened for this code."""
     scope = innermost()
-    recording = scope.recording if scope else None
-    if not recording or recording.stopped or recording.settings.source != "acp":
-        recording = _default
-    if recording:
-        _stop(recording, reason)
-        recording.raise_if_broken()
+    if not scope or scope.recording.stopped or scope.recording.settings.source != "acp":
+        scope = _default
+    if scope:
+        _stop(scope.recording, reason)
+        scope.recording.raise_if_broken()
     elif _strict:
-        raise RuntimeError("There is no active run to stop. Call acp.init() first.")
+        raise RuntimeError("There is no active run to stop. Call tracebus.init() first.")
 
 
 def stop_if_default(recording: Recording, reason: str) -> None:
-    if recording is _default:
+    if _default and _default.recording is recording:
         _stop(recording, reason)
 
 
 def _stop(recording: Recording, reason: str) -> None:
     global _default
     recording.stopped = True
-    if _default is recording:
+    if _default and _default.recording is recording:
         _default = None
     status = _REASON_STATUSES.get(str(reason).lower(), "success")
     block(recording.finish(status, reason=None if reason == "success" else reason))
 
 
 def hook_worker_exit() -> bool:
-    """Whether this is a forked child or a pool's worker, which may never run ``atexit``."""
+    """Say whether this is a forked child or a pool's worker, which may never run ``atexit``.
+
+    A worker's runs are then ended by multiprocessing's own exit hook.
+    """
     global _hooked_worker_pid
     multiprocessing = sys.modules.get("multiprocessing.process")
     if multiprocessing:
-        multiprocessing.current_process()._config.setdefault("tracebus", _Spawned())
+        multiprocessing.current_process()._config.setdefault("tracebus", _SpawnNote())
     if not (multiprocessing and multiprocessing.parent_process()):
         return _forked
     if _hooked_worker_pid != _pid:
@@ -165,19 +199,20 @@ def _finish_worker() -> None:
 
 @atexit.register  # After the bus registered its own handler, so this runs before that one.
 def _finish_everything() -> None:
+    install_requested()  # Whoever asked for an interceptor hears from a process with no calls too.
     # The interpreter sets last_value when it prints an uncaught exception.
     error = getattr(sys, "last_value", None)
     if error is _error_before_init or hasattr(sys, "ps1"):  # A prompt survives its errors.
         error = None
     for step in reversed(list(open_steps)):
-        step.metadata["open_at_exit"] = True
+        step.metadata = step.metadata | {"open_at_exit": True}
         step.finish("cancelled", wait=False)
     endings = []
     for recording in list(open_recordings):
         recording.waits_for_steps = True  # For the steps of later exit handlers.
         if error is not None:
             endings.append(recording.finish("failure", error=error))
-        elif recording is _default or recording.is_continuation or recording.replay:
+        elif recording.lasts_until_exit:
             endings.append(recording.finish("success"))
         else:
             endings.append(recording.finish("stopped", reason="exit"))
@@ -186,8 +221,8 @@ def _finish_everything() -> None:
 
 
 def _forget_parent() -> None:
-    global _pid, _forked, _default_lock
-    _pid, _forked, _default_lock = os.getpid(), True, threading.RLock()
+    global _pid, _forked, _opening_lock
+    _pid, _forked, _opening_lock = os.getpid(), True, threading.RLock()
     open_steps.clear()
     open_recordings.clear()
 

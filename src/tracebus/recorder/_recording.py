@@ -1,27 +1,27 @@
-"""A run that is being recorded."""
+"""A run that is being recorded.
+
+Its start is published once, when it is created, and its end once, by whoever removes it from
+``open_recordings``. If Ctrl-C interrupts its creation, it either ends as a failure or leaves no
+trace. Steps may still be published after its end, by work that outlives it.
+"""
 
 import contextlib
-import dataclasses
 import itertools
 import logging
 import os
 import socket
-import threading
 import time
 from pathlib import Path
-from typing import Any
 
 from msgspec import Raw
 
 from tracebus.bus import Channel, Subscription, closing, start_for_run
 from tracebus.concurrency import Waits, block, inside_sink
-from tracebus.events import NULL, Event, MemoryUpdated, RunFinished, RunStarted
-from tracebus.recorder._replaying import active_replay
-from tracebus.recorder._scope import Scope, innermost
+from tracebus.events import NULL, PHASES, STATUSES, Event, MemoryUpdated, RunFinished, RunStarted
 from tracebus.recorder._settings import Settings, resolve_masking
 from tracebus.sinks import RunFiles, forward_from_environment
 from tracebus.store import claim_folder, new_run_id
-from tracebus.values import describe_error, freeze, freeze_text
+from tracebus.values import Captured, Masking, capture, describe_error, freeze, freeze_text
 
 logger = logging.getLogger("tracebus")
 
@@ -40,39 +40,55 @@ class _Muted(Channel):
         pass
 
 
+class _MaskedNames(dict[str, str]):
+    """Looking a name up masks it. Names repeat, so the first ones are remembered."""
+
+    def __init__(self, masking: Masking) -> None:
+        self._masking = masking
+
+    def __missing__(self, name: str) -> str:
+        masked = freeze_text(name, self._masking)
+        if len(self) < _MOST_REMEMBERED_NAMES and type(name) is str and len(name) < 200:
+            self[name] = masked
+        return masked
+
+
 class Recording:
-    """Creating one publishes the run's start. Its folder is there after :meth:`lines_written`."""
+    """Get one from ``open_run``. Its folder is there after :meth:`lines_written`.
+
+    *parent* is the run that this one continues in a forked child, and whose sinks it shares.
+    """
 
     def __init__(
         self, settings: Settings, *, on_this_loop: bool = False, parent: "Recording | None" = None
     ) -> None:
         muted = inside_sink.get()
-        self.replay = active_replay()
-        if self.replay and not parent:
-            settings = self.replay.settings_for_run(settings)
         self.settings = settings
         self.masking = resolve_masking(settings.masking)
         self.pid = os.getpid()
         self.snapshot_id: str | None = None
         self.step_ids = itertools.count(1)
         self.waits_for_steps = settings.durability != "batch"
-        # Stopped on request: code that still points here is then outside this run.
+        # After `stop`, code whose context still points here is outside this run.
         self.stopped = False
-        self.stands_apart = False  # A session that was opened outside any replay.
+        self.is_session = False
+        # Whether the process's exit is this run's natural end, and not an interruption.
+        self.lasts_until_exit = parent is not None
+        # The interceptor under which it was opened, if any.
+        self.interceptor: object = None
+        # In a forked child, the run that has taken this one's place.
+        self.continuation: Recording | None = None
+        self.masked_names = _MaskedNames(self.masking)
         self.path: Path | None = None
         self.subscriptions: tuple[Subscription, ...] = ()
         self._files: RunFiles | None = None
         self._snapshot_numbers = itertools.count(1)
-        self._names: dict[str, str] = {}
         self._warned: set[str] = set()
-        self._continuations: dict[int, tuple[threading.RLock, list[Recording]]] = {}
 
         if not muted:
             forward_from_environment()
         self.id = new_run_id()
-        self.is_continuation = parent is not None
-        outer = innermost()
-        self.root = Scope(self, outer.watchers if outer else ())
+        self._owns_sinks = parent is None
         if parent:
             self.subscriptions = parent.subscriptions
         elif not muted:
@@ -95,8 +111,6 @@ class Recording:
             else:
                 self._withdraw()
             raise
-        if self.replay:
-            self.replay.run_started(self)
 
     def _open_folder(self, directory: Path) -> None:
         self.path, error = claim_folder(directory)
@@ -133,26 +147,17 @@ class Recording:
             pid=self.pid,
         )
 
-    def freeze(self, value: object, notes: dict[str, Any] | None = None) -> Raw:
-        heard = self._files is not None or self.channel.heard
-        return freeze(value, self.masking, notes) if heard else NULL
+    def freeze(self, value: object) -> Raw:
+        """Nothing is encoded for a run that has no folder and no sink."""
+        return freeze(value, self.masking) if self.path or self.channel.heard else NULL
 
-    def capture(self, value: object) -> dict[str, Any]:
-        """*value* for replay alone: frozen, together with its notes."""
-        notes: dict[str, Any] = {}
-        frozen = self.freeze(value, notes)
-        return notes | {"value": frozen}
+    def capture(self, value: object) -> Captured:
+        """Like :meth:`freeze`, for a value that may have to be made again."""
+        return capture(value, self.masking) if self.path or self.channel.heard else Captured()
 
     def text(self, value: object) -> str:
         """A name or a status as masked text."""
-        if type(value) is not str:
-            return freeze_text(value, self.masking)
-        text = self._names.get(value)
-        if text is None:
-            text = freeze_text(value, self.masking)
-            if len(self._names) < _MOST_REMEMBERED_NAMES and len(value) < 200:
-                self._names[value] = text
-        return text
+        return self.masked_names[value] if type(value) is str else freeze_text(value, self.masking)
 
     def update_memory(self, memory: object, step_id: int | None) -> None:
         self.raise_if_broken()
@@ -164,8 +169,17 @@ class Recording:
         if self.waits_for_steps:
             block(self.lines_written())
 
-    def complain(self, message: str) -> None:
-        """Of a mistake that need not stop the agent: raise in strict mode, else warn once."""
+    def check_phase(self, phase: object) -> None:
+        self._check_word("phase", phase, PHASES)
+
+    def check_status(self, status: object) -> None:
+        self._check_word("status", status, STATUSES)
+
+    def _check_word(self, kind: str, word: object, known: tuple[str, ...]) -> None:
+        """An unknown word need not stop the agent: raise in strict mode, else warn once."""
+        if isinstance(word, str) and word in known:
+            return
+        message = f"{word!r} is not a known {kind}: use one of {', '.join(known)}."
         if self.settings.strict:
             raise StrictValueError(message)
         if message not in self._warned and len(self._warned) < 100:
@@ -195,8 +209,10 @@ class Recording:
     ) -> Waits:
         """Publish the run's end, once, and return the waits that drain its folder and sinks."""
         if self.pid != os.getpid():  # In a forked child, the run that ends is the child's own.
-            _, own = self._continuations.get(os.getpid(), (None, []))
-            return own[0].finish(status, reason=reason, error=error) if own else iter(())
+            own = self.continuation
+            if own is None or own.pid != os.getpid():
+                return iter(())
+            return own.finish(status, reason=reason, error=error)
         event = None
         if self in open_recordings:
             event = RunFinished(
@@ -213,7 +229,7 @@ class Recording:
                 self._publish_end(event)
             sinks = self._closing_sinks(blocking=blocking)
         except BaseException:
-            if self not in open_recordings:  # Nobody will end it again. Its sinks drain unawaited.
+            if self not in open_recordings:  # Nobody else will close its sinks.
                 self._closing_sinks(blocking=True)
             raise
         return itertools.chain(self.all_written(), sinks)
@@ -231,23 +247,7 @@ class Recording:
             raise
 
     def _closing_sinks(self, *, blocking: bool) -> Waits:
-        return closing(() if self.is_continuation else self.subscriptions, blocking=blocking)
-
-    def continuation(self) -> "Recording":
-        """The run that takes this one's place in a forked child.
-
-        It writes each step through, since pool workers are often ended without notice.
-        """
-        lock, own = self._continuations.setdefault(os.getpid(), (threading.RLock(), []))
-        with lock:
-            if not own:
-                settings = dataclasses.replace(
-                    self.settings,
-                    metadata={**(self.settings.metadata or {}), "forked_from": self.id},
-                    durability="fsync" if self.settings.durability == "fsync" else "step",
-                )
-                own.append(Recording(settings, parent=self))
-        return own[0]
+        return closing(self.subscriptions if self._owns_sinks else (), blocking=blocking)
 
 
 class StrictValueError(RuntimeError, ValueError):

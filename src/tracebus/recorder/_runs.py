@@ -1,21 +1,14 @@
 """Opening and closing runs, and what belongs to a run as a whole."""
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterable, Mapping
-from contextvars import copy_context
-from typing import Any, ParamSpec, TypeVar, cast
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from tracebus.bus import DRAIN_TIMEOUT, Sink, is_async
-from tracebus.recorder._process import find_scope, scope_for, start_default, stop_current
-from tracebus.recorder._replaying import active_replay, replaying
+from tracebus.bus import DRAIN_TIMEOUT, Sink
+from tracebus.recorder._process import find_scope, report_stray_step, start_default, stop_current
 from tracebus.recorder._session import Session
 from tracebus.recorder._settings import Durability, PathLike, Settings
 from tracebus.store import trace_directory
 from tracebus.values import Masking
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 def init(
@@ -36,8 +29,9 @@ def init(
 ) -> None:
     """Start the run of the whole process, which lasts until :func:`stop` or exit.
 
-    Its folder exists once this returns. A run that an earlier call left open is closed first;
-    if that one is strict, this raises RuntimeError instead.
+    Every thread records into it, so it suits scripts and notebooks. The arguments are those of
+    :func:`session`. The run's folder exists once this returns. A run that an earlier call left open
+    is closed first; if that one is strict, this raises RuntimeError instead.
     """
     start_default(_settings(**locals()))
 
@@ -58,7 +52,23 @@ def session(
     tool_logs: bool = True,
     drain_timeout: float = DRAIN_TIMEOUT,
 ) -> Session:
-    """A run for one ``with`` or ``async with`` block. Many can be open at once."""
+    """Record a ``with`` or ``async with`` block, and the tasks that it starts, as one run.
+
+    Many sessions can be open at once, such as one for each request. The run is a failure if an
+    exception leaves the block. Threads join it only through :func:`bind`.
+
+    *agent_version*, *llm*, *seed*, *tools*, *tags* and *metadata* describe the run in its
+    ``meta.json``; the seed is not applied to anything. The others say how it is recorded:
+
+    - *trace_dir*: where its folder is made. By default ``TRACEBUS_DIR``, or else ``./traces``.
+    - *strict*: raise RuntimeError where recording would warn, as for a folder that cannot be
+      written, an unknown phase, or a step outside any run.
+    - *sinks*: they get this run's events, and at its end *drain_timeout* seconds to take them.
+    - *masking*: True for the built-in rules on secrets, a :class:`Masking` for more, or False.
+    - *durability*: ``"batch"`` writes in the background. With ``"step"`` each step waits until its
+      line is written, and with ``"fsync"`` until that is on the device.
+    - *tool_logs*: False skips the log file of each tool call.
+    """
     return Session(_settings(**locals()))
 
 
@@ -77,28 +87,7 @@ def stop(reason: str = "success") -> None:
 
 def update_memory(memory: object) -> None:
     """Store a snapshot of the agent's whole memory. Steps that start from now on point to it."""
-    if scope := scope_for("update_memory"):
+    if scope := find_scope():
         scope.recording.update_memory(memory, scope.step_id)
-
-
-def bind(function: Callable[P, R]) -> Callable[P, R]:
-    """Return *function* tied to the current run and step, for another thread to call.
-
-    The result can be called any number of times, and from several threads at once.
-    """
-    if not callable(function):
-        raise TypeError(f"bind takes the function itself, not a {type(function).__name__}.")
-    context = copy_context()
-    scope, replay = find_scope(), active_replay()
-
-    @functools.wraps(function)
-    def bound(*args: P.args, **kwargs: P.kwargs) -> R:
-        return context.copy().run(function, *args, **kwargs)
-
-    # A coroutine runs in the context of whoever awaits it, not of whoever made it.
-    @functools.wraps(function)
-    async def bound_coroutine(*args: P.args, **kwargs: P.kwargs) -> Any:
-        with replaying(replay), scope.twin() if scope else contextlib.nullcontext():
-            return await cast(Any, function(*args, **kwargs))
-
-    return cast(Callable[P, R], bound_coroutine) if is_async(function) else bound
+    else:
+        report_stray_step("update_memory")

@@ -1,26 +1,28 @@
-"""Where the running code stands: in which run, and under which step."""
+"""Where the running code stands: in which run, and under which step.
+
+The place is a context variable, so a task or a thread that copies its context stays under the step
+that started it. Generators leave their scopes out of order, and sometimes in another context,
+where the variable cannot be reset. Such a scope is marked ``abandoned``, and then skipped.
+"""
 
 from contextvars import ContextVar, Token
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol
 
 from tracebus.events import Usage
-
-if TYPE_CHECKING:
-    from tracebus.recorder._recording import Recording
-    from tracebus.recorder._step import OpenStep
+from tracebus.recorder._recording import Recording
 
 
 class StepWatcher(Protocol):
-    """Sees the steps below a scope as they happen, with their real values, across nested runs."""
+    """Sees each ``OpenStep`` below a scope as it happens, in nested runs too."""
 
-    def started(self, step: "OpenStep", parent: "Scope", input: object) -> None:
+    def started(self, step: Any, parent: "Scope", input: object) -> None:
         """*input* is the caller's live object: copy what is needed."""
 
-    def finished(self, step: "OpenStep") -> None: ...
+    def finished(self, step: Any) -> None: ...
 
 
-class Tally:
-    """The usage that a model call's step holds, and that steps inside it hold."""
+class UsageTally:
+    """The usage that one model call has counted, and that the model calls inside it have."""
 
     def __init__(self) -> None:
         self.own: Usage | None = None
@@ -28,31 +30,30 @@ class Tally:
 
 
 class Scope:
-    """The top level of a run; :class:`OpenStep` is the other kind. ``with`` makes it current."""
+    """The top level of a run; ``OpenStep`` is the other kind. ``with`` makes it current."""
 
     __slots__ = ("_outer", "_token", "abandoned", "recording", "step_id", "tallies", "watchers")
 
-    def __init__(self, recording: "Recording", watchers: tuple[StepWatcher, ...] = ()) -> None:
+    def __init__(self, recording: Recording, watchers: tuple[StepWatcher, ...] = ()) -> None:
         self.recording = recording
         self.step_id: int | None = None
         self.watchers = watchers
-        self.tallies: tuple[Tally, ...] = ()  # One for each model call that this scope is in.
+        self.tallies: tuple[UsageTally, ...] = ()  # One for each model call around this scope.
         self.abandoned = False
         self._outer: Scope | None = None
         self._token: Token[Scope | None] | None = None
 
-    def twin(self) -> "Scope":
-        """The same place, to be entered while this scope is itself entered elsewhere."""
-        twin = Scope(self.recording, self.watchers)
-        twin.step_id, twin.tallies = self.step_id, self.tallies
-        return twin
+    def copy(self) -> "Scope":
+        """The same place, which can be entered while this scope is entered elsewhere."""
+        copy = Scope(self.recording, self.watchers)
+        copy.step_id, copy.tallies = self.step_id, self.tallies
+        return copy
 
     def __enter__(self) -> None:
         self._outer = current.get()
         self._token = current.set(self)
 
     def __exit__(self, *exc_info: object) -> None:
-        """Safe in another task or context, and out of order, as generators do it."""
         token, self._token = self._token, None
         scope = current.get()
         while scope is not self and scope is not None:
@@ -60,12 +61,11 @@ class Scope:
         if scope is self and token is not None:
             try:
                 current.reset(token)
-            except ValueError:
+            except ValueError:  # It was entered in another context.
                 pass
             else:
                 self._outer = None
                 return
-        # Some context that cannot be reached from here still points at this scope.
         self.abandoned = True
 
 
@@ -73,6 +73,7 @@ current: ContextVar[Scope | None] = ContextVar("tracebus.scope", default=None)
 
 
 def innermost() -> Scope | None:
+    """The scope that this context has entered last, and not left."""
     scope = current.get()
     while scope is not None and scope.abandoned:
         scope = scope._outer

@@ -6,7 +6,8 @@ from typing import Self
 
 from tracebus.bus import Subscription
 from tracebus.concurrency import Waits, block, can_await, set_ctrl_c, suspend
-from tracebus.recorder._process import find_scope, hook_worker_exit
+from tracebus.recorder._control_flow import is_control_flow
+from tracebus.recorder._process import find_scope, hook_worker_exit, open_run
 from tracebus.recorder._recording import Recording
 from tracebus.recorder._scope import Scope
 from tracebus.recorder._settings import PathLike, Settings, directory_if_asked
@@ -15,20 +16,22 @@ from tracebus.recorder._settings import PathLike, Settings, directory_if_asked
 class Session:
     """Records the code in its block, and the tasks that this code starts, as one run.
 
-    Leaving the block ends the run and drains its sinks, even under cancellation.
+    Get one from :func:`session`. Leaving the block ends the run, and waits until its folder is
+    written and its sinks are drained, even under cancellation.
     """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._entered: Recording | None = None
+        self._entered: Scope | None = None
 
     @property
     def id(self) -> str:
+        """The run's id, such as ``run_1a2b3c4d``, which is also its folder's name."""
         return self._recording.id
 
     @property
     def path(self) -> Path:
-        """The run's folder."""
+        """The run's folder, for :func:`load_run`."""
         if self._recording.path is None:
             raise RuntimeError("This run has no folder: code inside a sink is not recorded.")
         return self._recording.path
@@ -40,8 +43,12 @@ class Session:
 
     @property
     def _recording(self) -> Recording:
+        return self._top.recording
+
+    @property
+    def _top(self) -> Scope:
         if self._entered is None:
-            raise RuntimeError("The run starts with its block: use `with acp.session() as run:`.")
+            raise RuntimeError("The run starts with its block: `with tracebus.session() as run:`.")
         return self._entered
 
     def __enter__(self) -> Self:
@@ -81,20 +88,22 @@ class Session:
 
     def _open(self, *, on_this_loop: bool) -> Recording:
         if self._entered:
-            raise RuntimeError("A session records one run. Call acp.session() again for another.")
+            raise RuntimeError("A session records one run. Call tracebus.session() for another.")
         hook_worker_exit()
-        self._entered = Recording(self._settings, on_this_loop=on_this_loop)
-        self._entered.stands_apart = self._entered.replay is None
-        self._entered.root.__enter__()
-        return self._entered
+        self._entered = top = open_run(self._settings, on_this_loop=on_this_loop)
+        top.recording.is_session = True
+        top.__enter__()
+        return top.recording
 
     def _close(self, error: BaseException | None, *, blocking: bool) -> Waits:
         recording = self._recording
-        recording.root.__exit__()
+        self._top.__exit__()
         if error is None or (isinstance(error, SystemExit) and not error.code):
             return recording.finish("success", blocking=blocking)
         if isinstance(error, GeneratorExit):  # Its consumer had seen enough.
             return recording.finish("success", reason="closed_early", blocking=blocking)
+        if is_control_flow(error):
+            return recording.finish("stopped", reason=type(error).__name__, blocking=blocking)
         return recording.finish("failure", error=error, blocking=blocking)
 
 
@@ -110,10 +119,10 @@ class JoinedRun:
             )
 
     def __enter__(self) -> Scope:
-        return self._session.__enter__()._recording.root if self._session else self._joined
+        return self._session.__enter__()._top if self._session else self._joined
 
     async def __aenter__(self) -> Scope:
-        return (await self._session.__aenter__())._recording.root if self._session else self._joined
+        return (await self._session.__aenter__())._top if self._session else self._joined
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         if self._session:

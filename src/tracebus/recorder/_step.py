@@ -1,4 +1,16 @@
-"""A step that is being recorded."""
+"""A step's life, from its input to its last event.
+
+1. Creating an :class:`OpenStep` freezes its input, and starts its clock.
+2. ``start`` gives it an id, and publishes ``StepStarted``.
+3. Its producer sets the outcome: ``output``, a model's reply, or a ``stream``.
+4. ``finish`` or ``fail`` freezes that, and publishes ``StepFinished``.
+
+A step that has started finishes exactly once, on any thread: whoever removes it from
+``open_steps`` does it. The exit handler finishes those that are left.
+
+Ctrl-C can interrupt any line here. An event has a ``seq`` only once it is on the bus, so one
+without is published again before the interruption goes on.
+"""
 
 import time
 from collections.abc import Callable
@@ -9,45 +21,43 @@ from msgspec import Raw
 
 from tracebus.concurrency import block, suspend
 from tracebus.events import EMPTY, NULL, ErrorInfo, Notice, StepFinished, StepStarted, Usage
+from tracebus.models import ReplyReader
+from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._recording import logger
 from tracebus.recorder._scope import Scope
-from tracebus.values import describe_error
+from tracebus.recorder._stream_log import StreamLog
+from tracebus.store import CallRecord
+from tracebus.values import capture, describe_error
 
 _encode = msgspec.json.Encoder().encode
 
-# The notes of most steps, which share one encoded copy while they are queued.
-_PLAIN_TOOL = {"call": "tool"}
-_PLAIN_TOOL_JSON = Raw(_encode(_PLAIN_TOOL))
-
-# Whoever takes a step from here finishes it, so that happens once. A forked child empties it.
+# A dict, for its order and its atomic removal. A forked child empties it.
 open_steps: dict["OpenStep", bool] = {}
 
 
 class OpenStep(Scope):
-    """Creating one captures its input; :meth:`start` gives it an id and publishes it.
+    """``with step:`` only makes it the current step, and may be repeated but not nested.
 
-    Set ``output``, ``metadata``, ``model`` and ``usage`` before :meth:`finish`, which captures
-    them. ``with step:`` only makes it the current step, and may be repeated but not nested.
+    *frozen_input* is stored in place of *input*, which then only watchers see.
     """
 
     __slots__ = (
         "_clock",
-        "_parent",
+        "_for_watchers",
         "_parent_id",
         "_snapshot_id",
         "_start_time",
-        "before_finish",
         "input_json",
         "metadata",
         "model",
         "name",
-        "options_key",
         "output",
         "output_json",
         "phase",
-        "replay",
+        "record",
         "source",
         "status",
+        "stream",
         "usage",
     )
 
@@ -71,18 +81,18 @@ class OpenStep(Scope):
         self.source = source
         self.status = "running"
         self.output: Any = None
-        self.output_json: Raw | None = None  # Takes the place of `output` if set.
+        self.output_json: Raw | None = None  # If set, it is stored in place of the output.
+        self.stream: StreamLog | None = None  # If set, the output is made of its items.
+        self.record: CallRecord | None = None
         self.metadata: dict[str, Any] = {}
         self.model: str | None = None
         self.usage: Usage | None = None
-        self.options_key: str | None = None  # Where the input holds a function's `**kwargs`.
-        # Set for a call that replay can stand in for: {"call": "tool"} or {"call": "model"}.
-        self.replay: dict[str, Any] | None = None
-        self.before_finish: Callable[[OpenStep], None] | None = None
         self._parent_id = parent.step_id
-        self._parent = (parent, input) if self.watchers else None
+        self._for_watchers = (parent, input) if self.watchers else None
         self._snapshot_id = recording.snapshot_id
-        self.input_json = frozen_input or recording.freeze(input)
+        if frozen_input is None and (recording.path or recording.channel.heard):
+            frozen_input = capture(input, recording.masking, shapes=False).value
+        self.input_json = frozen_input or NULL
         self._start_time = time.time()
         self._clock = time.perf_counter()
 
@@ -97,7 +107,7 @@ class OpenStep(Scope):
             step_id,
             self._parent_id,
             self.phase,
-            recording.text(self.name),
+            recording.masked_names[self.name],
             self._snapshot_id,
             self.input_json,
         )
@@ -109,10 +119,11 @@ class OpenStep(Scope):
                 recording.channel.publish(event)
             self.fail(interruption, wait=False)
             raise
-        if self._parent:
-            (parent, input), self._parent = self._parent, None
+        if self._for_watchers:
+            parent, input = self._for_watchers
+            self._for_watchers = None
             for watcher in self.watchers:
-                self._guarded(watcher.started, parent, input)
+                self.guarded(watcher.started, self, parent, input)
         return self
 
     def notice(self, name: str, data: object = None) -> None:
@@ -121,6 +132,44 @@ class OpenStep(Scope):
         frozen = recording.freeze(data)
         event = Notice(recording.id, 0, time.time(), self.source, self.step_id, name, frozen)
         recording.channel.publish(event)
+
+    def set_reply(self, reply: object) -> None:
+        """Make a model call's result the output, beside its text and tool calls."""
+        assert self.record
+        key = self.record.result_key = "text" if isinstance(reply, str) else "response"
+        self.output = {key: reply}
+        self.guarded(self._read_reply, reply)
+
+    def _read_reply(self, reply: object) -> None:
+        reader = ReplyReader()
+        if reader.add(reply):
+            self.output = reader.summary() | self.output
+            self._take_model_and_usage(reader)
+
+    def _take_model_and_usage(self, reply: ReplyReader) -> None:
+        """A wrapper that hands on the replies of the steps inside it counts no tokens itself."""
+        self.model = reply.model or self.model
+        *around, own = self.tallies
+        usage = reply.usage
+        if usage is None:
+            return
+        counted_inside = usage in own.inside or (own.inside and usage == sum(own.inside, Usage()))
+        # Streams that are dropped end from the outside in, so the wrapper may have been first.
+        counted_around = any(tally.own == usage for tally in around)
+        if not (counted_inside or counted_around):
+            self.usage = own.own = usage
+            for tally in around:
+                tally.inside.append(usage)
+
+    def fail(self, error: BaseException, *, wait: bool = True) -> None:
+        """Finish as ``failure``, or as ``cancelled`` for Ctrl-C, control flow and the like."""
+        self.finish(self._status_after(error), error, wait=wait)
+
+    def _status_after(self, error: BaseException) -> str:
+        if is_control_flow(error):
+            self.metadata = self.metadata | {"control_flow": True}
+            return "cancelled"
+        return "failure" if isinstance(error, Exception) else "cancelled"
 
     def finish(
         self,
@@ -143,33 +192,37 @@ class OpenStep(Scope):
             event = self._ending(status, error)
             recording.channel.publish(event)
         except BaseException as interruption:
-            # Its caller gets this instead of the result, which may be what took so long to capture.
-            if event is None:
-                self.output_json, self.before_finish = NULL, None
-                event = self._ending(_status_of(interruption), interruption)
+            if event is None:  # The output is dropped: freezing it may be what took so long.
+                self.output_json, self.stream = NULL, None
+                event = self._ending(self._status_after(interruption), interruption)
             if not event.seq:
                 recording.channel.publish(event)
             raise
         for watcher in self.watchers:
-            self._guarded(watcher.finished)
+            self.guarded(watcher.finished, self)
         # A task that was started inside this step keeps it alive, but must not keep its values.
         self.input_json = self.output_json = NULL
-        self.output = self.before_finish = self.replay = None
+        self.output = self.stream = self.record = None
         self.metadata = {}
         if wait and recording.waits_for_steps:
             block(recording.lines_written())
 
     def _ending(self, status: str, error: BaseException | ErrorInfo | None) -> StepFinished:
         duration = time.perf_counter() - self._clock
-        recording = self.recording
+        recording, record = self.recording, self.record
         assert self.step_id is not None
         self.status = status
-        if self.before_finish:
-            self._guarded(self.before_finish)
-        notes = self.replay
-        output = self.output_json or recording.freeze(self.output, notes)
-        if notes and isinstance(error, BaseException):
-            notes["error"] = recording.capture(error)
+        if self.stream:
+            self.guarded(self._close_stream, self.stream)
+        call = record if record and record.kind else None
+        output = self.output_json
+        if output is None and (recording.path or recording.channel.heard):
+            captured = capture(self.output, recording.masking, shapes=call is not None)
+            output = captured.value
+            if call:
+                call.shape, call.masked = captured.shape, captured.masked
+        if call and isinstance(error, BaseException):
+            call.error = recording.capture(error)
         return StepFinished(
             recording.id,
             0,
@@ -178,27 +231,27 @@ class OpenStep(Scope):
             self.step_id,
             self._parent_id,
             self.phase,
-            recording.text(self.name),
+            recording.masked_names[self.name],
             self._snapshot_id,
             self.input_json,
             status,
             self._start_time,
             duration * 1000,
-            output,
+            output or NULL,
             recording.freeze(self.metadata) if self.metadata else EMPTY,
             None if error is None else self._describe(error),
             self.model and recording.text(self.model),
             self.usage,
-            _PLAIN_TOOL_JSON if notes == _PLAIN_TOOL else Raw(_encode(notes)) if notes else EMPTY,
+            Raw(_encode(record)) if record else EMPTY,
         )
 
-    def fail(self, error: BaseException, *, wait: bool = True) -> None:
-        """Finish as ``failure``, or as ``cancelled`` for what is no Exception, such as Ctrl-C."""
-        self.finish(_status_of(error), error, wait=wait)
-
-    async def written(self) -> None:
-        if self.recording.waits_for_steps:
-            await suspend(self.recording.lines_written(), shield=True)
+    def _close_stream(self, stream: StreamLog) -> None:
+        if stream.reply:
+            self._take_model_and_usage(stream.reply)
+        output = stream.close()
+        self.output_json = self.output_json or output
+        if self.record and self.record.kind:
+            self.record.stream = stream.record
 
     def _describe(self, error: BaseException | ErrorInfo) -> ErrorInfo:
         if isinstance(error, ErrorInfo):
@@ -206,12 +259,14 @@ class OpenStep(Scope):
             return ErrorInfo(*map(self.recording.text, texts))
         return describe_error(error, self.recording.masking)
 
-    def _guarded(self, hook: Callable[..., None], *args: object) -> None:
+    async def written(self) -> None:
+        """Wait for the step's line, if the run's durability asks for that."""
+        if self.recording.waits_for_steps:
+            await suspend(self.recording.lines_written(), shield=True)
+
+    def guarded(self, action: Callable[..., object], *args: object) -> None:
+        """Do some recording work. A fault in it is logged, and never reaches the agent."""
         try:
-            hook(self, *args)
+            action(*args)
         except Exception:
             logger.exception("tracebus could record only part of the step %r.", self.name)
-
-
-def _status_of(error: BaseException) -> str:
-    return "failure" if isinstance(error, Exception) else "cancelled"

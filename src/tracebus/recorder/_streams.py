@@ -1,4 +1,10 @@
-"""Stand-ins for generators and stream objects, which record items as the caller takes them."""
+"""Proxies for generators and stream objects, which record items as the caller takes them.
+
+- Nothing is read ahead or held back: an item is recorded when the caller gets it.
+- A proxy has exactly the special methods of its target, and passes for it in ``isinstance``.
+- The stream's own code runs under the stream's step. The caller's code between items does not.
+- The step ends when the stream is exhausted, raises, is closed, or its proxy is dropped.
+"""
 
 import contextlib
 import inspect
@@ -9,25 +15,20 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from tracebus.concurrency import is_cancellation
-from tracebus.recorder._outputs import Output
 from tracebus.recorder._scope import Scope, current
 from tracebus.recorder._step import OpenStep, open_steps
-from tracebus.recorder._stream_kinds import is_stream_manager
+from tracebus.recorder._stream_log import StreamLog, is_stream_manager
 from tracebus.values import is_http_response
 
 # Python looks these up on the type, so __getattr__ would not pass them on.
 _PASSED_ON = ("__len__", "__getitem__", "__contains__", "__bool__", "__repr__", "__str__")
 
 
-def is_generator(value: object) -> bool:
-    kind = type(value)
-    return (
-        kind is GeneratorType
-        or kind is AsyncGeneratorType
-        or (
-            issubclass(kind, _Proxy) and is_generator(value._tracebus_target)  # type: ignore[attr-defined]
-        )
-    )
+def is_generator(value: Any) -> bool:
+    """Of either kind, or a proxy for one."""
+    if issubclass(type(value), _Proxy):
+        return is_generator(value._tracebus_target)
+    return type(value) in (GeneratorType, AsyncGeneratorType)
 
 
 def is_stream(value: object) -> bool:
@@ -41,20 +42,19 @@ def is_stream(value: object) -> bool:
 class StreamStep:
     """One stream's step: runs the stream's code under it, and ends it with the stream."""
 
-    def __init__(self, step: OpenStep, output: Output, failed: Callable[..., object]) -> None:
+    def __init__(self, step: OpenStep, log: StreamLog, failed: Callable[..., object]) -> None:
         self.step = step
-        self.output = output
+        self.log = log
         self._on_failure = failed
         self._inner: Scope | None = step  # The stream may hold steps open between items.
         self._cancelled = False
-        step.before_finish = output.fill
 
     def advance(self, method: Callable[..., Any], *args: Any, sent: object = None) -> Any:
-        self.output.note_use(asynchronous=False, sent=sent)
+        self.log.note_use(asynchronous=False, sent=sent)
         try:
             item = self.inside(method, *args)
         except StopIteration as stop:
-            self.output.returned = stop.value
+            self.log.returned = stop.value
             self.step.finish()
             raise
         except BaseException as error:
@@ -70,7 +70,7 @@ class StreamStep:
         resumable: bool = False,
     ) -> Any:
         """A *resumable* stream may be read on after a cancellation, as with a timeout per item."""
-        self.output.note_use(asynchronous=True, sent=sent)
+        self.log.note_use(asynchronous=True, sent=sent)
         self._cancelled = False
         try:
             item = await self.async_inside(method, *args)
@@ -101,7 +101,7 @@ class StreamStep:
             return await method(*args)
         finally:
             inner = current.get()
-            with contextlib.suppress(ValueError):  # Collected, in some other context.
+            with contextlib.suppress(ValueError):  # It is being collected, in some other context.
                 current.reset(token)
                 self._inner = inner
 
@@ -118,7 +118,7 @@ class StreamStep:
 
     def _deliver(self, item: Any) -> Any:
         if self.step in open_steps:
-            self.step._guarded(lambda _: self.output.add(item))
+            self.step.guarded(self.log.add, item)
         return item
 
     def _failed(self, error: BaseException, *, wait: bool) -> None:
@@ -205,10 +205,10 @@ class _Ending:
 
 def _entered(proxy: _Proxy, value: Any) -> object:
     stream = proxy._tracebus_stream
-    stream.output.entered = True
+    stream.log.record.entered = True
     if value is proxy._tracebus_target:
         return proxy
-    # A client's helper has many ways to be read, and all of them read this.
+    # A client's stream helper can be read in many ways, and all of them read its raw stream.
     if is_stream(raw := getattr(value, "_raw_stream", None)):
         value._raw_stream = watch(raw, stream, owner=proxy)
         return value
@@ -217,13 +217,13 @@ def _entered(proxy: _Proxy, value: Any) -> object:
 
 def _iterator(proxy: _Proxy, start: Callable[[], object], *, asynchronous: bool) -> object:
     stream = proxy._tracebus_stream
-    stream.output.note_use(asynchronous=asynchronous)
+    stream.log.note_use(asynchronous=asynchronous)
     iterator = stream.inside(start)
     return proxy if iterator is proxy._tracebus_target else watch(iterator, stream, owner=proxy)
 
 
 class _Protocols(_Proxy):
-    """Every special method that a proxy can have. Each gets those that its target has."""
+    """Every special method that a proxy can have. A proxy gets those that its target has."""
 
     def __iter__(self) -> Any:
         return _iterator(self, self._tracebus_target.__iter__, asynchronous=False)
@@ -289,9 +289,18 @@ def watch(target: object, stream: StreamStep, *, owner: object = None) -> Any:
     return proxy
 
 
-def drive(stream: Any, advancing: Awaitable[Any]) -> Awaitable[Any]:
-    """Await the next item of an async generator's own making, through its proxy if it has one."""
+def first_item(stream: Any) -> Awaitable[Any]:
+    """``asend(None)`` for an async generator, or its proxy, that a wrapper of ours will close.
+
+    The loop must not learn of it, or at shutdown both would close it at once.
+    """
     if issubclass(type(stream), _Proxy):
+        first = first_item(stream._tracebus_target)
         watched: StreamStep = stream._tracebus_stream
-        return watched.async_advance(lambda: advancing)
-    return advancing
+        return watched.async_advance(lambda: first)
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return stream.asend(None)  # type: ignore[no-any-return]  # It takes its hooks here.
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

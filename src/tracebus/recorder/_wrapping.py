@@ -1,70 +1,69 @@
-"""Wrappers of the same kind as the function that they record, since frameworks check."""
+"""Wrappers of the same kind as the function that they record, since frameworks check the kind."""
 
 import functools
 import inspect
-import sys
 from collections.abc import AsyncGenerator, Callable, Generator
+from functools import partial
 from typing import Any
 
-from tracebus.recorder._arguments import ArgumentNamer
-from tracebus.recorder._calls import Call, Recipe
-from tracebus.recorder._replaying import recorded_call
-from tracebus.recorder._streams import drive
+from tracebus.recorder._call import Call, StepOptions
+from tracebus.recorder._calls import Attempts, aperform, ask, perform
+from tracebus.recorder._signatures import CallDescriber
+from tracebus.recorder._streams import first_item
+from tracebus.store import CallKind
+
+Function = Callable[..., Any]
+Describe = Callable[[tuple[Any, ...], dict[str, Any]], Call]
 
 
-def wrap(function: Any, *, name: str | None, **options: Any) -> Any:
-    """Record the calls of *function*. The *options* are those of :class:`Recipe`."""
+def wrap(function: Any, kind: CallKind | None, name: str | None, options: StepOptions) -> Any:
+    """Make each call of *function* a :class:`Call`."""
     if isinstance(function, classmethod | staticmethod):
-        return type(function)(wrap(function.__func__, name=name, **options))
+        return type(function)(wrap(function.__func__, kind, name, options))
     if not callable(function):
         raise TypeError(f"Only a function can be recorded, not a {type(function).__name__}.")
-    named = function.func if isinstance(function, functools.partial) else function
-    if "name_arguments" not in options:
-        namer = ArgumentNamer(function)
-        options |= {"name_arguments": namer, "options_key": namer.options}
-    recipe = Recipe(
-        function=function,
-        name=name or getattr(named, "__name__", type(named).__name__),
-        **options,
-    )
+    describe = CallDescriber(function, kind, name, options).describe
     if inspect.iscoroutinefunction(function):
-        wrapper = _coroutine_function(recipe)
+        wrapper = _coroutine_function(function, describe)
     elif inspect.isasyncgenfunction(function):
-        wrapper = _async_generator_function(recipe)
+        wrapper = _async_generator_function(function, describe)
     elif inspect.isgeneratorfunction(function):
-        wrapper = _generator_function(recipe)
+        wrapper = _generator_function(function, describe)
     else:
-        wrapper = _plain_function(recipe)
+        wrapper = _plain_function(function, describe)
     # A class's __dict__ holds its methods, which do not belong on a function.
     updated = () if inspect.isclass(function) else functools.WRAPPER_UPDATES
     return functools.update_wrapper(wrapper, function, updated=updated)
 
 
-def _plain_function(recipe: Recipe) -> Callable[..., Any]:
+def _plain_function(function: Function, describe: Describe) -> Function:
     def recorded(*args: Any, **kwargs: Any) -> Any:
-        if found := recorded_call(recipe, args, kwargs):
-            return found.play()
-        return Call(recipe, args, kwargs).run()
+        return perform(describe(args, kwargs), partial(function, *args, **kwargs))
 
     return recorded
 
 
-def _coroutine_function(recipe: Recipe) -> Callable[..., Any]:
+def _coroutine_function(function: Function, describe: Describe) -> Function:
     async def recorded(*args: Any, **kwargs: Any) -> Any:
-        if found := recorded_call(recipe, args, kwargs):
-            return await found.play_async()
-        return await Call(recipe, args, kwargs).run_async()
+        return await aperform(describe(args, kwargs), partial(function, *args, **kwargs))
 
     return recorded
 
 
-def _generator_function(recipe: Recipe) -> Callable[..., Any]:
+def _open_generator(attempts: Attempts, *, asynchronous: bool) -> Any:
+    """``perform`` for a generator function, whose attempts fail only while they are driven."""
+    answer = None if attempts.number else ask(attempts.call)
+    if answer is None:
+        return attempts.open_generator()
+    attempts.may_repeat = False
+    return answer.generator(asynchronous=asynchronous)
+
+
+def _generator_function(function: Function, describe: Describe) -> Function:
     def recorded(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        if found := recorded_call(recipe, args, kwargs):
-            return (yield from found.play())
-        call = Call(recipe, args, kwargs)
+        attempts = Attempts(describe(args, kwargs), partial(function, *args, **kwargs))
         while True:
-            _, stream = call.open_generator()
+            stream = _open_generator(attempts, asynchronous=False)
             advance, argument = stream.send, None
             while True:
                 try:
@@ -72,10 +71,10 @@ def _generator_function(recipe: Recipe) -> Callable[..., Any]:
                 except StopIteration as stop:
                     return stop.value
                 except BaseException as error:
-                    if not call.failed(error):
+                    if not attempts.failed(error):
                         raise
                     break
-                call.forbid_retries()  # The caller would see the item twice.
+                attempts.may_repeat = False  # The caller would see the item twice.
                 try:
                     advance, argument = stream.send, (yield item)
                 except GeneratorExit:
@@ -83,50 +82,34 @@ def _generator_function(recipe: Recipe) -> Callable[..., Any]:
                     raise
                 except BaseException as error:
                     advance, argument = stream.throw, error
-            call.pause()
+            attempts.pause()
 
     return recorded
 
 
-def _async_generator_function(recipe: Recipe) -> Callable[..., Any]:
+def _async_generator_function(function: Function, describe: Describe) -> Function:
     async def recorded(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        if found := recorded_call(recipe, args, kwargs):
-            items = found.play_items()
-            while (item := await anext(items, items)) is not items:
-                items.receive((yield item))
-            return
-        call = Call(recipe, args, kwargs)
+        attempts = Attempts(describe(args, kwargs), partial(function, *args, **kwargs))
         while True:
-            generator, stream = call.open_generator()
-            advance, argument = _start_unseen(generator, stream), None
+            stream = _open_generator(attempts, asynchronous=True)
+            next_item = first_item(stream)
             while True:
                 try:
-                    item = await advance(argument)
+                    item = await next_item
                 except StopAsyncIteration:
                     return
                 except BaseException as error:
-                    if not call.failed(error):
+                    if not attempts.failed(error):
                         raise
                     break
-                call.forbid_retries()
+                attempts.may_repeat = False
                 try:
-                    advance, argument = stream.asend, (yield item)
+                    next_item = stream.asend((yield item))
                 except GeneratorExit:
                     await stream.aclose()
                     raise
                 except BaseException as error:
-                    advance, argument = stream.athrow, error
-            await call.async_pause()
+                    next_item = stream.athrow(error)
+            await attempts.async_pause()
 
     return recorded
-
-
-def _start_unseen(generator: AsyncGenerator[Any, Any], stream: Any) -> Callable[[Any], Any]:
-    """Keep the loop from closing *generator* at shutdown while its wrapper is closing it too."""
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
-    try:
-        first = generator.asend(None)  # A generator takes its hooks here, before it runs.
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
-    return lambda _: drive(stream, first)

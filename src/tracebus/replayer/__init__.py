@@ -1,16 +1,23 @@
-"""Running an agent again while its recorded calls stand in for the real ones."""
+"""Running an agent again while its recorded calls stand in for the real ones.
+
+A replay is one of the recorder's interceptors. ``guard_this_process`` and ``join_replay`` install
+one in a new process, which is told their names through its environment.
+"""
 
 from tracebus.replayer._api import Replay, replay
-from tracebus.replayer._playback import Playback
-from tracebus.replayer._program import ProgramReplay, replay_this_program
+from tracebus.replayer._errors import ReplayDivergence, ReplayError
+from tracebus.replayer._guard import guard_this_process
+from tracebus.replayer._program import ProgramReplay, join_replay
 from tracebus.replayer._replayer import Replayer, describe_unused
 
 __all__ = [
-    "Playback",
     "ProgramReplay",
     "Replay",
+    "ReplayDivergence",
+    "ReplayError",
     "Replayer",
     "describe_unused",
+    "guard_this_process",
+    "join_replay",
     "replay",
-    "replay_this_program",
 ]

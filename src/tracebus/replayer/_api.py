@@ -15,13 +15,17 @@ from tracebus.values import Masking
 
 
 class Replay:
-    """A replay for one ``with`` or ``async with`` block. Get one from :func:`replay`."""
+    """A replay for one ``with`` or ``async with`` block. Get one from :func:`replay`.
 
-    def __init__(self, replayer: "Replayer") -> None:
+    Leaving the block raises the first :class:`ReplayError`, even if the agent has caught it.
+    """
+
+    def __init__(self, replayer: Replayer) -> None:
         self._replayer = replayer
 
     @property
     def id(self) -> str:
+        """The id of the run at :attr:`path`."""
         return self._replayer.first_recording().id
 
     @property
@@ -77,10 +81,16 @@ def replay(
 ) -> Replay:
     """Run the agent's code again, while tool and model calls return what *run* recorded.
 
-    *run* is a run, its folder, or the start of its id. A call with no recording raises
-    :class:`ReplayDivergence`, unless *on_miss* or *live_from* lets it run for real. *overrides*
-    replaces results by step id, and *ignore* names arguments that need not match. *masking*
-    defaults to that of the run around the block.
+    Use it in ``with`` or ``async with``. *run* is a run, a session, a folder or the start of an id.
+    Calls are matched by function and arguments, and one with no recording raises
+    :class:`ReplayDivergence`. The replay is recorded too, as a run of its own.
+
+    - *ignore*: arguments that need not match, such as ``"now"`` or ``"messages.id"``.
+    - *overrides*: other results, by the step ids of ``tracebus show``. An exception is raised.
+    - *live_from*: the id of the step from which calls run for real.
+    - *on_miss*: ``"live"`` lets any call with no recording run for real.
+    - *trace_dir*: where an id is looked up, and the replay's run is written.
+    - *masking*: for that run. By default that of the run around the block.
     """
 
     reference = run.path if isinstance(run, Run | Session | Replay) else run

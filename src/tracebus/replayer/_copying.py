@@ -7,32 +7,31 @@ from msgspec import Raw
 from tracebus.events import OPEN_STATUSES
 from tracebus.recorder import OpenStep, Scope
 from tracebus.replayer._tape import Tape
-from tracebus.store import Run, Step, stored_json
+from tracebus.store import CallRecord, Run, Step, stored_call, stored_json
 from tracebus.values import lost
 
 
 def start_copy(parent: Scope, original: Step, arguments: Any, input: Raw | None = None) -> OpenStep:
-    """*input* is *arguments* if they are frozen already."""
+    """*input* is *arguments* in frozen form, if the caller has that."""
     step = OpenStep(
         parent, original.phase, original.name, arguments, source=original.source, frozen_input=input
     )
     return step.start()
 
 
-def take_over(step: OpenStep, original: Step) -> None:
-    """Give *step* the results of *original*, masked by the rules of its own run."""
-    notes: dict[str, Any] = {}
-    step.output_json = step.recording.freeze(original.output, notes)
-    step.metadata = original.metadata | {"replayed_from": original.step_id}
-    step.model, step.usage, step.replay = original.model, original.usage, original._replay
-    masked_more = "masked" in notes and step.output_json != stored_json(original, "output")
-    if step.replay and masked_more:
-        why = "it is masked more than in the run that was replayed"
-        step.replay = {"call": step.replay["call"], "shape": lost(why)}
-
-
 def finish_copy(step: OpenStep, original: Step, new_ids: dict[int, int | None]) -> None:
-    take_over(step, original)
+    """Give *step* the results of *original*, masked by the rules of its own run.
+
+    *new_ids* has the id of each copy so far, by that of its original.
+    """
+    output = step.recording.capture(original.output)
+    record = stored_call(original, CallRecord)
+    if record.kind and output.masked and output.value != stored_json(original, "output"):
+        shape = lost("it is masked more than in the run that was replayed")
+        record = CallRecord(record.kind, record.identity, record.keywords, shape=shape)
+    step.record = record if record.kind or record.keywords else None
+    step.output_json, step.model, step.usage = output.value, original.model, original.usage
+    step.metadata = original.metadata | {"replayed_from": original.step_id}
     new_ids[original.step_id] = step.step_id
     if "retry_of" in step.metadata:
         step.metadata["retry_of"] = new_ids.get(step.metadata["retry_of"])
@@ -44,6 +43,7 @@ def copy_inside(tape: Tape, run: Run, original: Step, step: OpenStep) -> None:
     """Publish the steps and memory updates inside *original* under *step*, in their order."""
 
     def contents(of: Step) -> list[Step | str]:
+        """Its children and the ids of its snapshots, the latest first."""
         snapshots = tape.snapshots_of(run, of)
         if not snapshots:
             return of.children[::-1]  # type: ignore[return-value]

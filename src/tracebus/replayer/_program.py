@@ -1,21 +1,24 @@
 """Replaying a whole program: what `tracebus replay` tells it, and what it reports back."""
 
-import atexit
 import os
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from tracebus.recorder import REPLAY_VARIABLE, Recording, ReplayError
+from tracebus.recorder import INTERCEPTOR_VARIABLE, Call, Recording
+from tracebus.replayer._errors import ReplayError
+from tracebus.replayer._keys import PLACEHOLDER_KEYS
 from tracebus.replayer._replayer import Replayer
+from tracebus.replayer._tape import RecordedCall
 from tracebus.store import load_run
+from tracebus.values import Masking
 
 E = TypeVar("E", bound=ReplayError)
 
 
 class ProgramReport(msgspec.Struct):
-    """What the program's processes have said, each a line at a time, since any may die."""
+    """What the program's processes have said. Each appends a line at a time, since any may die."""
 
     joined: bool = False
     runs: list[str] = []
@@ -33,10 +36,12 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
     on_miss: Literal["raise", "live"]
 
     def environment(self) -> dict[str, str]:
-        """Overrides can be larger than a variable may be, so it only names a file."""
+        """The program's variables. One names a file, since overrides may be too large for it."""
         path = Path(self.report_file).with_name("replay.json")
         path.write_bytes(msgspec.json.encode(self))
-        return {**os.environ, REPLAY_VARIABLE: str(path)}
+        may_go_live = self.on_miss == "live" or self.live_from is not None
+        keys = {} if may_go_live else PLACEHOLDER_KEYS
+        return {**keys, **os.environ, INTERCEPTOR_VARIABLE: f"tracebus.replayer:join_replay {path}"}
 
     def replayer(self) -> Replayer:
         return _ReportingReplayer(self)
@@ -62,7 +67,7 @@ class _ReportingReplayer(Replayer):
             on_miss=request.on_miss,
             trace_dir=request.trace_dir,
         )
-        self.types_overrides = True  # A command line can give nothing but JSON.
+        self._player.outcomes.typed_overrides = True  # A command line can give nothing but JSON.
         self._report_file = request.report_file
 
     def run_started(self, recording: Recording) -> None:
@@ -78,16 +83,15 @@ class _ReportingReplayer(Replayer):
         with open(self._report_file, "ab") as file:
             file.write(msgspec.json.encode(report) + b"\n")
 
-    def say_what_was_used(self) -> None:
-        self.say(ProgramReport(used=[call.step.step_id for call in self.tape.calls if call.used]))
+    def _take(self, call: Call, masking: Masking) -> RecordedCall | None:
+        recorded = super()._take(call, masking)
+        if recorded:
+            self.say(ProgramReport(used=[recorded.step.step_id]))
+        return recorded
 
 
-def replay_this_program() -> None:
-    """It is never closed, so not even an exit handler's call runs for real."""
-    request = msgspec.json.decode(
-        Path(os.environ[REPLAY_VARIABLE]).read_bytes(), type=ProgramReplay
-    )
-    replayer = _ReportingReplayer(request)
+def join_replay(path: str) -> None:
+    """Replay the rest of this process. It is never closed, so that exit handlers replay too."""
+    replayer = _ReportingReplayer(msgspec.json.decode(Path(path).read_bytes(), type=ProgramReplay))
     replayer.open(in_this_context=False)
     replayer.say(ProgramReport(joined=True))
-    atexit.register(replayer.say_what_was_used)

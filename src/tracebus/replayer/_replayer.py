@@ -1,11 +1,17 @@
-"""A replay: which calls it answers, which it lets run, and the run that it records."""
+"""A replay: which calls it answers, which it lets run, and the runs that it records.
+
+- A call runs for real only if the replay has gone live, which only ``on_miss="live"`` and
+  ``live_from`` allow. A replay that has been closed still refuses the calls of its own context.
+- The first problem is remembered and raised again at the end, in case the agent has caught it.
+- Every step of the replay lies in a run that was opened under it: the agent's, or else its own.
+"""
 
 import contextlib
 import dataclasses
-import os
+import logging
 import threading
 from collections.abc import Iterable, Mapping
-from contextvars import Token
+from contextvars import Token, copy_context
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -13,159 +19,131 @@ import msgspec
 from tracebus.concurrency import Waits, block
 from tracebus.events import NOT_RECORDED
 from tracebus.recorder import (
-    REPLAY_VARIABLE,
+    Call,
+    Interceptor,
     PathLike,
     Recording,
-    ReplayDivergence,
-    ReplayError,
     Scope,
     Settings,
-    current_replay,
+    current_interceptor,
     find_scope,
+    finders,
     innermost,
-    logger,
-    open_replays,
-    replaying,
+    open_run,
     stop_if_default,
 )
-from tracebus.replayer._environment import guarded_children, placeholder_keys
-from tracebus.replayer._playback import EndingOrder, Playback
+from tracebus.replayer._ending_order import EndingOrder
+from tracebus.replayer._errors import ReplayDivergence, ReplayError
+from tracebus.replayer._forks import StepChoice, fork_point, overridden_call
+from tracebus.replayer._guard import guarded_children
+from tracebus.replayer._keys import placeholder_keys
+from tracebus.replayer._outcomes import Outcomes
+from tracebus.replayer._playback import Playback, Player
 from tracebus.replayer._tape import RecordedCall, Tape
 from tracebus.store import Run, Step, abridged, printable, trace_directory
-from tracebus.values import Masking, Rebuilder, freeze
+from tracebus.values import Captured, Masking, Shape, capture
 
 E = TypeVar("E", bound=ReplayError)
 
+logger = logging.getLogger("tracebus")
 
-class Replayer:
-    """While open, it is active in any context that has no replay of its own."""
+_open_replays: list["Replayer"] = []
+
+
+class Replayer(Interceptor):
+    """The options are those of :func:`replay`. *origins* are in the order in which they started."""
 
     def __init__(
         self,
         origins: list[Run],
         *,
         ignore: Iterable[str] = (),
-        overrides: Mapping[int, object] | None = None,
-        live_from: int | None = None,
+        overrides: Mapping[Any, object] | None = None,
+        live_from: StepChoice | None = None,
         on_miss: Literal["raise", "live"] = "raise",
         trace_dir: PathLike | None = None,
         masking: Masking | bool | None = None,
     ) -> None:
         if on_miss not in ("raise", "live"):
             raise ValueError(f"on_miss must be 'raise' or 'live', not {on_miss!r}.")
-        self._origins = origins
-        self._inherits_masking = masking is None
-        self._warned_of_stand_ins: set[str] = set()
-        # The run that the replay's block is in, if it has a block.
-        self.enclosing: Recording | None = None
-        self.whole_process = True
+        self.tape = tape = Tape(origins, [ignore] if isinstance(ignore, str) else ignore)
+        self._fork = None if live_from is None else fork_point(tape, live_from)
+        self.lets_calls_run = on_miss == "live" or live_from is not None
+        self._has_gone_live = on_miss == "live"
+        self._calls_before_fork = sum(map(self._is_before_fork, tape.calls))
+        self._player = Player(
+            tape,
+            {overridden_call(tape, step): value for step, value in (overrides or {}).items()},
+            Outcomes(self.remember, may_go_live=self.lets_calls_run),
+            EndingOrder(),
+        )
+        for call in self._player.overrides:
+            if not self._is_before_fork(call):
+                raise ValueError(f"{call} is overridden, but live_from makes it run for real.")
+
+        self._origin = {"replay_of": origins[0].id} if origins else {}
         self._trace_dir = trace_directory(trace_dir) if trace_dir else None
+        self._inherits_masking = masking is None
         meta = origins[0].meta if origins else {}
-        self._settings = Settings(
+        self._own_settings = Settings(
             source="acp",
             directory=trace_directory(trace_dir),
             masking=True if masking is None else masking,
             **{key: meta[key] for key in ("agent_version", "llm", "seed", "tools") if key in meta},
         )
-        self.tape = Tape(origins, [ignore] if isinstance(ignore, str) else ignore)
-        self.overrides = {self._call_at(id): value for id, value in (overrides or {}).items()}
-        self._live_from = None if live_from is None else self._starting_at(live_from)
-        self.may_go_live = on_miss == "live" or live_from is not None
-        self._before_fork = sum(map(self._is_replayed, self.tape.calls))
-        self._live = on_miss == "live"
-        self.types_overrides = False
-        self.rebuilder = Rebuilder(lambda problem: self.remember(ReplayError(problem)))
-        self.ending_order = EndingOrder()
-        self._lock = threading.RLock()
-        self.problem: ReplayError | None = None
-        self._warned_of_masking = False
+        self._own: Scope | None = None
         self._recordings: list[Recording] = []
-        self._own: Recording | None = None
+
+        self.problem: ReplayError | None = None
+        self._lock = threading.RLock()
         self._state = "new"
-        self._token: Token[Replayer | None] | None = None
+        self._enclosing: Recording | None = None
+        self._token: Token[Interceptor | None] | None = None
         self._cleanup = contextlib.ExitStack()
-        for call in self.overrides:
-            if not self._is_replayed(call):
-                raise ValueError(f"{call} is overridden, but live_from makes it run for real.")
+        self._warned_of_stand_ins: set[str] = set()
         for run in origins:
             if run.unreadable_lines or run.meta.get("truncated") or not run.end_time:
                 logger.warning("%s is incomplete, so some of its calls may be missing.", run.id)
 
-    @property
-    def unused(self) -> list[Step]:
-        """The recorded calls that the agent has not made, leaving out those from the fork on."""
-        calls = (call for call in self.tape.calls if not call.used and self._is_replayed(call))
-        return [call.step for call in calls if call.step.status != "cancelled"]
-
-    def first_recording(self) -> Recording:
-        """The first run that the agent opens, or else the replay's own."""
-        if self._state == "new":
-            raise RuntimeError("The replay starts with its block: use `with acp.replay(run):`.")
-        with self._lock:
-            return self._recordings[0] if self._recordings else self.own_scope(None).recording
-
-    def _call_at(self, step_id: int) -> RecordedCall:
-        self._require_step(step_id)
-        call = self.tape.owners.get(step_id)
-        if call is None:
-            raise ValueError(
-                f"Step {step_id} is no call of a tool or a model, so it has no result to replace. "
-                "`tracebus show` lists the steps."
-            )
-        if all(step.step_id != step_id for step in (call.step, *call.retries)):
-            raise ValueError(
-                f"Step {step_id} is inside {call}, which is replayed as a whole. Choose step "
-                f"{call.step.step_id}."
-            )
-        return call
-
-    def _starting_at(self, step_id: int) -> int:
-        self._require_step(step_id)
-        return self._call_at(step_id).first.step_id if step_id in self.tape.owners else step_id
-
-    def _require_step(self, step_id: object) -> None:
-        if step_id not in self.tape.step_ids:
-            raise ValueError(
-                f"The recording has no step {step_id!r}. Step ids are the integers that `tracebus "
-                "show` prints."
-            )
-
-    def _is_replayed(self, call: RecordedCall) -> bool:
-        return self._live_from is None or call.first.step_id < self._live_from
-
     def open(self, *, in_this_context: bool) -> None:
+        """Without *in_this_context*, the replay covers the whole process."""
         if self._state != "new":
-            raise RuntimeError("A replay runs once. Call acp.replay() again for another.")
+            raise RuntimeError("A replay runs once. Call tracebus.replay() again for another.")
         self._state = "open"
-        if not self.may_go_live:
+        if not self.lets_calls_run:
             self._cleanup.enter_context(placeholder_keys())
-            if REPLAY_VARIABLE not in os.environ:  # With that, child processes replay too.
-                self._cleanup.enter_context(guarded_children(self.remember))
+            self._cleanup.enter_context(guarded_children(self.remember))
         scope = innermost()
-        self.enclosing, self.whole_process = scope.recording if scope else None, not in_this_context
-        if self.enclosing and self._inherits_masking and self.enclosing.settings.masking:
-            self._settings.masking = self.enclosing.masking
-        open_replays.append(self)
+        self._enclosing = enclosing = scope.recording if scope else None
+        if enclosing and self._inherits_masking and enclosing.settings.masking:
+            self._own_settings.masking = enclosing.masking
         if in_this_context:
-            self._token = current_replay.set(self)
+            self._token = current_interceptor.set(self)
+        _open_replays.append(self)
+        if _find_open_replay not in finders:
+            finders.append(_find_open_replay)
+
+    def covers(self, session: Recording | None) -> bool:
+        """Whether code in *session*, which was opened outside any replay, belongs to this one."""
+        return self._token is None or session is None or session is self._enclosing
 
     def close(self, error: BaseException | None) -> Waits:
         self.first_recording()  # A replay without steps is a run too.
         self._state = "closed"
-        open_replays.remove(self)
+        _open_replays.remove(self)
         self._cleanup.close()
         if self._token:
-            with contextlib.suppress(ValueError):  # Left in another context.
-                current_replay.reset(self._token)
+            with contextlib.suppress(ValueError):  # The block is left in another context.
+                current_interceptor.reset(self._token)
         return self.end_runs(error)
 
     def end_runs(self, error: BaseException | None = None) -> Waits:
         """End the replay's own run, and one that the agent's ``init`` has left open."""
         failure = self.problem or (None if isinstance(error, GeneratorExit) else error)
-        for recording in self._recordings:
-            stop_if_default(recording, "failure" if failure else "success")
         status = "failure" if failure else "success"
-        return self._own.finish(status, error=failure) if self._own else iter(())
+        for recording in self._recordings:
+            stop_if_default(recording, status)
+        return self._own.recording.finish(status, error=failure) if self._own else iter(())
 
     def conclude(self, error: BaseException | None) -> None:
         """Raise the first problem, unless that or an interruption is leaving the block."""
@@ -173,76 +151,96 @@ class Replayer:
         if problem and problem is not error and isinstance(error, Exception | None):
             raise problem
 
+    def remember(self, error: E) -> E:
+        self.problem = self.problem or error
+        return error
+
+    @property
+    def unused(self) -> list[Step]:
+        """The recorded calls that the agent has not made, leaving out those from the fork on."""
+        calls = (call for call in self.tape.calls if not call.used and self._is_before_fork(call))
+        return [call.step for call in calls if call.step.status != "cancelled"]
+
+    def first_recording(self) -> Recording:
+        """The first run that the agent opens, or else the replay's own."""
+        if self._state == "new":
+            raise RuntimeError("The replay starts with its block: `with tracebus.replay(run):`.")
+        with self._lock:
+            return (self._recordings or [self.scope_instead_of(None).recording])[0]
+
     def settings_for_run(self, settings: Settings) -> Settings:
         """Every run that opens during a replay names the origin, and has a folder."""
-        origin = {"replay_of": self._origins[0].id} if self._origins else {}
         return dataclasses.replace(
             settings,
-            directory=self._trace_dir or settings.directory or self._settings.directory,
-            metadata={**(settings.metadata or {}), **origin},
+            directory=self._trace_dir or settings.directory or self._own_settings.directory,
+            metadata={**(settings.metadata or {}), **self._origin},
         )
 
     def run_started(self, recording: Recording) -> None:
+        recording.lasts_until_exit = True
         self._recordings.append(recording)
 
-    def own_scope(self, outer: Scope | None) -> Scope:
-        """For steps outside any run of the agent's own. The run opens with the first of them."""
+    def scope_instead_of(self, scope: Scope | None) -> Scope:
+        """The replay's own run, which opens with its first step."""
         with self._lock:
             if self._own is None:
-                with replaying(self):
-                    self._own = Recording(self._settings)
-                block(self._own.lines_written())
-        return Scope(self._own, outer.watchers) if outer and outer.watchers else self._own.root
+                context = copy_context()
+                context.run(current_interceptor.set, self)
+                self._own = context.run(open_run, self._own_settings)
+                block(self._own.recording.lines_written())
+        return Scope(self._own.recording, scope.watchers) if scope and scope.watchers else self._own
 
-    def claim(
-        self, kind: str, name: str, arguments: object, *, captured: bool = True
-    ) -> Playback | None:
-        """What stands in for a call; None if it may run for real. Raises if neither."""
+    def intercept(self, call: Call) -> Playback | None:
         scope = find_scope()
         assert scope
-        recording = scope.recording
-        name = recording.text(name)
-        notes: dict[str, Any] = {}
-        frozen = freeze(arguments, recording.masking, notes) if captured else NOT_RECORDED
+        masking, name = scope.recording.masking, scope.recording.text(call.name)
+        if call.source == "ecp" and name in self.tape.watched_tools:
+            return None
+        request = Captured(NOT_RECORDED)
+        if call.options.capture_input:
+            request = capture(call.request, masking)
+        as_stored = Call(call.kind, name, msgspec.json.decode(request.value), call.identity)
         with self._lock:
             if self._state == "closed":
-                self.require_live(f"The {kind} call {printable(name)}")
+                self.allow(f"The {call.kind} call {printable(name)}")
                 return None
-            call = self.tape.take(kind, name, msgspec.json.decode(frozen), recording.masking)
-            if call and self._is_replayed(call):
-                self._before_fork -= 1
-                if "shape" in notes and name not in self._warned_of_stand_ins:
-                    self._warn_of_stand_ins(name, notes["shape"])
-                self._live = self._live or (self.may_go_live and call in self.overrides)
-                return Playback(self, call, scope, arguments, frozen)
-            self._live = self._live or call is not None
+            recorded = self._take(as_stored, masking)
+            if recorded:
+                if request.shape and name not in self._warned_of_stand_ins:
+                    self._warn_of_stand_ins(name, request.shape)
+                return Playback(self._player, recorded, call, scope, request.value)
             if self._is_live:
                 return None
-            explanation = self.tape.explain_miss(kind, name, msgspec.json.decode(frozen))
+            explanation = self.tape.explain_miss(as_stored)
         raise self.remember(
             ReplayDivergence(
-                f"The {kind} call {printable(name)} has no recording. {explanation}\n"
+                f"The {call.kind} call {printable(name)} has no recording. {explanation}\n"
                 "If the change is meant, record again. Otherwise leave a volatile argument out "
                 'with ignore=, or let such calls run with on_miss="live".'
             )
         )
 
-    def _warn_of_stand_ins(self, name: str, shape: dict[str, Any]) -> None:
-        for argument, inner in shape.get("at", {}).items():
-            if b'"is":"lost"' in msgspec.json.encode(inner) and self.tape.compares(argument):
-                self._warned_of_stand_ins.add(name)
-                logger.warning(
-                    "The argument %r of %s is not recorded whole, so a replay may miss a change in "
-                    "it. Make it a dataclass, or accept that with ignore=[%r].",
-                    *(argument, printable(name), argument),
-                )
+    def _take(self, call: Call, masking: Masking) -> RecordedCall | None:
+        """A call from the fork on is not served, and it or an override makes the replay live."""
+        recorded = self.tape.take(call, masking)
+        if recorded is None:
+            return None
+        if not self._is_before_fork(recorded):
+            self._has_gone_live = True
+            return None
+        self._calls_before_fork -= 1
+        if self.lets_calls_run and recorded in self._player.overrides:
+            self._has_gone_live = True
+        return recorded
+
+    def _is_before_fork(self, call: RecordedCall) -> bool:
+        return self._fork is None or call.start < self._fork
 
     @property
     def _is_live(self) -> bool:
-        return self._live or (self.may_go_live and not self._before_fork)
+        return self._has_gone_live or (self.lets_calls_run and not self._calls_before_fork)
 
-    def require_live(self, what: str) -> None:
-        """For work that cannot be replayed."""
+    def allow(self, what: str) -> None:
         if self._is_live:
             return
         if self._state == "closed":
@@ -251,23 +249,37 @@ class Replayer:
             ReplayDivergence(f'{what} cannot be replayed. To let it run, pass on_miss="live".')
         )
 
-    def accept_masked(self, call: RecordedCall) -> None:
-        problem = f"The result of {call} holds masked text"
-        if self.may_go_live:
-            raise self.remember(
-                ReplayError(
-                    f"{problem}, which could reach a live call in place of the real value. Give "
-                    f"it with overrides={{{call.step.step_id}: ...}}, or record with less masking."
+    def _warn_of_stand_ins(self, name: str, shape: Shape) -> None:
+        for argument, inner in shape.members.items():
+            if inner.has_lost_part() and self.tape.compares(argument):
+                self._warned_of_stand_ins.add(name)
+                logger.warning(
+                    "The argument %r of %s is not recorded whole, so a replay may miss a change in "
+                    "it. Make it a dataclass, or accept that with ignore=[%r].",
+                    *(argument, printable(name), argument),
                 )
-            )
-        if not self._warned_of_masking:
-            self._warned_of_masking = True
-            logger.warning("%s, and is replayed so. Later results may be too.", problem)
 
-    def remember(self, error: E) -> E:
-        """The first problem is raised again when the block ends, in case the agent catches it."""
-        self.problem = self.problem or error
-        return error
+
+def _find_open_replay() -> Replayer | None:
+    """For code with no replay in its context, such as a bare thread."""
+    if not _open_replays:
+        return None
+    # Code in a session that was opened outside any replay is another request's.
+    scope = innermost()
+    recording = scope.recording if scope else None
+    session = (
+        recording if recording and recording.is_session and not recording.interceptor else None
+    )
+    candidates = [replay for replay in _open_replays.copy() if replay.covers(session)]
+    if len(candidates) > 1:
+        error = ReplayError(
+            f"{len(candidates)} replays are open, and this thread belongs to none of them. Hand it "
+            "its replay with tracebus.bind(function)."
+        )
+        for candidate in candidates:
+            candidate.remember(error)
+        raise error
+    return candidates[0] if candidates else None
 
 
 def describe_unused(unused: list[Step]) -> str:

@@ -9,26 +9,28 @@ from typing import Any
 import anyio.lowlevel
 
 from tracebus.concurrency import current_loop
-from tracebus.recorder import Remember, ReplayError
+from tracebus.replayer._errors import Remember, ReplayError
+from tracebus.store import StreamRecord
 from tracebus.values import NotFaithful, find_class
 
 _CLIENTS = ("openai", "anthropic")
 
 
 class RecordedItems:
-    """The items of one stream. *end* gives its return value or raises; *stall* comes before it.
+    """The items of one stream. After them, *end* gives its return value or raises.
 
-    *check_sent* gets the number of items so far, and what the consumer sent after the last.
+    An async stream awaits *before_end* first. *check_sent* gets the number of items so far, and
+    what the consumer sent after the last.
     """
 
     def __init__(
         self,
         items: Iterator[Any],
-        end: Callable[[], Any],
-        stall: Callable[[], Awaitable[None]],
+        end: Callable[[], Any] = lambda: None,
+        before_end: Callable[[], Awaitable[None]] | None = None,
         check_sent: Callable[[int, object], None] = lambda *_: None,
     ) -> None:
-        self._items, self._end, self._stall = items, end, stall
+        self._items, self._end, self._before_end = items, end, before_end
         self._check_sent = check_sent
         self._count = 0
         self._over = False
@@ -61,7 +63,8 @@ class RecordedItems:
             for item in self._items:
                 return item
             self._over = True
-            await self._stall()
+            if self._before_end:
+                await self._before_end()
             self._end()
         raise StopAsyncIteration
 
@@ -134,38 +137,38 @@ async def _async_generator(items: RecordedItems) -> AsyncGenerator[Any, Any]:
         items.receive((yield item))
 
 
-def make_stream(about: dict[str, Any], items: RecordedItems, remember: Remember) -> Any:
+def make_stream(record: StreamRecord, items: RecordedItems, remember: Remember) -> Any:
     def refuse(name: str) -> None:
-        if name in about.get("attributes", ()):
+        if name in record.attributes:
             raise remember(ReplayError(f"Only this stream's items were captured, not its {name}."))
 
-    if about["is"] == "generator":
-        return _async_generator(items) if about["async"] else _generator(items)
-    if about["is"] == "manager":
-        return _manager(about, items)
+    if record.kind == "generator":
+        return _async_generator(items) if record.asynchronous else _generator(items)
+    if record.kind == "manager":
+        return _manager(record, items)
     kind = None
     with contextlib.suppress(NotFaithful):  # Only isinstance needs it.
-        kind = find_class(about["class"])
-    return (_AsyncStream if about["async"] else _SyncStream)(items, kind, refuse)
+        kind = find_class(record.class_name)
+    return (_AsyncStream if record.asynchronous else _SyncStream)(items, kind, refuse)
 
 
-def _manager(about: dict[str, Any], items: RecordedItems) -> Any:
+def _manager(record: StreamRecord, items: RecordedItems) -> Any:
     """The client's own stream helper, reading the recorded chunks."""
-    kind = find_class(about["class"])
+    kind = find_class(record.class_name)
     package = kind.__module__.partition(".")[0]
     if package not in _CLIENTS or not kind.__name__.endswith("StreamManager"):
         raise NotFaithful(f"only the chunks of {kind.__name__} were captured")
-    if about["parses"]:
+    if record.parses:
         raise NotFaithful(
             "its stream helper parses the chunks by a class or a strict tool, which were not "
-            "captured. Record the client with acp.instrument in place of acp.llm_wrapper"
+            "captured. Record the client with tracebus.instrument in place of llm_wrapper"
         )
     client = sys.modules[package]
 
     def request() -> Any:
-        if not about["entered"]:
+        if not record.entered:
             next(items, None)  # The request itself failed.
-        if about["async"]:
+        if record.asynchronous:
             return _AsyncStream(items, client.AsyncStream)
         return _SyncStream(items, client.Stream)
 
@@ -177,4 +180,4 @@ def _manager(about: dict[str, Any], items: RecordedItems) -> Any:
     unset = client.omit if package == "openai" else client.not_given
     _, *settings = inspect.signature(kind).parameters
     options = {name: None if name == "starting_after" else unset for name in settings}
-    return kind(AwaitedRequest() if about["async"] else request, **options)
+    return kind(AwaitedRequest() if record.asynchronous else request, **options)

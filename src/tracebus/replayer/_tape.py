@@ -1,9 +1,14 @@
-"""The calls of a recording, indexed by name and arguments."""
+"""The calls of a recording, indexed by function and arguments.
+
+Only the outermost calls are here: the steps inside a call are replayed along with it. A call is
+used once, and equal calls are used in their recorded order.
+"""
 
 import difflib
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -11,141 +16,184 @@ from typing import Any
 import msgspec
 
 from tracebus.analysis import Ignored, describe_difference
-from tracebus.recorder import ReplayError
-from tracebus.store import Run, Step, build_tree, parse_time, printable, stored_snapshots
+from tracebus.recorder import Call
+from tracebus.replayer._errors import ReplayError
+from tracebus.replayer._identities import Identities
+from tracebus.store import (
+    CallHeader,
+    Run,
+    Step,
+    build_tree,
+    canonical_json,
+    parse_time,
+    printable,
+    stored_call,
+    stored_snapshots,
+)
 from tracebus.values import Masking, freeze
 
 _MOST_COMPARED = 50
 _MOST_DIFFERENCES_SHOWN = 8
 
-_canonical = msgspec.json.Encoder(order="sorted").encode
+# A run's number, from 1, and the id of a step in it.
+Place = tuple[int, int]
+# A call's kind, name and identity.
+_Function = tuple[str | None, str, str | None]
 
 
+@dataclass(slots=True, eq=False)
 class RecordedCall:
-    """A call's last attempt, with the *retries* before it. *rank* orders calls by their ends."""
+    """*step* is the last attempt, after the *retries*. *rank* orders calls by their ends."""
 
-    __slots__ = ("kind", "rank", "retries", "run", "step", "used")
-
-    def __init__(self, run: Run, step: Step, kind: str, rank: int) -> None:
-        self.run = run
-        self.step = step
-        self.kind = kind
-        self.rank = rank
-        self.retries: list[Step] = []
-        self.used = False
+    run: Run
+    step: Step
+    header: CallHeader
+    start: Place
+    rank: int
+    retries: list[Step] = field(default_factory=list)
+    used: bool = False
 
     @property
-    def first(self) -> Step:
-        return self.retries[0] if self.retries else self.step
+    def arguments(self) -> Any:
+        return (self.retries[0] if self.retries else self.step).input
 
     def __str__(self) -> str:
         return f"step {self.step.step_id} ({printable(self.step.name)}) of {self.run.id}"
 
 
 class Tape:
-    """Holds the outermost calls: the steps inside a call are replayed along with it."""
-
-    def __init__(self, runs: Iterable[Run], ignore: Iterable[str]) -> None:
+    def __init__(self, runs: Sequence[Run], ignore: Iterable[str]) -> None:
         self.calls: list[RecordedCall] = []
-        self.step_ids: set[int] = set()
-        # The call that each of its steps belongs to, its retries and inner steps included.
-        self.owners: dict[int, RecordedCall] = {}
+        # Every step, with the call that it belongs to, if any: as an attempt, or inside one.
+        self.owners: dict[Place, RecordedCall | None] = {}
+        # The tools that an ECP adaptor of format 1 only watched, and whose inner calls are here.
+        self.watched_tools: set[str] = set()
         self._ignored = Ignored(ignore)
-        self._waiting: defaultdict[tuple[str, str, bytes], deque[RecordedCall]] = defaultdict(deque)
-        self._by_name: defaultdict[tuple[str, str], deque[RecordedCall]] = defaultdict(deque)
+        self._identities: dict[tuple[str | None, str], Identities] = {}
+        self._equal: defaultdict[tuple[_Function, bytes], deque[RecordedCall]] = defaultdict(deque)
+        self._of_function: defaultdict[_Function, deque[RecordedCall]] = defaultdict(deque)
         self._snapshots: dict[Run, dict[int | None, list[tuple[datetime, str]]]] = {}
-        for run in runs:
-            self._load(run)
+        for number, run in enumerate(runs, 1):
+            self._load(number, run)
         for call in self.calls:
-            self._waiting[call.kind, call.step.name, self._key(call.first.input)].append(call)
-            self._by_name[call.kind, call.step.name].append(call)
+            kind, name, identity = function = call.header.kind, call.step.name, call.header.identity
+            if (kind, name) not in self._identities:
+                self._identities[kind, name] = Identities(name)
+            self._identities[kind, name].recorded.add(identity)
+            self._equal[function, self._key(call.arguments)].append(call)
+            self._of_function[function].append(call)
 
-    def _load(self, run: Run) -> None:
+    def _load(self, number: int, run: Run) -> None:
         if "format_version" not in run.meta:
             raise ReplayError(
                 f"{run.path} was written by the upstream ACP SDK, which keeps neither the names of "
                 "arguments nor the types of results. Record the agent with tracebus to replay it."
             )
         steps = list(run.steps())
-        ranks = {step.step_id: rank for rank, step in enumerate(steps, len(self.step_ids))}
-        self.step_ids.update(ranks)
-        found: list[tuple[Step, str]] = []
-        pending = build_tree(steps)
-        for step in pending:
-            if kind := step._replay.get("call"):
-                found.append((step, kind))
-            else:
-                pending += step.children
-
+        ranks = {step.step_id: rank for rank, step in enumerate(steps, len(self.owners))}
+        self.owners.update({(number, step_id): None for step_id in ranks})
         retried: dict[int | None, RecordedCall] = {}
-        for step, kind in sorted(found, key=lambda entry: entry[0].step_id):
+        for step, header in self._outermost_calls(steps):
             call = retried.pop(step.metadata.get("retry_of"), None) if retried else None
             if call:
                 call.retries.append(call.step)
                 call.step, call.rank = step, ranks[step.step_id]
             else:
-                call = RecordedCall(run, step, kind, ranks[step.step_id])
+                call = RecordedCall(run, step, header, (number, step.step_id), ranks[step.step_id])
                 self.calls.append(call)
             if step.status == "retry":
                 retried[step.step_id] = call
             inside = [step]
             for inner in inside:
-                self.owners[inner.step_id] = call
+                self.owners[number, inner.step_id] = call
                 inside += inner.children
+
+    def _outermost_calls(self, steps: list[Step]) -> list[tuple[Step, CallHeader]]:
+        found = []
+        pending = build_tree(steps)
+        for step in pending:
+            header = stored_call(step, CallHeader)
+            if header.kind:
+                found.append((step, header))
+                continue
+            pending += step.children
+            if (step.phase, step.source) == ("tool", "ecp"):
+                self.watched_tools.add(step.name)
+        return sorted(found, key=lambda entry: entry[0].step_id)
 
     def compares(self, argument: str) -> bool:
         return bool(self._compared({argument: None}))
 
     def _key(self, arguments: Any) -> bytes:
-        return _canonical(self._compared(arguments))
+        return canonical_json(self._compared(arguments))
 
     def _compared(self, arguments: Any) -> Any:
         return self._ignored.remove_from(arguments) if isinstance(arguments, dict) else arguments
 
-    def take(self, kind: str, name: str, arguments: Any, masking: Masking) -> RecordedCall | None:
-        """The earliest unused call with these *arguments*, which are plain data and masked."""
+    def _function(self, call: Call) -> _Function:
+        identities = self._identities.get((call.kind, call.name))
+        return call.kind, call.name, identities.match(call.identity) if identities else None
+
+    def take(self, call: Call, masking: Masking) -> RecordedCall | None:
+        """Use the earliest call that equals *call*, whose name and request are masked data."""
+        function = self._function(call)
+        found = self._find(function, call.request, masking)
+        if found is None and function[2] is None and isinstance(call.request, dict):
+            # Recordings without identities left these out even where they were plain arguments.
+            rest = {key: item for key, item in call.request.items() if key not in ("self", "cls")}
+            found = self._find(function, rest, masking) if rest != call.request else None
+        if found:
+            found.used = True
+        return found
+
+    def _find(self, function: _Function, arguments: Any, masking: Masking) -> RecordedCall | None:
         key = self._key(arguments)
-        equal = self._waiting.get((kind, name, key), ())
+        equal = self._equal.get((function, key), ())
         while equal:
-            if not (call := equal.popleft()).used:
-                call.used = True
+            call = equal.popleft()
+            if not call.used:
                 return call
         # The recording may have been masked less than the live arguments are.
-        for call in self._unused(kind, name):
-            if self._key(msgspec.json.decode(freeze(call.first.input, masking))) == key:
-                call.used = True
+        for call in self._unused(function):
+            if self._key(msgspec.json.decode(freeze(call.arguments, masking))) == key:
                 return call
         return None
 
-    def _unused(self, kind: str, name: str) -> list[RecordedCall]:
-        calls = self._by_name[kind, name]
+    def _unused(self, function: _Function) -> list[RecordedCall]:
+        calls = self._of_function[function]
         while len(calls) > _MOST_COMPARED and calls[0].used:
             calls.popleft()
         return list(islice((call for call in calls if not call.used), _MOST_COMPARED))
 
-    def explain_miss(self, kind: str, name: str, arguments: Any) -> str:
-        """The recorded call nearest to one that has no recording, and how they differ."""
-        live = self._compared(arguments)
-        if (kind, name, _canonical(live)) in self._waiting:
+    def explain_miss(self, call: Call) -> str:
+        """The recorded call nearest to one that :meth:`take` did not find, and how they differ."""
+        function, live = self._function(call), self._compared(call.request)
+        if (function, canonical_json(live)) in self._equal:
             return "Each recorded call with these arguments has been used: this is one more."
-        candidates = self._unused(kind, name) or self._by_name[kind, name]
+        candidates = self._unused(function) or self._of_function[function]
         if not candidates:
-            names = sorted({call.step.name for call in self.calls if call.kind == kind})
-            close = difflib.get_close_matches(name, names, n=5, cutoff=0)
-            listed = f" The nearest names are {', '.join(map(printable, close))}." if close else ""
-            return f"No {kind} call of that name was recorded.{listed}"
-        words = _words(_canonical(live))
+            return self._explain_unknown_function(call)
+        words = _words(canonical_json(live))
 
-        def distance(call: RecordedCall) -> int:
-            theirs = _words(self._key(call.first.input))
+        def distance(recorded: RecordedCall) -> int:
+            theirs = _words(self._key(recorded.arguments))
             return (words - theirs).total() + (theirs - words).total()
 
         nearest = min(candidates, key=distance)
-        lines = describe_difference(self._compared(nearest.first.input), live)
+        lines = describe_difference(self._compared(nearest.arguments), live)
         if len(lines) > _MOST_DIFFERENCES_SHOWN:
             lines[_MOST_DIFFERENCES_SHOWN:] = [f"and {len(lines) - _MOST_DIFFERENCES_SHOWN} more"]
         heading = f"The nearest recorded call is {nearest}. From recorded to live:"
         return "\n  ".join([heading, *lines])
+
+    def _explain_unknown_function(self, call: Call) -> str:
+        if namesakes := self._identities.get((call.kind, call.name)):
+            others = ", ".join(sorted(map(printable, namesakes.recorded)))
+            return f"This is {call.identity or 'another function'}, but the recording has {others}."
+        names = sorted(name for kind, name in self._identities if kind == call.kind)
+        close = difflib.get_close_matches(call.name, names, n=5, cutoff=0)
+        listed = f" The nearest names are {', '.join(map(printable, close))}." if close else ""
+        return f"No {call.kind} call of that name was recorded.{listed}"
 
     def snapshots_of(self, run: Run, step: Step) -> list[tuple[datetime, str]]:
         """When *step* itself updated the memory, and with which snapshot."""

@@ -3,22 +3,30 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
 
 from tracebus.events import EMPTY, ErrorInfo, Usage
 from tracebus.store._blobs import restore
+from tracebus.store._call_record import CallHeader
 from tracebus.store._format import RunFolderError, StepLine
+
+Header = TypeVar("Header", bound=CallHeader)
 
 
 class Step:
     """A step read from a run folder.
 
-    ``input``, ``output`` and ``metadata`` are decoded on each read, large values included. A step
-    that never ended has the status ``running`` in a live run and ``unfinished`` in a dead one.
+    ``step_id`` counts from 1 in starting order, and ``parent_id`` is that of the enclosing step.
+    ``status`` is ``success``, ``failure``, ``retry`` or ``cancelled``; a step that never ended is
+    ``running`` in a live run and ``unfinished`` in a dead one. ``model`` and ``usage`` are set for
+    a model call. Pass ``snapshot_id`` to :meth:`Run.memory` for the memory at the step's start.
     ``children`` is filled in by :meth:`Run.tree`.
+
+    ``input``, ``output`` and ``metadata`` are decoded on each read, large values included, and
+    raise :class:`RunFolderError` if they are damaged.
     """
 
     __slots__ = (
@@ -60,31 +68,33 @@ class Step:
 
     @property
     def input(self) -> Any:
+        """A call's arguments by name, or the input that the step was given."""
         return self._value("input")
 
     @property
     def output(self) -> Any:
+        """The result as JSON data. That of a stream has its ``items``."""
         return self._value("output")
 
     @property
     def metadata(self) -> Any:
+        """What the agent added, and notes such as ``attempt``."""
         return self._value("metadata")
-
-    @property
-    def _replay(self) -> Any:
-        return {} if self._line.replay is msgspec.UNSET else self._value("replay")
 
     def _value(self, field: str) -> Any:
         try:
             record = {field: msgspec.json.decode(getattr(self._line, field))}
         except (ValueError, RecursionError) as error:
-            raise RunFolderError(
-                f"The {field} of step {self.step_id} in {self._folder} cannot be read ({error}). "
-                "Restore or mend steps.jsonl."
-            ) from error
+            raise self._unreadable(field, error) from error
         if self._line.blobs:
             restore(self._folder, record, (p for p in self._line.blobs if p[:1] == [field]))
         return record[field]
+
+    def _unreadable(self, field: str, error: Exception) -> RunFolderError:
+        return RunFolderError(
+            f"The {field} of step {self.step_id} in {self._folder} cannot be read ({error}). "
+            "Restore or mend steps.jsonl."
+        )
 
     def __repr__(self) -> str:
         return f"<Step {self.step_id} {self.phase} {self.name!r} {self.status}>"
@@ -96,6 +106,14 @@ def stored_json(step: Step, field: str) -> Raw:
     if stored is msgspec.UNSET:
         return EMPTY
     return Raw(msgspec.json.encode(step._value(field))) if step._line.blobs else stored
+
+
+def stored_call(step: Step, part: type[Header]) -> Header:
+    """The step's :class:`CallRecord`, or only its header, which is quicker to read."""
+    try:
+        return msgspec.json.decode(stored_json(step, "replay"), type=part)
+    except (ValueError, RecursionError) as error:
+        raise step._unreadable("replay", error) from error
 
 
 def build_tree(steps: Iterable[Step]) -> list[Step]:

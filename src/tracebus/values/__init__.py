@@ -1,18 +1,23 @@
 """Freezing a Python value into masked JSON, and making it again from that."""
 
 from tracebus.values._classes import NotFaithful, find_class
-from tracebus.values._contents import class_name, is_http_response, lost
+from tracebus.values._contents import class_name, is_http_response, module_name
 from tracebus.values._errors import describe_error
-from tracebus.values._freezing import freeze, freeze_text
-from tracebus.values._masking import Masking, mask_across, no_masking
-from tracebus.values._plain import TOO_LARGE, mask_strings
+from tracebus.values._freezing import capture, freeze, freeze_text
+from tracebus.values._masking import Masking, no_masking
+from tracebus.values._plain import TOO_LARGE
 from tracebus.values._rebuilding import Rebuilder
+from tracebus.values._shapes import Captured, Shape, lost
+from tracebus.values._stream_masking import mask_items
 
 __all__ = [
     "TOO_LARGE",
+    "Captured",
     "Masking",
     "NotFaithful",
     "Rebuilder",
+    "Shape",
+    "capture",
     "class_name",
     "describe_error",
     "find_class",
@@ -20,7 +25,7 @@ __all__ = [
     "freeze_text",
     "is_http_response",
     "lost",
-    "mask_across",
-    "mask_strings",
+    "mask_items",
+    "module_name",
     "no_masking",
 ]

@@ -37,6 +37,8 @@ def _search(module: str, qualname: str) -> type | None:
         return exact[-1]  # A function makes its classes anew on each call.
     # A script's name lacks its package.
     moved = [k for k in named if homes[k].endswith(f".{module}") or module.endswith(f".{homes[k]}")]
+    if module.startswith("tracebus."):  # Our own classes move between releases.
+        moved = [kind for kind in named if homes[kind].startswith("tracebus.")]
     return moved[0] if len(moved) == 1 else None
 
 

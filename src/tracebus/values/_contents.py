@@ -18,9 +18,7 @@ from typing import Any
 
 import msgspec
 
-# How a plain value becomes its Python self again: "is" names the kind and "class" the class, "at"
-# holds the shapes of members, and "with" further values. None stands for plain JSON.
-Shape = dict[str, Any]
+from tracebus.values._shapes import Embedded, Shape, lost
 
 # By module and class, so that none of them has to be imported.
 TEXT_TYPES = (
@@ -70,14 +68,10 @@ def label(value: Any) -> str:
     return f"<class {dotted(value)}>" if issubclass(kind, type) else f"<{dotted(kind)}>"
 
 
-def lost(why: str) -> Shape:
-    return {"is": "lost", "why": why}
-
-
 def instance(kind: str, value: object, fields: Iterable[str] = ()) -> Shape:
     """The shape of an object of some class, with its attributes beyond *fields*."""
     cls = type(value)
-    shape: Shape = {"is": kind, "class": class_name(cls)}
+    shape = Shape(kind, class_name(cls))
     try:
         attributes = object.__getattribute__(value, "__dict__")
     except AttributeError:
@@ -91,47 +85,52 @@ def instance(kind: str, value: object, fields: Iterable[str] = ()) -> Shape:
     }
     if private := [name for name in others if name.startswith("_")]:
         return lost(f"the private attribute {cls.__name__}.{private[0]} is not recorded")
-    return shape | {"with": {"attributes": others}} if others else shape
+    if others:
+        shape.extras = {"attributes": Embedded(others)}
+    return shape
 
 
 def content(value: Any) -> tuple[Any, Shape | None]:
-    """What *value* holds: :class:`Entries`, :class:`Items` or another value. And its shape."""
+    """What *value* holds: :class:`Entries`, :class:`Items` or another value. And its shape.
+
+    The shape is a new one, and its ``extras`` are still the live values.
+    """
     kind: Any = type(value)
     if kind is dict:
         return Entries(value.items()), None
     if kind is list:
         return Items(value), None
     if kind is tuple:
-        return Items(value), {"is": "tuple"}
+        return Items(value), Shape("tuple")
     if issubclass(kind, dict):
         return _dict_content(value)
     for base in (list, tuple, deque):
         if issubclass(kind, base):
             shape = instance(base.__name__, value)
-            limit = {"maxlen": value.maxlen} if base is deque else {}
-            return Items(base.__iter__(value)), shape | limit
+            shape.maxlen = value.maxlen if base is deque else None
+            return Items(base.__iter__(value)), shape
     if issubclass(kind, set | frozenset):
         base_name = "set" if issubclass(kind, set) else "frozenset"
         return Items(value, unordered=True), instance(base_name, value)
     if kind in _VIEWS:
         return Items(value), lost("a view of a dict cannot be made again")
     if kind is MappingProxyType:
-        return Entries(value.items()), {"is": "mappingproxy"}
+        return Entries(value.items()), Shape("mappingproxy")
     if kind is SimpleNamespace:
-        return Entries(vars(value).items()), {"is": "namespace"}
+        return Entries(vars(value).items()), Shape("namespace")
     if issubclass(kind, date | time):
         return value.isoformat(), _moment_shape(value)
     if kind is range:
-        return {"start": value.start, "stop": value.stop, "step": value.step}, {"is": "range"}
+        return {"start": value.start, "stop": value.stop, "step": value.step}, Shape("range")
     if is_http_response(kind) and hasattr(value, "_content"):  # Its body has been read.
-        return _response_content(value), {"is": "response", "class": class_name(kind)}
+        return _response_content(value), Shape("response", class_name(kind))
     if kind is timedelta:
-        return msgspec.to_builtins(value), {"is": "timedelta"}
+        return msgspec.to_builtins(value), Shape("timedelta")
     if is_text_type(kind):
-        return str(value), {"is": "text", "class": class_name(kind)}
+        return str(value), Shape("text", class_name(kind))
     if issubclass(kind, numbers.Real):
         number = int(value) if issubclass(kind, numbers.Integral) else float(value)
-        return number, {"is": "number", "class": class_name(kind)}
+        return number, Shape("number", class_name(kind))
     if issubclass(kind, BaseException):
         return f"{kind.__name__}: {value}", exception_shape(value)
     if callable(getattr(kind, "model_dump", None)):
@@ -149,9 +148,10 @@ def _dict_content(value: Any) -> tuple[Entries, Shape]:
         return Entries(OrderedDict.items(value)), instance("OrderedDict", value)
     shape = instance("dict", value)
     if isinstance(value, defaultdict) and (factory := value.default_factory):
-        known = factory in DEFAULT_FACTORIES.values()
-        why = "the factory of a defaultdict is not recorded"
-        shape = shape | {"factory": factory.__name__} if known else lost(why)
+        if factory in DEFAULT_FACTORIES.values():
+            shape.factory = factory.__name__
+        else:
+            shape = lost("the factory of a defaultdict is not recorded")
     return Entries(dict.items(value)), shape
 
 
@@ -159,7 +159,7 @@ def _moment_shape(value: date | time) -> Shape:
     if type(value) not in (date, time, datetime):
         return lost(f"only the text of {label(value)} is recorded")
     zone = getattr(getattr(value, "tzinfo", None), "key", None)
-    return {"is": type(value).__name__} | ({"zone": zone} if isinstance(zone, str) else {})
+    return Shape(type(value).__name__, zone=zone if isinstance(zone, str) else "")
 
 
 def is_http_response(kind: type) -> bool:
@@ -214,7 +214,8 @@ def exception_shape(error: BaseException) -> Shape:
     if is_validation_error(kind):
         invalid: Any = error
         values["args"] = [invalid.title, invalid.errors(include_url=False)]
-    return {"is": "exception", "class": class_name(kind), "with": values}
+    extras = {name: Embedded(item) for name, item in values.items()}
+    return Shape("exception", class_name(kind), extras=extras)
 
 
 def _model_content(model: Any) -> tuple[Any, Shape]:
@@ -227,13 +228,13 @@ def _model_content(model: Any) -> tuple[Any, Shape]:
     decorators = kind.__pydantic_decorators__
     if decorators.field_serializers or decorators.model_serializers:
         return model.model_dump(warnings=False), dumped  # They may be there to hide something.
-    # Model[T] exists only where some code has spelt it out, which a replay may not.
+    # The class Model[T] exists only once some code has spelt it out, so Model is named instead.
     origin = kind.__pydantic_generic_metadata__["origin"] or kind
-    shape: Shape = {"is": "model", "class": class_name(origin)}
+    shape = Shape("model", class_name(origin))
     if kind.__pydantic_root_model__:
-        return model.root, shape | {"is": "root"}
+        return model.root, Shape("root", shape.class_name)
 
-    # A client hides only what it has parsed from the reply, and such things as the request's id.
+    # What a model client hides in its replies, such as the request's id, is no loss.
     of_client = kind.__module__.startswith(_CLIENT_PACKAGES)
     fields, shown, hidden = kind.__pydantic_fields__, {}, []
     for name, value in vars(model).items():
@@ -241,8 +242,7 @@ def _model_content(model: Any) -> tuple[Any, Shape]:
             shown[name] = value
         elif name in fields and name in model.__pydantic_fields_set__:
             hidden.append(name)
-    if unset := [name for name in shown if name not in model.__pydantic_fields_set__]:
-        shape["unset"] = unset
+    shape.unset = [name for name in shown if name not in model.__pydantic_fields_set__]
     if model.__pydantic_private__ and not of_client:
         declared = kind.__private_attributes__
         private = model.__pydantic_private__.items()

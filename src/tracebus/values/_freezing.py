@@ -1,25 +1,29 @@
-"""Freezing a value into masked, strict JSON, at the moment when it is recorded."""
+"""Freezing a value into masked, strict JSON, at the moment when it is recorded.
 
-from typing import Any
+A value that is proved plain goes straight to msgspec. Any other is first copied into plain data.
+The encoded bytes are then scanned for hints of secrets. Only on a hit is the decoded text masked
+and encoded again, so that no match cuts through a JSON escape.
+"""
 
 import msgspec
 from msgspec import Raw
 
-from tracebus.values._contents import label, lost
+from tracebus.values._contents import label
 from tracebus.values._masking import Masking, mask_text
 from tracebus.values._plain import PlainCopy, mask_strings, valid_text
 from tracebus.values._proof import is_plain
+from tracebus.values._shapes import Captured, lost
 
 _encode = msgspec.json.Encoder().encode
 
 
-def freeze(
-    value: object, masking: Masking, notes: dict[str, Any] | None = None, *, piece: bool = False
-) -> Raw:
+def capture(
+    value: object, masking: Masking, *, shapes: bool = True, scan_text: bool = True
+) -> Captured:
     """Never raises, and never changes *value*.
 
-    *notes* gets what replay must know of the result: its ``shape``, and whether it is ``masked``.
-    A *piece* of a stream is masked only by name: the caller masks its text along with the others.
+    Without *shapes*, the result is only good for reading. Without *scan_text*, only what lies under
+    a secret name is masked, and the text is left to the caller.
     """
     shape, masked = None, False
     try:
@@ -28,20 +32,21 @@ def freeze(
         except (UnicodeError, RuntimeError):  # A lone surrogate, or a dict that is being changed.
             encoded = None
         if encoded is None:
-            copier = PlainCopy(masking, shapes=notes is not None)
+            copier = PlainCopy(masking, shapes=shapes)
             value, shape = copier.convert(value)
             encoded, masked = _encode(value), copier.masked
-        if not piece and (patterns := masking._suspects(encoded)):
-            clear, encoded = encoded, _encode(mask_strings(value, patterns))
-            masked = masked or encoded != clear
+        patterns = masking._suspects(encoded) if scan_text else None
+        if patterns:
+            unmasked, encoded = encoded, _encode(mask_strings(value, patterns))
+            masked = masked or encoded != unmasked
     except Exception:
         encoded, shape = _encode(valid_text(label(value))), lost("it could not be encoded")
-    if notes is not None:
-        if shape:
-            notes["shape"] = shape
-        if masked:
-            notes["masked"] = True
-    return Raw(encoded)
+    return Captured(Raw(encoded), shape, masked)
+
+
+def freeze(value: object, masking: Masking) -> Raw:
+    """The JSON alone, of a value that will not have to be made again."""
+    return capture(value, masking, shapes=False).value
 
 
 def freeze_text(value: object, masking: Masking) -> str:

@@ -1,4 +1,11 @@
-"""The careful path: copying any Python value into plain JSON data, within fixed bounds."""
+"""The careful path: copying any Python value into plain JSON data, within fixed bounds.
+
+- The value is only read. No iterator is advanced, and an error while reading becomes a stand-in.
+- Depth, members and characters are budgets for the whole value. What passes one is cut, with a
+  marker, and its shape is ``lost``.
+- The copy is masked by name here, and its text by the caller. The caller does not scan shapes, so
+  text that goes into a shape is masked here.
+"""
 
 import base64
 import math
@@ -11,17 +18,9 @@ from typing import Any
 import msgspec
 
 from tracebus.events import MASK
-from tracebus.values._contents import (
-    Entries,
-    Items,
-    Shape,
-    class_name,
-    content,
-    instance,
-    label,
-    lost,
-)
+from tracebus.values._contents import Entries, Items, class_name, content, instance, label
 from tracebus.values._masking import Masking, mask_text
+from tracebus.values._shapes import Embedded, Shape, lost
 
 MAX_DEPTH = 200
 MAX_VALUES = 5_000_000
@@ -117,11 +116,12 @@ class PlainCopy:
         bits = number.bit_length()
         if bits > _MOST_INTEGER_BITS:
             text, shape = self._text(hex(number))
-            return text, shape or {"is": "hex"}
+            return text, shape or Shape("hex")
         self._characters -= bits // 3
         return (number, None) if self._characters >= 0 else (TOO_LARGE, _CUT)
 
     def _afford(self, value: str | bytes | bytearray) -> bool:
+        """Charge *value* to the budgets, and say whether they cover it."""
         size = len(value)
         if size > _SHORT_TEXT:
             if id(value) in self._seen:
@@ -144,10 +144,7 @@ class PlainCopy:
         if not self._afford(value):
             return _CUT
         text = self._masked(value.decode("latin-1"))
-        return {
-            "is": type(value).__name__,
-            "base64": base64.b64encode(text.encode("latin-1")).decode(),
-        }
+        return Shape(type(value).__name__, base64=base64.b64encode(text.encode("latin-1")).decode())
 
     def _masked(self, plain: Any) -> Any:
         """For what goes into a shape, which is not masked as a whole."""
@@ -181,7 +178,7 @@ class PlainCopy:
                 plain, inner = self._sequence(held)
             else:
                 plain, wrapped = self.convert(held)
-                inner = wrapped and {"of": wrapped}
+                inner = wrapped and Shape(wrapped=wrapped)
             if not self._shapes:
                 return plain, None
             return plain, self._completed(shape, inner)
@@ -190,17 +187,19 @@ class PlainCopy:
             self._ancestors.remove(identity)
 
     def _completed(self, shape: Shape | None, inner: Shape | None) -> Shape | None:
-        if shape and shape["is"] == "lost":
+        """Join the *shape* of an object with the *inner* one of what it holds."""
+        if shape and shape.kind == "lost":
             return shape
-        if inner is _CUT:
-            return _CUT
-        if shape and "with" in shape:
-            shape["with"] = {name: self._embedded(item) for name, item in shape["with"].items()}
-        return shape | inner if shape and inner else shape or inner
+        if shape is None or inner is _CUT:
+            return inner
+        shape.extras = {name: self._embedded(live.value) for name, live in shape.extras.items()}
+        if inner:
+            shape.members, shape.wrapped, shape.keys = inner.members, inner.wrapped, inner.keys
+        return shape
 
-    def _embedded(self, value: object) -> list[Any]:
+    def _embedded(self, value: object) -> Embedded:
         plain, shape = self.convert(value)
-        return [self._masked(plain), shape]
+        return Embedded(self._masked(plain), shape)
 
     def _spent(self) -> bool:
         too_repetitive = self._repeating > 0 and self._repeated_values <= 0
@@ -220,7 +219,7 @@ class PlainCopy:
         if held.unordered:  # The order of a set changes from one process to the next.
             copies.sort(key=_set_order)
         shapes = {str(index): shape for index, (_, shape) in enumerate(copies) if shape}
-        return [plain for plain, _ in copies], {"at": shapes} if shapes else None
+        return [plain for plain, _ in copies], Shape(members=shapes) if shapes else None
 
     def _mapping(self, pairs: Iterable[tuple[Any, Any]]) -> Copy:
         copy: dict[str, Any] = {}
@@ -234,7 +233,7 @@ class PlainCopy:
             name, key_shape = self._text(key) if type(key) is str else (None, None)
             if name is None or key_shape or name in copy:
                 embedded = self._embedded(key)
-                name = _unique(_key_text(key, embedded[0]), copy, texts)
+                name = _unique(_key_text(key, embedded.value), copy, texts)
                 keys[self._masked(name)] = embedded
             if item is not None and type(item) is not bool and self._masking._is_secret(name):
                 copy[name], self.masked = MASK, True
@@ -242,14 +241,13 @@ class PlainCopy:
             copy[name], shape = self.convert(item)
             if shape and self._shapes:
                 shapes[self._masked(name)] = shape
-        shape = ({"at": shapes} if shapes else {}) | ({"keys": keys} if keys else {})
-        return copy, shape or None
+        return copy, Shape(members=shapes, keys=keys) if shapes or keys else None
 
 
 def _scalar_content(value: Any) -> tuple[Any, Shape] | None:
     kind = type(value)
     if issubclass(kind, Enum):
-        return value.value, {"is": "enum", "class": class_name(kind)}
+        return value.value, Shape("enum", class_name(kind))
     for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
         if issubclass(kind, base):
             return exact(value), instance(base.__name__, value)
@@ -271,4 +269,4 @@ def _number(number: float) -> Copy:
     if math.isfinite(number):
         return number, None
     text = "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
-    return text, {"is": "nonfinite"}
+    return text, Shape("nonfinite")

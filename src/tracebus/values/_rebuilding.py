@@ -5,6 +5,7 @@ class, and no ``__init__`` of the user's runs.
 """
 
 import base64
+import copy
 import dataclasses
 import numbers
 import pathlib
@@ -24,12 +25,12 @@ import msgspec
 from tracebus.values._classes import NotFaithful, find_class
 from tracebus.values._contents import (
     DEFAULT_FACTORIES,
-    Shape,
     class_name,
     is_http_response,
     is_text_type,
     is_validation_error,
 )
+from tracebus.values._shapes import Embedded, Shape
 
 _STANDARD_TEXT_TYPES = {class_name(kind): kind for kind in (Decimal, Fraction, UUID)}
 
@@ -46,7 +47,7 @@ class Rebuilder:
         self._classes: dict[tuple[str, Any], Any] = {}
 
     def rebuild(self, plain: Any, shape: Shape | None) -> Any:
-        """May use *plain* up. Raises :class:`NotFaithful`."""
+        """*plain* is changed, and becomes part of the result. Raises :class:`NotFaithful`."""
         try:
             return self._value(plain, shape, "")
         except NotFaithful:
@@ -55,19 +56,18 @@ class Rebuilder:
             raise NotFaithful(f"making it again failed with {error!r}") from error
 
     def _value(self, plain: Any, shape: Shape | None, path: str) -> Any:
-        if not shape:
+        if shape is None:
             return plain
-        kind = shape.get("is")
+        kind = shape.kind
         if kind == "lost":
-            raise NotFaithful(f"at {path}, {shape['why']}" if path else shape["why"])
-        if "of" in shape:
-            plain = self._value(plain, shape["of"], path)
-        for key, inner in shape.get("at", {}).items():
+            raise NotFaithful(f"at {path}, {shape.why}" if path else shape.why)
+        plain = self._value(plain, shape.wrapped, path)
+        for key, inner in shape.members.items():
             place: Any = int(key) if isinstance(plain, list) else key
             if key in plain if isinstance(plain, dict) else place < len(plain):
                 plain[place] = self._value(plain[place], inner, f"{path}[{place!r}]")
-        if keys := shape.get("keys"):
-            real = {name: self._value(key[0], key[1], path) for name, key in keys.items()}
+        if shape.keys:
+            real = {name: self._embedded(key, path) for name, key in shape.keys.items()}
             plain = {real.get(name, name): item for name, item in plain.items()}
         if kind is None:
             return plain
@@ -79,33 +79,37 @@ class Rebuilder:
             raise NotFaithful(f"its kind {kind!r} is unknown. Upgrade tracebus")
         return _BY_CLASS[kind](self, plain, shape)
 
+    def _embedded(self, part: Embedded, path: str = "") -> Any:
+        # A copy, since one shape may serve many items of a stream.
+        return self._value(copy.deepcopy(part.value), part.shape, path)
+
     def _class(self, shape: Shape, base: Any = object) -> Any:
-        key = (shape["class"], base)
+        key = (shape.class_name, base)
         if key not in self._classes:
             self._classes[key] = find_class(*key)
         return self._classes[key]
 
     def _with_attributes(self, made: Any, shape: Shape) -> Any:
-        if attributes := shape.get("with", {}).get("attributes"):
-            vars(made).update(self._value(attributes[0], attributes[1], "its attributes"))
+        if "attributes" in shape.extras:
+            vars(made).update(self._embedded(shape.extras["attributes"], "its attributes"))
         return made
 
     def _built_in(self, plain: Any, shape: Shape, base: Any) -> Any:
-        if "class" not in shape:
+        if not shape.class_name:
             return base(plain)
         kind = self._class(shape, base)
         if base in (str, int, float, tuple, frozenset):
             return self._with_attributes(base.__new__(kind, plain), shape)
         if issubclass(kind, defaultdict):
             made = defaultdict.__new__(kind)
-            made.default_factory = DEFAULT_FACTORIES.get(shape.get("factory", ""))
+            made.default_factory = DEFAULT_FACTORIES.get(shape.factory)
         else:
             made = base.__new__(kind)
         if base is OrderedDict:
             for key, item in plain.items():
                 OrderedDict.__setitem__(made, key, item)
         else:
-            base.__init__(made, plain, *([shape["maxlen"]] if base is deque else []))
+            base.__init__(made, plain, *([shape.maxlen] if base is deque else []))
         return self._with_attributes(made, shape)
 
     def _enum(self, plain: Any, shape: Shape) -> Any:
@@ -115,13 +119,13 @@ class Rebuilder:
         return self._class(shape, numbers.Real)(plain)
 
     def _text(self, plain: Any, shape: Shape) -> Any:
-        module, _, name = shape["class"].partition(":")
-        kind = _STANDARD_TEXT_TYPES.get(shape["class"])
+        module, _, name = shape.class_name.partition(":")
+        kind = _STANDARD_TEXT_TYPES.get(shape.class_name)
         if module.partition(".")[0] == "pathlib":  # Its classes move between Python's versions.
             kind = vars(pathlib).get(name)
         kind = kind or self._class(shape)
         if not is_text_type(kind):
-            raise NotFaithful(f"{shape['class']} cannot be made from text")
+            raise NotFaithful(f"{shape.class_name} cannot be made from text")
         return kind(plain)
 
     def _dataclass(self, plain: Any, shape: Shape) -> Any:
@@ -147,21 +151,21 @@ class Rebuilder:
         extra = {name: item for name, item in plain.items() if name not in fields}
         if extra and kind.model_config.get("extra") != "allow":
             _require_fields(kind, plain, set(fields))
-        # Pydantic's own, which fills in defaults and private attributes and validates nothing.
-        # Some clients replace it with one that converts the values.
+        # Pydantic's own model_construct fills in defaults and validates nothing. Some clients
+        # override it with one that converts the values.
         declared = {name: item for name, item in plain.items() if name in fields}
         made = base.model_construct.__func__(kind, **declared)
         vars(made).update(declared)
         _require_fields(kind, vars(made).keys() & fields.keys(), set(fields))
         if extra:
             made.__pydantic_extra__.update(extra)
-        object.__setattr__(made, "__pydantic_fields_set__", plain.keys() - shape.get("unset", ()))
+        object.__setattr__(made, "__pydantic_fields_set__", plain.keys() - shape.unset)
         return made
 
     def _response(self, plain: Any, shape: Shape) -> Any:
         kind = self._class(shape)
         if not is_http_response(kind):
-            raise NotFaithful(f"{shape['class']} is no HTTP response")
+            raise NotFaithful(f"{shape.class_name} is no HTTP response")
         request = plain.pop("request")
         return kind(**plain, request=request and sys.modules[kind.__module__].Request(**request))
 
@@ -170,34 +174,38 @@ class Rebuilder:
         message = plain.partition(": ")[2]
 
         def member(group: str, key: int | str) -> Any:
-            values, shapes = shape["with"][group]
+            whole = shape.extras[group]
+            shapes = whole.shape.members if whole.shape else {}
             try:
-                return self._value(values[key], (shapes or {}).get("at", {}).get(str(key)), "")
+                return self._embedded(Embedded(whole.value[key], shapes.get(str(key))))
             except NotFaithful as why:
                 name = f"{kind.__name__}.{key if group == 'attributes' else group}"
                 problem = f"{name} was not captured faithfully: {why}."
                 return _Uncaptured(problem, self._refuse, message if group == "args" else None)
 
-        arguments = [member("args", index) for index in range(len(shape["with"]["args"][0]))]
+        arguments = [member("args", index) for index in range(len(shape.extras["args"].value))]
         if is_validation_error(kind):
             return kind.from_exception_data(*arguments)
         base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
         error = base.__new__(kind, *arguments)
         base.__init__(error, *arguments)
         vars(error).update(
-            {key: member("attributes", key) for key in shape["with"]["attributes"][0]}
+            {key: member("attributes", key) for key in shape.extras["attributes"].value}
         )
-        cause, cause_shape = shape["with"]["cause"]
-        if cause_shape:
+        cause = shape.extras["cause"]
+        if cause.shape:
             try:
-                error.__cause__ = self._value(cause, cause_shape, "")
+                error.__cause__ = self._embedded(cause)
             except NotFaithful as why:  # Such as a class of a network library that is not loaded.
-                error.__cause__ = NotFaithful(f"The cause was {cause}, but {why}.")
+                error.__cause__ = NotFaithful(f"The cause was {cause.value}, but {why}.")
         return error
 
 
 class _Uncaptured:
-    """Part of a replayed exception that refuses all use. As an argument, it gives *message*."""
+    """Stands for a lost part of an exception, and raises when it is used.
+
+    In place of an argument it prints as *message*, so that ``str(error)`` still works.
+    """
 
     def __init__(self, problem: str, refuse: Refuse, message: str | None) -> None:
         self._problem, self._error_for, self._message = problem, refuse, message
@@ -229,10 +237,10 @@ def _require_fields(kind: type, recorded: Any, declared: set[str]) -> None:
 def _moment(kind: Any) -> Callable[[str, Shape], Any]:
     def parse(text: str, shape: Shape) -> Any:
         moment = kind.fromisoformat(text)
-        if zone := shape.get("zone"):
+        if shape.zone:
             from zoneinfo import ZoneInfo  # Slow to load.
 
-            zone = ZoneInfo(zone)
+            zone = ZoneInfo(shape.zone)
             return moment.astimezone(zone) if kind is datetime else moment.replace(tzinfo=zone)
         return moment
 
@@ -240,8 +248,8 @@ def _moment(kind: Any) -> Callable[[str, Shape], Any]:
 
 
 _SIMPLE: dict[str, Callable[[Any, Shape], Any]] = {
-    "bytes": lambda _, shape: base64.b64decode(shape["base64"]),
-    "bytearray": lambda _, shape: bytearray(base64.b64decode(shape["base64"])),
+    "bytes": lambda _, shape: base64.b64decode(shape.base64),
+    "bytearray": lambda _, shape: bytearray(base64.b64decode(shape.base64)),
     "date": _moment(date),
     "datetime": _moment(datetime),
     "hex": lambda text, _: int(text, 16),

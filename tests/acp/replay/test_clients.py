@@ -192,7 +192,7 @@ def test_a_wrapped_helper_that_parses_says_what_to_use(connect, model_server):
         ask = acp.llm_wrapper(lambda: client.chat.completions.stream(**CHAT, response_format=Place))
         with acp.session() as run:
             read(ask())
-        with pytest.raises(acp.ReplayError, match=r"acp\.instrument"), acp.replay(run):
+        with pytest.raises(acp.ReplayError, match=r"tracebus\.instrument"), acp.replay(run):
             ask()
 
 

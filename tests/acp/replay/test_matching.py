@@ -81,7 +81,7 @@ def test_a_step_brings_its_children_retries_and_snapshots_without_pauses(monkeyp
         return [research("cats"), draw("inner")]
 
     run, result = record(agent)
-    monkeypatch.setattr("tracebus.recorder._calls.Call.pause", pytest.fail)
+    monkeypatch.setattr("tracebus.recorder._calls.Attempts.pause", pytest.fail)
     with acp.replay(run) as replay:
         assert agent() == result == ["report", "inner-4"]
     assert ran == [] and same(run, replay)
@@ -272,7 +272,7 @@ async def test_a_call_that_timed_out_times_out_again():
 
 @pytest.mark.anyio
 async def test_waiting_out_a_call_that_was_cancelled_is_a_divergence(monkeypatch):
-    monkeypatch.setattr("tracebus.replayer._playback._CANCELLATION_MARGIN_SECONDS", 0)
+    monkeypatch.setattr("tracebus.replayer._outcomes._CANCELLATION_MARGIN_SECONDS", 0)
     async with acp.session() as run:
         with anyio.move_on_after(0.01):
             await fetch("slow", 60)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from tracebus.analysis._loaded import LoadedRun
-from tracebus.store import Step
+from tracebus.store import CallHeader, Step, stored_call
 
 MISSING: Any = object()
 
@@ -32,11 +32,11 @@ class Subject(LoadedRun):
         return dict(calls)
 
     def arguments(self, call: Step) -> dict[str, Any]:
-        """By name. Those that a ``**kwargs`` parameter took can also be named directly."""
+        """By name. Those that a ``**`` parameter took can also be named directly."""
         given = call.input
         if not isinstance(given, dict):
             return {}
-        extra = given.get("kwargs")
+        extra = given.get(stored_call(call, CallHeader).keywords or "kwargs")
         return extra | given if isinstance(extra, dict) else given
 
     def state_at(self, path: str) -> Any:

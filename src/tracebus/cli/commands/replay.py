@@ -55,8 +55,7 @@ def command(
       tracebus replay a1b2 -- python agent.py
       tracebus replay a1b2 --override 3='{"in_stock": 0}' --on-miss live -- python agent.py
     """
-    from tracebus.recorder import ReplayError
-    from tracebus.replayer import ProgramReplay, describe_unused
+    from tracebus.replayer import ProgramReplay, ReplayError, describe_unused
 
     folder = trace_directory(directory)
     origin = find_run(run, folder)

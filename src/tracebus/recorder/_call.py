@@ -1,0 +1,40 @@
+"""A call: anything whose result an interceptor can supply."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from tracebus.recorder._step import OpenStep
+from tracebus.store import CallKind
+
+
+class StepOptions(Struct, frozen=True, kw_only=True):
+    """How a call is attempted and recorded."""
+
+    phase: str | None = None  # By default "reason" for a model call, and "tool" for any other.
+    attempts: int = 1
+    pause: float = 0.0  # The wait after attempt n is n times this.
+    only_failures: bool = False
+    capture_input: bool = True
+    capture_output: bool = True
+    # The key of the request that holds a function's `**` parameter.
+    keywords: str | None = None
+
+
+class Call(Struct):
+    """What a producer hands to ``perform``.
+
+    With no *kind*, the work is recorded in the same way, but is never intercepted.
+    """
+
+    kind: CallKind | None
+    name: str
+    request: Any  # The live arguments, by name.
+    # Tells apart functions of one name: "module:qualified name".
+    identity: str | None = None
+    options: StepOptions = StepOptions()
+    source: str = "acp"
+    metadata: dict[str, Any] | None = None
+    # For a producer whose steps follow events of its own: the step that it has started for this
+    # call, and that it will finish.
+    step: OpenStep | None = None

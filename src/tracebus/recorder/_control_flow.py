@@ -1,0 +1,18 @@
+"""The exceptions by which frameworks steer an agent. They are no failures, and are not retried."""
+
+import sys
+
+# By module and class, so that none of them has to be imported.
+_CONTROL_FLOW = (
+    ("langgraph.errors", "GraphBubbleUp"),  # An interrupt, or a command for the parent graph.
+    ("pydantic_ai.exceptions", "ModelRetry"),
+    ("pydantic_ai.exceptions", "CallDeferred"),
+    ("pydantic_ai.exceptions", "ApprovalRequired"),
+)
+
+
+def is_control_flow(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_control_flow, error.exceptions))
+    loaded = (getattr(sys.modules.get(module), name, ()) for module, name in _CONTROL_FLOW)
+    return isinstance(error, tuple(loaded))
