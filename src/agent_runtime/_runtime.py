@@ -99,14 +99,19 @@ class Runtime:
         checkpoint: StrPath | None = None,
         resume: StrPath | None = None,
     ) -> dict[str, Any]:
-        """Run a bundle and return its outputs, whether or not this thread has a running loop.
+        """Run the bundle in the folder *bundle* and return its outputs. A loop may be running.
 
-        *on_event* is called on this thread. If it raises, the run is stopped and the exception
-        comes out here.
+        *inputs* are JSON values or `FileInput`s, by name. *on_event* gets each `TraceEvent` on this
+        thread; if it raises, the run stops and the exception comes out here.
+
+        *start_at* names the first node, and *seed_outputs* gives the outputs of earlier ones. With
+        *stop_after*, the run ends after that node and returns every node's output. *prior_outputs*
+        turns on reuse, which ignores the inputs named in *advisory_inputs*. The run is saved to the
+        file *checkpoint* after each step, and goes on from the file *resume*.
 
         Raises `RunError` if the flow fails, `TimeoutError` after *timeout* seconds,
-        `MissingAPIKeyError` or another `RuntimeError` if the flow cannot start or its engine
-        dies, and `TypeError` if an input is not JSON.
+        `MissingAPIKeyError` or another `RuntimeError` if the flow cannot start or its engine dies,
+        and `TypeError` if an input is not JSON.
         """
         _check_types(on_event, prior_outputs, timeout)
         job = self._job(

@@ -84,7 +84,7 @@ class _Copy:
             return value
         if kind is float:
             return value if math.isfinite(value) else None
-        self._room -= 1  # For a cycle too: among objects that all know each other, most are one.
+        self._room -= 1  # Cycles count too, or a dense graph of objects would take for ever.
         if id(value) in self._ancestors:
             return "<cycle>"
         if self._room < 0 or len(self._ancestors) >= _MOST_LEVELS:

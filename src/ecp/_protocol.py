@@ -1,4 +1,9 @@
-"""ECP 1.0 over JSON-RPC 2.0, without I/O: a message goes in and its answer comes out."""
+"""ECP 1.0 over JSON-RPC 2.0, without I/O: a message goes in and its answer comes out.
+
+A request gets exactly one answer, and a notification none. Whatever a hook raises becomes an error
+response, unless it stops the server. A request's steps are on disk before it is answered, since
+the evaluator may kill the process as soon as it has its answer.
+"""
 
 import logging
 import math
@@ -18,7 +23,7 @@ from tracebus.concurrency import Waits, is_cancellation, is_stray_cancellation
 PROTOCOL_VERSION = "1.0"
 JSON_RPC_VERSION = "2.0"
 MAX_MESSAGE_BYTES = 64 * 2**20
-# The answer to a member can be 70 times as long as the member.
+# A batch's answer can be 70 times as long as the batch.
 _MOST_IN_BATCH = 10_000
 
 PARSE_ERROR = -32700
@@ -116,7 +121,7 @@ class Dispatcher:
         return f'{{"jsonrpc":"2.0","id":{written_id},"result":{result}}}'
 
     async def _perform(self, method: str, params: Any) -> str:
-        """Return a request's result as JSON, once its step is on disk."""
+        """Return a request's result as JSON, or raise RefusedRequest."""
         params = {} if params is None else params
         refusal = _refusal(method, params)
         if method == "agent/initialize" and self._resident and not refusal:
@@ -144,7 +149,6 @@ class Dispatcher:
                 raise
             logger.info("%s failed.", method, exc_info=error)
             refusal = RefusedRequest(HOOK_FAILED, f"{type(error).__name__}: {_json.as_text(error)}")
-        # The evaluator may kill the process as soon as it has its answer.
         if request and request.scope.recording.path:
             await self._host.wait(request.scope.recording.all_written())
         if refusal:
@@ -207,7 +211,7 @@ def _invalid(reason: str, id: object = None) -> str:
 
 
 def _stops_the_server(error: BaseException) -> bool:
-    """As opposed to a hook's own failure, such as ``sys.exit`` or awaiting a cancelled task."""
+    """A hook's own failure does not, even ``sys.exit`` or awaiting a cancelled task."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(_stops_the_server, error.exceptions))
     stops = isinstance(error, KeyboardInterrupt | GeneratorExit | SigtermReceived)

@@ -27,10 +27,13 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 @dataclass
 class Result:
-    """What a step answers, checked when it is built.
+    """What a step answers. A field of the wrong type raises TypeError or ValueError at once.
 
-    The server fills in ``tool_calls`` and ``usage``, if they are None, from the calls that were
-    recorded during the request. ``private_thought`` is the old name of ``evaluation_context``.
+    ``status`` is ``done`` or ``paused``. ``public_output`` is the answer, and
+    ``evaluation_context`` (once ``private_thought``) is evidence for the evaluator alone.
+    ``tool_calls`` holds dicts of ``name`` and ``arguments``, and ``usage`` the counts in
+    ``USAGE_FIELDS``. Where those two are None, the server fills them in from the calls that it
+    recorded.
     """
 
     status: str = "done"
@@ -82,7 +85,8 @@ def _check_usage(usage: object) -> None:
     if not isinstance(usage, dict):
         raise _wrong_type("usage", "a dict or None", usage)
     for name in USAGE_FIELDS:
-        if (count := usage.get(name)) is None:
+        count = usage.get(name)
+        if count is None:
             continue
         if isinstance(count, bool) or not isinstance(count, int):
             raise _wrong_type(f"usage.{name}", "an integer or None", count)

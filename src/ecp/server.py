@@ -1,8 +1,4 @@
-"""Serving an agent over stdio or HTTP.
-
-Each request is recorded as a step of the current run. With none, each scenario is a run of its
-own, which is written under *trace_dir* or ``TRACEBUS_DIR`` if either is set.
-"""
+"""Serving an agent over stdio or HTTP."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -34,6 +30,9 @@ def serve(agent_instance: object, *, trace_dir: PathLike | None = None) -> None:
 
     Plain hooks run on this thread, and async ones on a loop that keeps running between requests.
     Meanwhile the rest of the program finds stdin empty, and what it prints goes to stderr.
+
+    Each request is recorded as a step of the current run. With none, each scenario is a run of its
+    own, which is written under *trace_dir* or ``TRACEBUS_DIR`` if either is set.
     """
     _stdio.serve(Agent(agent_instance), trace_dir)
 
@@ -59,8 +58,9 @@ def serve_http(
 ) -> None:
     """Answer POST requests at *path* until Ctrl-C or SIGTERM. Steps may overlap.
 
+    *allowed_origins* are the ``Origin`` headers to accept, in place of the server's own address.
     With *token*, a request needs ``Authorization: Bearer TOKEN``. With *reset_on_initialize*, the
-    reset hook runs at the start of each scenario, which the official evaluator never asks for.
+    reset hook runs at the start of each scenario. *trace_dir* is as for :func:`serve`.
     """
     from ecp import _http
 

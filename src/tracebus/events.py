@@ -1,7 +1,6 @@
 """The events that every producer publishes and every sink receives.
 
-Values are frozen and masked by the producer and travel as encoded JSON, in the fields that end in
-``_json``. The property of the same name without that ending decodes a fresh copy on each read.
+Values are frozen and masked by the producer and travel encoded, in the ``_json`` fields.
 """
 
 from typing import Any
@@ -33,7 +32,7 @@ FAILED_STATUSES = ("failure", "error", "failed")
 # What a reader calls a step that has not ended, in a live run and in a dead one.
 OPEN_STATUSES = ("running", "unfinished")
 
-# About what an event's Python objects take, beside its encoded values.
+# The rough size of an event's Python objects, without its encoded values.
 _OVERHEAD_BYTES = 400
 
 _decode = msgspec.json.Decoder().decode
@@ -53,6 +52,7 @@ class Usage(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def total_tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -73,7 +73,10 @@ class ErrorInfo(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Event(msgspec.Struct, frozen=True, gc=False, tag=True, tag_field="type"):
-    """``(run_id, seq)`` identifies an event. ``time`` is in seconds since the epoch."""
+    """Something that happened in a run. ``seq`` counts the run's events from 1.
+
+    ``time`` is in seconds since the epoch, and ``source`` is ``acp``, ``flow`` or ``ecp``.
+    """
 
     run_id: str
     seq: int
@@ -85,6 +88,8 @@ class Event(msgspec.Struct, frozen=True, gc=False, tag=True, tag_field="type"):
 
 
 class RunStarted(Event, frozen=True):
+    """A run's first event, with its settings and the process that records it."""
+
     agent_version: str = ""
     llm: str = ""
     seed: int | None = None
@@ -96,6 +101,7 @@ class RunStarted(Event, frozen=True):
 
     @property
     def metadata(self) -> Any:
+        """The run's metadata, as a new dict."""
         return _decode(self.metadata_json)
 
     def _queued_bytes(self) -> int:
@@ -112,10 +118,13 @@ class _StepEvent(Event, frozen=True):
 
     @property
     def input(self) -> Any:
+        """What the step was given, decoded anew on each read."""
         return _decode(self.input_json)
 
 
 class StepStarted(_StepEvent, frozen=True):
+    """A step began, inside ``parent_id`` and with the memory of ``snapshot_id``."""
+
     def _queued_bytes(self) -> int:
         return _OVERHEAD_BYTES + len(self.input_json)
 
@@ -140,10 +149,12 @@ class StepFinished(_StepEvent, frozen=True):
 
     @property
     def output(self) -> Any:
+        """What the step returned, decoded anew on each read."""
         return _decode(self.output_json)
 
     @property
     def metadata(self) -> Any:
+        """The step's metadata, as a new dict."""
         return _decode(self.metadata_json)
 
     def _queued_bytes(self) -> int:
@@ -153,7 +164,7 @@ class StepFinished(_StepEvent, frozen=True):
 
 
 class MemoryUpdated(Event, frozen=True):
-    """``step_id`` is the step that was open at the update, if any."""
+    """The agent's memory was replaced. ``step_id`` is the step that was open, if any."""
 
     snapshot_id: str
     step_id: int | None = None
@@ -161,6 +172,7 @@ class MemoryUpdated(Event, frozen=True):
 
     @property
     def memory(self) -> Any:
+        """The whole memory, decoded anew on each read."""
         return _decode(self.memory_json)
 
     def _queued_bytes(self) -> int:
@@ -176,6 +188,7 @@ class Notice(Event, frozen=True):
 
     @property
     def data(self) -> Any:
+        """The details, decoded anew on each read."""
         return _decode(self.data_json)
 
     def _queued_bytes(self) -> int:
@@ -183,7 +196,10 @@ class Notice(Event, frozen=True):
 
 
 class RunFinished(Event, frozen=True):
-    """Work that outlives its run can still publish steps after this."""
+    """The run ended as ``success``, ``failure`` or ``stopped``.
+
+    Work that outlives its run can still publish steps after this.
+    """
 
     status: str = "success"
     reason: str | None = None

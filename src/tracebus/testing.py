@@ -2,7 +2,7 @@
 
 For example::
 
-    with acp.session() as run:
+    with tracebus.session() as run:
         agent("Book a table for two")
 
     expect(run).tool_called_with("book", guests=2).no_failures().max_tokens(5_000)
@@ -49,7 +49,7 @@ def expect(
     expectations = Expectations(Subject(load_run(folder)))
     if not allow_incomplete and (problem := incompleteness(expectations._subject)):
         if expectations._subject.run.status == "active":
-            problem += "\nCall expect() after the session's block, or after acp.stop()."
+            problem += "\nCall expect() after the session's block, or after tracebus.stop()."
         expectations._fail(problem)
     return expectations
 
@@ -64,10 +64,11 @@ class Expectations:
         self._subject = subject
 
     def tool_called(self, tool: str, min_times: int = 1) -> Self:
-        """Failed calls count. A call counts once, however often it was retried."""
+        """*tool* was called at least *min_times*. Failed calls count, and retries do not."""
         return self._assert("tool_called", tool=tool, minTimes=min_times)
 
     def tool_not_called(self, tool: str) -> Self:
+        """No call has the name *tool*, in any letter case."""
         return self._assert("tool_not_called", tool=tool)
 
     def tool_called_with(self, tool: str, /, **args: object) -> Self:
@@ -79,13 +80,18 @@ class Expectations:
         return self._assert("tool_order", tools=list(tools))
 
     def max_steps(self, count: int) -> Self:
+        """The run has at most *count* steps, at all depths."""
         return self._assert("max_steps", count=count)
 
     def min_steps(self, count: int) -> Self:
+        """The run has at least *count* steps, at all depths."""
         return self._assert("min_steps", count=count)
 
     def step_type_count(self, step_type: str, count: int, operator: str = "eq") -> Self:
-        """*step_type* is a phase, ``llm`` or ``error``; *operator* eq, lt, lte, gt or gte."""
+        """The number of steps of a phase, or of the type ``llm`` or ``error``, is *count*.
+
+        *operator* changes the comparison: ``eq``, ``lt``, ``lte``, ``gt`` or ``gte``.
+        """
         return self._assert("step_type_count", stepType=step_type, count=count, operator=operator)
 
     def state_contains(self, key: str, value: object) -> Self:
@@ -93,6 +99,7 @@ class Expectations:
         return self._assert("state_contains", key=key, value=_as_recorded(value))
 
     def state_not_contains(self, key: str, value: object) -> Self:
+        """The final state has another value at *key*, or none."""
         return self._assert("state_not_contains", key=key, value=_as_recorded(value))
 
     def no_failures(self) -> Self:
@@ -100,14 +107,15 @@ class Expectations:
         return self._assert("no_failures")
 
     def max_tokens(self, count: int) -> Self:
-        """Input and output together. Fails if a model call reported no tokens."""
+        """At most *count* tokens went in and out. Fails if a model call reported none."""
         return self._assert("max_tokens", count=count)
 
     def max_cost(self, usd: float) -> Self:
-        """Fails if the cost is unknown. Needs the ``cost`` extra."""
+        """The cost is known, and at most *usd* dollars. Needs the ``cost`` extra."""
         return self._assert("max_cost", usd=usd)
 
     def max_duration(self, seconds: float) -> Self:
+        """The run took at most *seconds*."""
         return self._assert("max_duration", seconds=seconds)
 
     def passes(self, path: str | os.PathLike[str]) -> Self:
@@ -131,5 +139,5 @@ class Expectations:
 
 
 def _as_recorded(value: object) -> Any:
-    """So that a tuple, a date or a dataclass equals its recording."""
+    """Freeze *value*, so that a tuple, a date or a dataclass equals its recording."""
     return msgspec.json.decode(freeze(value, resolve_masking(False)))

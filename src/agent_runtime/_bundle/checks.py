@@ -103,7 +103,8 @@ def _root_problem(path: ValuePath, roots: Collection[str]) -> str:
 
 def _flow_warnings(flow: model.Flow) -> Iterator[str]:
     for index, (start, end) in enumerate(flow.edges):
-        if (last := flow.successors[start]) != end:
+        last = flow.successors[start]
+        if last != end:
             yield (
                 f"{flow.file}: edges[{index}]: is never followed, because a later edge leads "
                 f"from {start!r} to {last!r}. To run both, use a parallel node."
@@ -161,7 +162,8 @@ def _reachable(flow: model.Flow, start: str) -> set[str]:
     seen: set[str] = set()
     waiting = [start]
     while waiting:
-        if (name := waiting.pop()) not in seen:
+        name = waiting.pop()
+        if name not in seen:
             seen.add(name)
             edge = [flow.successors[name]] if name in flow.successors else []
             waiting += _targets(flow.nodes.get(name)) or edge

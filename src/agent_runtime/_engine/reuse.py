@@ -61,7 +61,8 @@ class Pool:
             "node_ref": node.ref,
             "v": 1,
         }
-        if images := [await load_file(path, "an image") for path in _image_paths(node, counted)]:
+        images = [await load_file(path, "an image") for path in _image_paths(node, counted)]
+        if images:
             recipe["images"] = _canonical(images)
         return hashlib.sha256(_go_json(recipe)).hexdigest()
 

@@ -72,7 +72,7 @@ class AnthropicClient:
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in request.tools
         ]
-        # The client has no parameter for it, and the service refuses it beside thinking.
+        # The client has no temperature parameter, and the service refuses one beside thinking.
         tempered = request.temperature is not None and not request.thinking_budget
         try:
             async with self._messages.stream(

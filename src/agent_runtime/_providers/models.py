@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .._bundle.model import ModelSettings
 
 RETRY_SECONDS = (0.5, 2.0, 8.0, 20.0)
-# A provider that asks for a longer pause has a quota in mind, and the caller should know.
+# A longer pause means that a quota is used up, which the caller should hear of.
 MAX_RETRY_AFTER_SECONDS = 120.0
 _TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 529})
 

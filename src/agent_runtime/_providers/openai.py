@@ -16,7 +16,7 @@ from .._values import compact_json, parse_object
 from .exchange import Block, Message, ModelReply, ModelRequest, Refusal, token_counts
 from .network import connection_error, http_options
 
-# These refuse `max_tokens`, which many compatible servers still need.
+# Reasoning models refuse `max_tokens`, which many compatible servers still need.
 _REASONING_MODEL = re.compile(r"o[1-9]|gpt-[5-9]")
 
 

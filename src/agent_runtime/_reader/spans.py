@@ -16,14 +16,14 @@ import anyio
 from .._bundle import model
 from .._values import Object, admit, compact_json
 
-# A call's event is written before its request is sent, so only an engine without them waits.
+# `tool_start` is written before the call is sent. This wait is for an engine that writes none.
 _SECONDS_FOR_TOOL_START = 2.0
 _OPENER_OF = {"node_done": "node_start", "node_error": "node_start", "llm_response": "llm_request"}
 
 
 @dataclass(slots=True)
 class _Overlap:
-    """Starts of one kind and name since there was last none open."""
+    """The starts of one kind and name that overlap, and how many of them are still open."""
 
     starts: list[Object] = field(default_factory=list)
     open: int = 0
@@ -31,6 +31,8 @@ class _Overlap:
 
 @dataclass(slots=True, eq=False)
 class _Frame:
+    """The flow, or a node that is known to be open, with the open nodes inside it."""
+
     id: str
     parent: "_Frame | None"
     name: str
@@ -40,7 +42,7 @@ class _Frame:
     request_id: str = ""
     #: For a parallel node whose branches can be told apart: the branch of each name inside it.
     branch_of: dict[str, str] | None = None
-    #: For a concurrent node whose contents cannot.
+    #: For a concurrent node whose contents cannot be told apart: by opening event and name.
     overlaps: dict[tuple[str, str], _Overlap] | None = None
     unpaired: list[Object] = field(default_factory=list)
 
@@ -202,7 +204,8 @@ class Spans:
         elif not frame.overlaps["node_start", name].open:
             return False
         elif kind in _OPENER_OF:
-            if (overlap := frame.overlaps[_OPENER_OF[kind], name]).open:
+            overlap = frame.overlaps[_OPENER_OF[kind], name]
+            if overlap.open:
                 self._record_whole(frame, overlap, event)
         elif kind == "node_retry":
             self._record({**event, "span_id": frame.id})

@@ -30,7 +30,8 @@ class Workspace:
                 raise RuntimeError(f"{str(job.resume)!r} is not a checkpoint: bad run_id.")
 
     def write(self, name: str, value: Any) -> str:
-        (path := self.folder / name).write_text(json.dumps(value), encoding="utf-8")
+        path = self.folder / name
+        path.write_text(json.dumps(value), encoding="utf-8")
         return str(path)
 
     def arguments(self) -> list[str]:

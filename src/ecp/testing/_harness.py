@@ -75,7 +75,8 @@ class _Tap:
         return response
 
     async def _awaited(self, awaitable: Awaitable[Any]) -> Any:
-        self._responses.append(response := await awaitable)
+        response = await awaitable
+        self._responses.append(response)
         self._events.append((_AWAITED, None))
         return response
 

@@ -87,7 +87,7 @@ def _returning(value: object) -> Callable[..., Any]:
 
 
 def record(value: object, *, max_depth: int = DEFAULT_MAX_DEPTH) -> Any:
-    """*value* as JSON data that :func:`rebuild` takes. It is read, and never changed."""
+    """*value* as JSON data for :func:`rebuild`, with what lies below *max_depth* as text."""
     return _Recorder(for_adaptors=False).record(value, max_depth)
 
 

@@ -41,7 +41,10 @@ _NULL_IS_UNKNOWN = ("tool_calls", "usage")
 
 @dataclass
 class AdapterFixture:
-    """``response`` and each event's ``payload`` are as :func:`ecp.testing.record` writes them."""
+    """What a framework returned for one ``input``, and the result that is ``expected`` of it.
+
+    ``response`` and each event's ``payload`` are as :func:`ecp.testing.record` writes them.
+    """
 
     adapter: str
     input: str
@@ -57,7 +60,7 @@ class AdapterFixture:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Raises ValueError if the file is no fixture. Unknown keys are ignored."""
+        """Read a saved fixture, ignoring unknown keys. Raises ValueError if it is none."""
         try:
             content = json.loads(Path(path).read_bytes())
         except (ValueError, RecursionError) as error:
@@ -156,9 +159,11 @@ def record_fixture(
     framework_version: str | None = None,
     description: str | None = None,
 ) -> AdapterFixture:
-    """Take one live step with *client*, the framework's own agent, which is left as it is.
+    """Take one live step with *client*, the framework's own agent, and return its fixture.
 
-    It warns if the adaptor reads something that a recording cannot hold.
+    *adapter* is ``crewai``, ``langchain``, ``llama_index``, ``pydantic_ai`` or a registered key;
+    any other raises ValueError. *adapter_kwargs* go to its constructor. It warns if the adaptor
+    reads something that a fixture cannot hold.
     """
     factory = _look_up(_factories, adapter)()
     captured = capture(factory, client, CALL_SITES[adapter], input_text, dict(adapter_kwargs or {}))

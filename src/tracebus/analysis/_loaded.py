@@ -81,14 +81,15 @@ class LoadedRun:
             )
         if self.run.meta.get("truncated"):
             found.append("it is truncated: not everything could be stored")
-        # The upstream SDK's branches leave their snapshots behind.
+        # A branch made by the upstream SDK lacks the snapshots that its steps name.
         wanted = set() if self.is_upstream else {step.snapshot_id or "" for step in self.steps}
-        if lost := wanted.difference(self.snapshots.ids, [""]) | self.snapshots.unreadable:
+        lost = wanted.difference(self.snapshots.ids, [""]) | self.snapshots.unreadable
+        if lost:
             found.append(f"the memory snapshot {printable(min(lost))} is missing or unreadable")
         return found
 
     def outlived(self, child: Step, parent: Step) -> bool:
-        """By the order of lines, which is exact where times from two clocks are not."""
+        """Whether *child* ended later. The order of lines is exact, and the times are not."""
         ended_later = self._ending_order[child] > self._ending_order[parent]
         return ended_later and parent.status not in OPEN_STATUSES
 
@@ -128,7 +129,7 @@ class LoadedRun:
 
     @cached_property
     def duration_ms(self) -> float | None:
-        """Of a run with no end time, as far as its steps tell."""
+        """For a run with no end time, the span that its steps cover."""
         if self.run.duration_ms is not None:
             return self.run.duration_ms
         times = [step.start_time for step in self.steps if step.start_time]
@@ -185,7 +186,7 @@ class LoadedRun:
         if self.run.status == "killed":
             return ["its process died before the run ended"]
         if self.run.status == "active":
-            return ["it has not ended: it is still running, or acp.stop() was never called"]
+            return ["it has not ended: it is still running, or tracebus.stop() was never called"]
         still_open = [step for step in self.steps if step.status in OPEN_STATUSES]
         return [f"{label(still_open[-1])} never ended"] if still_open else []
 

@@ -75,7 +75,7 @@ def _obstacle(request: Step) -> str | None:
     if MASK in request.input["input"]:
         return (
             "are left out, as its input was masked. Record it again with no secret in the input, "
-            "or serve inside acp.session(masking=False)."
+            "or serve inside tracebus.session(masking=False)."
         )
     return None
 

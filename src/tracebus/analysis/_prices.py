@@ -95,9 +95,9 @@ def _price(model: str | None, usage: Usage, time: datetime | None, *, one_call: 
     known = _find_model(model) if model and have_prices() else None
     prices = vars(known.get_prices(time or datetime.now(UTC))) if known else {}
     rates = {name: rate for name, rate in prices.items() if rate is not None}
-    # No rates at all mark a free model. One that is priced by the hour or page is beyond us.
-    beyond_us = rates and rates.keys().isdisjoint(_RATES_THAT_APPLY)
-    if not known or beyond_us or max(map(abs, astuple(usage))) > _MOST_TOKENS:
+    # No rates at all mark a free model. Rates by the hour or page cannot be applied.
+    inapplicable = rates and rates.keys().isdisjoint(_RATES_THAT_APPLY)
+    if not known or inapplicable or max(map(abs, astuple(usage))) > _MOST_TOKENS:
         return Cost(unknown_models=(model or "unknown",))
 
     # Each token is charged once: at its special rate if there is one, else at the general rate.

@@ -17,7 +17,7 @@ from tracebus.sinks import Address, ForwardingError, NATSConnection, Retrier, Un
 
 # A server that has never answered is more likely mistyped than restarting.
 _SECONDS_UNTIL_REACHED = 2.0
-# For what must end: the start, and a collector that is to stop once the stream is empty.
+# How long to retry at the start, and throughout with --until-empty.
 _BOUNDED_PATIENCE_SECONDS = 30.0
 _SHARING_REMEDY = "Stop it, or give each its own share, as in --partition 1/2 and --partition 2/2."
 _DISK_REMEDY = "Free some space, or choose another folder with --dir."
@@ -63,7 +63,7 @@ class Collector:
         disk = Retrier(str(self._directory), patience, _DISK_REMEDY)
 
         async def start() -> None:
-            with connection.sorting_failures():
+            with connection.translating_errors():
                 await connection.ensure_stream()
                 jetstream = await connection.jetstream()
                 self._counts.deleted_unread = await report_deletions(jetstream, self._address)

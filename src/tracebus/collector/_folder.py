@@ -1,6 +1,7 @@
 """A run's folder as the collector writes it: durably, and taking each event at most once.
 
-The folder itself is the only record of what has arrived, so no crash can leave the two at odds.
+The folder is the only record of what has arrived, so a crash leaves nothing to reconcile. A step
+counts as stored once its whole line is there; its tool log is therefore written first.
 """
 
 import math
@@ -44,9 +45,9 @@ _DESCRIPTION = ("agent_version", "llm", "seed", "tools", "start_time", "source",
 
 
 class CollectedFolder(FolderWriter):
-    """Unlike its base it raises, and must then be replaced by a new one, which reads the disk."""
+    """Unlike a FolderWriter it raises. After that, make a new one, which reads the disk."""
 
-    # A start is acknowledged like any event, so it cannot wait in memory for its step to be slow.
+    # A step's start is written at once, since its message is about to be acknowledged.
     _slow_after = -math.inf
 
     def __init__(self, path: Path, origin: Origin, *, tool_logs: bool) -> None:
@@ -72,11 +73,10 @@ class CollectedFolder(FolderWriter):
         if fresh and has_gaps and not meta.truncated:
             meta.truncated = True
             self._write_meta(meta)
-        # Before the lines: a step whose line is there is never looked at again.
         self._log_tools([e for e in fresh if type(e) is StepFinished and e.phase == "tool"])
         self.write(fresh)
         if envelope.contents:
-            self._match(envelope.contents, meta)
+            self._match_export(envelope.contents, meta)
         return len(self._finished) - known
 
     def _attempt(self, action: Callable[..., object], *args: Any, essential: bool = False) -> None:
@@ -144,7 +144,7 @@ class CollectedFolder(FolderWriter):
             self._write_meta(meta)
 
     def _lines_of(self, name: str) -> Iterator[tuple[int, StepLine | None]]:
-        """Each whole line with its offset. What a killed collector left half done is settled."""
+        """Yield each whole line with its offset. Then cut off any half line, and sync the file."""
         with (self.path / name).open("r+b") as file:
             offset = 0
             for text in file:
@@ -155,7 +155,7 @@ class CollectedFolder(FolderWriter):
                 offset += len(text)
             os.fsync(file.fileno())
 
-    def _match(self, contents: wire.Contents, meta: Meta) -> None:
+    def _match_export(self, contents: wire.Contents, meta: Meta) -> None:
         """An export appends what was missing. Put that where the worker's own folder has it."""
         place = {step_id: index for index, step_id in enumerate(contents.step_ids)}
         places = [
@@ -164,7 +164,7 @@ class CollectedFolder(FolderWriter):
         ]
         if places != (in_order := sorted(places)):
             self._reorder([offset for _, offset in in_order])
-        # Of a run that was still going, the export says nothing about what came later.
+        # If the folder has more steps, the run went on after the export, and may have gaps.
         if self._finished == place.keys():
             meta.truncated = contents.truncated
         elif not self._finished.issuperset(place):
@@ -180,7 +180,7 @@ class CollectedFolder(FolderWriter):
                     file.seek(offset)
                     yield file.readline()
 
-        # Logs are numbered in the order of the lines, so they are written anew, and again first.
+        # Logs are numbered in the order of the lines, so they have to be written again.
         for log in (self.path / TOOLS).glob("*.log"):
             log.unlink()
         self._tool_calls = 0

@@ -11,7 +11,7 @@ from tracebus.store import replace_file, sync
 
 
 class PartSpool:
-    """Each sending has a folder of parts, and once stored an empty file, to know late copies by."""
+    """A sending is a folder of parts. Once stored, it is a .done file that stops late copies."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -31,7 +31,7 @@ class Batch:
     nothing_left: bool = False
 
     async def acknowledge(self) -> None:
-        # One that fails only makes its message come again.
+        # A lost acknowledgement only makes its message come again.
         with (
             anyio.move_on_after(_REDELIVERY_SECONDS, shield=True),
             contextlib.suppress(nats.errors.Error, OSError),
@@ -51,27 +51,27 @@ class PartitionReader:
         self._subject = address.subject(partition)
         self._consumer = consumer_name(partition)
         self._subscription: JetStreamContext.PullSubscription | None = None
-        self._in_step = False
+        self._in_sync = False
         self._next_delivery = 0
         self._missed = range(0)
         self._batch_size = 8
 
     async def read(self) -> Batch:
         """Raises Unavailable, or ForwardingError if the stream does not suit a collector."""
-        with self._connection.sorting_failures():
+        with self._connection.translating_errors():
             jetstream = await self._connection.jetstream()
-            if not self._in_step:
+            if not self._in_sync:
                 await self._subscribe(jetstream)
-            self._in_step = False
+            self._in_sync = False
             if self._missed:
                 batch = await self._look_up_missed(jetstream)
-                self._in_step = True
+                self._in_sync = True
                 return batch
             return await self._fetch(jetstream)
 
     async def has_rival(self) -> bool:
         """Whether another collector is waiting for messages. One that is busy goes unseen."""
-        with contextlib.suppress(Unavailable), self._connection.sorting_failures():
+        with contextlib.suppress(Unavailable), self._connection.translating_errors():
             jetstream = await self._connection.jetstream()
             if (await jetstream.consumer_info(self._stream, self._consumer)).num_waiting:
                 await anyio.sleep(2 * _FETCH_SECONDS)  # By then a dead one's request has expired.
@@ -124,7 +124,7 @@ class PartitionReader:
         except TimeoutError:
             info = await jetstream.consumer_info(self._stream, self._consumer)
             assert info.delivered
-            self._in_step = info.delivered.consumer_seq + 1 == self._next_delivery
+            self._in_sync = info.delivered.consumer_seq + 1 == self._next_delivery
             return Batch(nothing_left=not (info.num_pending or info.num_ack_pending))
         batch = Batch()
         for delivery in deliveries:
@@ -140,5 +140,5 @@ class PartitionReader:
         largest = max((len(delivery.data) for delivery in deliveries), default=0)
         fitting = _BATCH_BYTES // (largest + 1)
         self._batch_size = max(2, min(fitting, 2 * len(deliveries) + 8, _MOST_MESSAGES))
-        self._in_step = True
+        self._in_sync = True
         return batch

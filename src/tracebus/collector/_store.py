@@ -1,7 +1,8 @@
 """One partition's share of the collector's directory, with plain blocking calls.
 
-Beside the run folders, ``.collector/PARTITION/`` holds a lock, the parts of large events, and the
-origin of each folder that the collector made. Bad messages go to ``.collector/set-aside/``.
+When ``store`` returns, each message is on disk: in its run's folder, among the parts, or set aside.
+Storing it again changes nothing. A folder has one writer, and is the collector's only if its origin
+is recorded in ``.collector/PARTITION/origins/``, which happens before the folder is made.
 """
 
 import fcntl
@@ -32,7 +33,7 @@ from tracebus.store import (
     sync,
 )
 
-# Any other folder is read again when its run next has news.
+# An evicted folder is read from disk when its run next has a message.
 _MOST_FOLDERS_IN_MEMORY = 512
 _SECONDS_FOR_A_WORKERS_META = 2
 _SECONDS_BETWEEN_TIDYING = 3600
@@ -93,14 +94,15 @@ class PartitionStore:
         os.close(self._lock)
 
     def store(self, messages: Sequence[StreamMessage]) -> None:
-        """All of *messages* are on disk once this returns. After an OSError, call it again."""
+        """After an OSError, call it again with the same messages."""
         by_run: dict[Origin, list[tuple[wire.Envelope[Event], int, bytes]]] = {}
         completing: list[wire.Part] = []
         for message in messages:
             data: bytes | None = message.data
             try:
-                if (part := wire.read_part(message.data)) and (data := self._parts.add(part)):
-                    completing.append(part)
+                if part := wire.read_part(message.data):
+                    data = self._parts.add(part)
+                    completing += [part] if data else []
                 if data is not None:
                     envelope = wire.read_envelope(data, self._partition)
                     by_run.setdefault(envelope.run, []).append((envelope, message.seq, data))
@@ -122,7 +124,7 @@ class PartitionStore:
             self._tidy(messages[-1].time)
 
     def _store_run(self, origin: Origin, envelopes: list[wire.Envelope[Event]]) -> None:
-        # Out of memory while it is written, so that after a failure it is read again.
+        # Taken out of the cache while it is written, so that after a failure it is read from disk.
         folder = self._folders.pop(origin, None)
         if folder is None or not folder.path.exists():
             folder = self._open(origin)
@@ -150,7 +152,7 @@ class PartitionStore:
             name = _next_namesake(name)
             if not os.path.lexists(path):
                 free = free or path
-                # Past a folder that was deleted, the run may have one under a later name.
+                # A free name may be a deleted run's, and this run's folder may come after it.
                 if not (self._origins / name).exists():
                     path = free
                     self._create(path, origin)
@@ -188,7 +190,7 @@ class PartitionStore:
         if path.exists():
             return
         self._aside.mkdir(mode=0o700, exist_ok=True)
-        # Through a folder of this partition's, since all partitions share that one.
+        # Prepared in this partition's own folder, since all partitions write to set-aside.
         for target, content in ((path.with_suffix(".txt"), f"{why}\n".encode()), (path, data)):
             replace_file(target, [content], fsync=True, via=self._origins)
         self._count_aside(path, why)
@@ -218,7 +220,7 @@ class PartitionStore:
             self._count_aside(kept, "the rest of its parts never came")
         names = set(os.listdir(self._origins))
         for name in names:
-            # A record also leads on to the next run with the same id.
+            # The record of a deleted folder stays while _open needs it to find a later namesake.
             if not (os.path.lexists(self._directory / name) or _next_namesake(name) in names):
                 (self._origins / name).unlink()
 
@@ -228,7 +230,7 @@ def _is_worth_a_warning(count: int) -> bool:
 
 
 def _merged(envelopes: list[wire.Envelope[Event]]) -> list[wire.Envelope[Event]]:
-    """As few as can be, since each costs a wait for the disk."""
+    """Join neighbouring envelopes, since storing each one costs an fsync."""
     merged: list[wire.Envelope[Event]] = []
     for envelope in envelopes:
         last = merged[-1] if merged else None

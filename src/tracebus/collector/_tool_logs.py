@@ -28,7 +28,7 @@ logger = logging.getLogger("tracebus")
 
 
 def restore_recent_logs(folders: Iterable[Path]) -> None:
-    """Of those among *folders* that were written last. Call it before any is written again."""
+    """Mend those of *folders* that were written last. Call it before any is written again."""
     written: dict[Path, float] = {}
     for folder in folders:
         with contextlib.suppress(OSError):  # Run folders can be deleted at any time.

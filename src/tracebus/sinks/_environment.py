@@ -42,7 +42,7 @@ def forward_from_environment() -> None:
             sinks = _build_sinks(wanted)
             while _subscriptions:
                 _subscriptions.pop().close()
-            _subscriptions.extend(_Accounted(sink).subscription for sink in sinks)
+            _subscriptions.extend(_LossLogger(sink).subscription for sink in sinks)
             _applied = wanted
 
 
@@ -111,8 +111,8 @@ def _webhook_options() -> dict[str, Any]:
     }
 
 
-class _Accounted:
-    """Nobody holds this subscription to ask for its statistics, so its losses go to the log."""
+class _LossLogger:
+    """Logs a forwarder's losses as it closes, since nobody can ask for its statistics."""
 
     background = True
 

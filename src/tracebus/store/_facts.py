@@ -1,4 +1,4 @@
-"""What to make of a single step or value, and what to call it."""
+"""Whether a step failed or called a model, and what to call it."""
 
 import msgspec
 

@@ -104,7 +104,7 @@ def find_run(reference: str | None, directory: Path | None) -> Run:
 
 
 def _looks_like_a_run(entry: os.DirEntry[str]) -> bool:
-    # Only a link needs a system call to tell whether it is a folder, and that call can fail.
+    # DirEntry.is_dir can raise for a link, where os.path.isdir cannot.
     if entry.name.startswith("run_") and (
         os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
     ):

@@ -1,4 +1,8 @@
-"""Following a run folder as it grows, reading each line once."""
+"""Following a run folder as it grows, reading each line once.
+
+A poll reads meta.json, then the open steps, then the ended ones. So a run that shows as ended has
+all its steps, and a step that ends meanwhile is not missed. An ended step is kept as an offset.
+"""
 
 from collections.abc import Iterator
 
@@ -10,7 +14,7 @@ from tracebus.store._step import Step
 
 
 class RunRewritten(RunFolderError):
-    """What a follower has read is no longer what the folder holds. A new one can start over."""
+    """The folder no longer holds what a follower has read. Start over with a new follower."""
 
 
 class RunFollower:
@@ -19,27 +23,26 @@ class RunFollower:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.open_steps: dict[int, Step] = {}
-        self._ended = run._file(_format.STEPS)
-        self._opened = run._file(_format.OPEN_STEPS)
+        self._ended_file = run._file(_format.STEPS)
+        self._open_file = run._file(_format.OPEN_STEPS)
         self._offsets: dict[int, int] = {}
         self._count = 0
         self._usage: dict[str, Usage] = {}
 
     def poll(self) -> Iterator[Step]:
-        """Yield the steps that have ended since the last call, then those newly open or orphaned.
+        """Yield the steps that have ended since the last call, then those newly open or dead.
 
         Read it to the end. Raises :class:`RunFolderError` if the folder has become unreadable.
         """
-        # In this order, a run that has ended has all its steps, and no step falls between files.
         run = load_run(self.run.path)
-        if (run.path, run.id) != (self.run.path, self.run.id) or self._ended.was_replaced():
+        if (run.path, run.id) != (self.run.path, self.run.id) or self._ended_file.was_replaced():
             raise RunRewritten(f"{self.run.path} was rewritten while it was being read.")
         status = run._open_status()
-        if self._opened.was_replaced():  # The writer removes it whenever no step is open.
-            self._opened = run._file(_format.OPEN_STEPS)
-        opened = [line for _, line in self._opened.read()]
+        if self._open_file.was_replaced():  # The writer removes it whenever no step is open.
+            self._open_file = run._file(_format.OPEN_STEPS)
+        opened = [line for _, line in self._open_file.read()]
 
-        for offset, line in self._ended.read():
+        for offset, line in self._ended_file.read():
             self._offsets[line.step_id] = offset
             self.open_steps.pop(line.step_id, None)
             self._count += 1
@@ -52,7 +55,7 @@ class RunFollower:
                 line.status = ""
                 self.open_steps[line.step_id] = Step(line, run.path)
         run._totals = self._count, dict(self._usage)
-        run.unreadable_lines = list(self._ended.unreadable)
+        run.unreadable_lines = list(self._ended_file.unreadable)
         self.run = run
         for step in self.open_steps.values():
             if step.status != status:
@@ -62,5 +65,5 @@ class RunFollower:
     def step(self, step_id: int) -> Step | None:
         """A step that :meth:`poll` has yielded. One that has ended is read again, not kept."""
         offset = self._offsets.get(step_id)
-        line = None if offset is None else self._ended.line_at(offset)
+        line = None if offset is None else self._ended_file.line_at(offset)
         return Step(line, self.run.path) if line else self.open_steps.get(step_id)

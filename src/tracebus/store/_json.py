@@ -11,7 +11,7 @@ import msgspec
 
 from tracebus.store._format import RunFolderError, file_inside
 
-# More than the largest value that the recorder keeps can take, with every character escaped.
+# Room for the largest value that the recorder keeps, even with every character escaped.
 MAX_FILE_BYTES = 2 * 2**30
 
 _USUAL_NAME = re.compile(r"(?:(\w+)/)?\w+\.json")
@@ -28,7 +28,7 @@ def parse_json(text: bytes) -> Any:
 
 def find_file(folder: Path, name: str) -> str | None:
     """The path of the regular file *name*, if *folder* has it. Refuses to leave *folder*."""
-    # Resolving links costs more than reading a small file, so it is left for those that have any.
+    # Path.resolve costs more than reading a small file, so a name with no link in it skips that.
     usual = _USUAL_NAME.fullmatch(name)
     path = f"{folder}{os.sep}{name}"
     try:

@@ -59,7 +59,7 @@ class StepFile:
         return self._parse(next(self._texts(offset), b""))
 
     def was_replaced(self) -> bool:
-        """Whether the latest line read is gone. A new file often gets the old one's inode."""
+        """Whether the latest line read is gone. Inodes cannot tell, since they are reused."""
         offset, start = self._latest
         return bool(start) and not next(self._texts(offset), b"").startswith(start)
 
@@ -89,7 +89,8 @@ class StepFile:
 def parse_line(text: bytes, folder: Path, *, upstream: bool) -> StepLine | None:
     """None for a line that holds no step."""
     line = _parse_line(text, folder, upstream=upstream)
-    if line and (time := line.timestamp) and not (time.tzinfo and time.year in _YEARS):
+    time = line.timestamp if line else None
+    if line and time and not (time.tzinfo and time.year in _YEARS):
         line.timestamp = parse_time(time)
     return line
 
@@ -141,4 +142,4 @@ def _translate_upstream(record: dict[str, Any]) -> None:
     seconds = result.get("duration")
     if "toolName" in given and isinstance(seconds, int | float):
         record["duration_us"] = round(seconds * 1e6)
-        record["timestamp"] = time and time - timedelta(seconds=seconds)  # It marked the end.
+        record["timestamp"] = time and time - timedelta(seconds=seconds)  # Theirs is the end.

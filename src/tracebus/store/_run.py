@@ -19,17 +19,18 @@ from tracebus.store._step import Step, build_tree
 
 
 class _StatedTotals(msgspec.Struct):
-    """A struct, since msgspec works out any other type anew at each conversion."""
+    """A struct, because msgspec caches how to convert to one."""
 
     step_count: int
     usage_by_model: dict[str, Usage]
 
 
 class Run:
-    """A run folder. ``meta`` is read once, on loading; steps are read on each call.
+    """A run folder, as :func:`load_run` opens it. Steps are read from disk on each call.
 
-    ``status`` is that of ``meta.json``, except that an ``active`` run whose process is known to
-    be gone is ``killed``.
+    ``path``, ``id``, ``status``, ``start_time``, ``end_time``, ``error`` and the dict ``meta`` are
+    as of loading. An ``active`` run whose process is known to be gone has the status ``killed``.
+    Reading a damaged folder raises :class:`RunFolderError`.
     """
 
     def __init__(self, path: Path, meta: dict[str, Any]) -> None:
@@ -50,6 +51,7 @@ class Run:
 
     @property
     def duration_ms(self) -> float | None:
+        """The time from start to end, or None if the run has not ended."""
         if self.start_time and self.end_time:
             return (self.end_time - self.start_time).total_seconds() * 1000
         return None
@@ -61,10 +63,12 @@ class Run:
 
     @property
     def usage_by_model(self) -> dict[str, Usage]:
+        """The tokens of the steps that have ended, by the name of their model."""
         return self._totals[1]
 
     @property
     def usage(self) -> Usage:
+        """The tokens of all models together."""
         return sum(self.usage_by_model.values(), Usage())
 
     def steps(self) -> Iterator[Step]:
@@ -115,7 +119,7 @@ class Run:
         return StepFile(self.path, name, upstream="format_version" not in self.meta)
 
     def _open_status(self) -> str:
-        """That of a step which has not ended."""
+        """The status of a step that has not ended."""
         gone = _process_is_gone(self.meta.get("host"), self.meta.get("pid"))
         return "unfinished" if gone else "running"
 
@@ -151,7 +155,7 @@ def stored_snapshots(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
-    """Open a run folder. Raises :class:`RunFolderError` if *path* is none."""
+    """Open one run's folder, finished or not. Raises :class:`RunFolderError` if it is no run."""
     return load_resolved(Path(path).expanduser().resolve())
 
 

@@ -1,4 +1,4 @@
-"""Telling a page only what it has not heard yet."""
+"""Cursors, with which a page asks only for what is new."""
 
 import secrets
 

@@ -25,7 +25,7 @@ class MemoryHistory:
         return {name: position for position, name in enumerate(self._ids)}
 
     def around(self, step: Step) -> dict[str, str | None]:
-        """The one that *step* found at its ``start``, the one ``before``, and any newer ``end``."""
+        """The snapshot at the step's ``start``, the one ``before``, and a newer at its ``end``."""
         start = step.snapshot_id
         # The upstream SDK refers to a snapshot by its path.
         at = self._positions.get(os.path.basename(start or "").removesuffix(".json"), -1)

@@ -11,7 +11,7 @@ _EXPORT = re.compile(r"^export ((?:async )?(?:function|class|const) (\w+))", re.
 def joined_modules() -> str:
     """The modules as one script, each in a scope of its own, after those that it imports.
 
-    A file can hold only one, and a browser takes longer to fetch them all than to run them.
+    An exported file cannot import modules, and one script also loads quicker.
     """
     bundled: dict[str, str] = {}
 

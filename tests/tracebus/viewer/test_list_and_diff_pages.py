@@ -61,7 +61,7 @@ def test_runs_can_be_read_sorted_filtered_and_searched(page, visit):
 def test_an_empty_folder_says_what_to_do_and_runs_come_and_go_by_themselves(page, visit):
     visit()
     expect(page.locator(".empty")).to_contain_text(str(Path("traces").resolve()))
-    expect(page.locator(".empty")).to_contain_text("with acp.session():")
+    expect(page.locator(".empty")).to_contain_text("with tracebus.session():")
 
     with Puppet() as agent:
         expect(page.locator(".row .status")).to_have_text("running")

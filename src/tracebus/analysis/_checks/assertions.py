@@ -74,7 +74,7 @@ def tool_called(subject: Subject, tool: _Name, min_times: _Count = 1) -> str | N
 
 @assertion
 def tool_not_called(subject: Subject, tool: _Name) -> str | None:
-    # A slip of letter case must not let a forbidden call through, nor a call cut off mid-retry.
+    # Strict on purpose: any letter case counts, and so does an attempt that was to be retried.
     name = tool.strip().casefold()
     calls = [
         step

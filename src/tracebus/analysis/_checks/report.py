@@ -16,7 +16,7 @@ _NOT_IN_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one assertion. ``failure`` is printable lines, or None if it held."""
+    """One assertion's result. ``failure`` is printable lines, or None if it held."""
 
     type: str
     line: int | None
@@ -25,7 +25,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class CheckResult:
-    """Of one test. The test that an incomplete run fails has no ``file``."""
+    """One test's result. The built-in test of completeness has no ``file``."""
 
     name: str
     file: str | None

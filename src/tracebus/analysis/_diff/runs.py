@@ -1,4 +1,8 @@
-"""Comparing two runs."""
+"""Comparing two runs.
+
+Both trees are hashed once, then walked together without recursion. Every step of either run ends
+up in exactly one row. Values are decoded again only where hashes differ.
+"""
 
 import re
 from collections import Counter
@@ -202,14 +206,14 @@ class _TreeComparer:
         self._memory_changes: set[bytes] = set()
 
     def result(self) -> RunDiff:
-        # A number stands for the end of the row at that position.
+        # A number is the position of a changed row, whose children have all been visited.
         pending: list[tuple[Match, int, bool] | int] = []
 
         def descend(
-            left: list[HashedStep], right: list[HashedStep], depth: int, racing: bool
+            left: list[HashedStep], right: list[HashedStep], depth: int, parallel: bool
         ) -> None:
             matches = align(left, right, any_order=self._any_order)
-            pending.extend((match, depth, racing) for match in reversed(matches))
+            pending.extend((match, depth, parallel) for match in reversed(matches))
 
         descend(self._left.roots, self._right.roots, 0, False)
         while pending:
@@ -217,10 +221,10 @@ class _TreeComparer:
             if isinstance(entry, int):
                 self._diverged(entry)
                 continue
-            match, depth, racing = entry
+            match, depth, parallel = entry
             left, right = match.left, match.right
-            racing = racing or match.crossed or any(n and n.overlaps for n in (left, right))
-            row = self._row(match, depth, racing)
+            parallel = parallel or match.crossed or any(n and n.overlaps for n in (left, right))
+            row = self._row(match, depth, parallel)
             if row.kind != "same" and self._first is None:
                 if _differs_from_the_start(row, moved=match.moved and not self._any_order):
                     self._diverged(len(self._rows))
@@ -229,7 +233,7 @@ class _TreeComparer:
             self._rows.append(row)
             children = left.children if left else [], right.children if right else []
             if any(children):
-                descend(*children, depth + 1, racing)
+                descend(*children, depth + 1, parallel)
 
         run_changes = find_changes(self._left.outcome(), self._right.outcome())
         final = (tree.loaded.snapshots.last for tree in (self._left, self._right))
@@ -240,14 +244,14 @@ class _TreeComparer:
         if self._first is None:
             self._first = position
 
-    def _row(self, match: Match, depth: int, racing: bool) -> Row:
+    def _row(self, match: Match, depth: int, parallel: bool) -> Row:
         left, right = match.left, match.right
         if left is None or right is None:
             kind: RowKind = "removed" if left else "added"
             return Row(kind, depth, left.step if left else None, right.step if right else None)
         changes = []
         # Which snapshot a step finds amid parallel work is a matter of scheduling.
-        if not racing:
+        if not parallel:
             changes += self._new_memory_changes(left.step.snapshot_id, right.step.snapshot_id)
         if left.call != right.call or left.result != right.result:
             ours, theirs = self._left.behaviour(left.step), self._right.behaviour(right.step)

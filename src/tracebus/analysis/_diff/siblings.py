@@ -1,4 +1,9 @@
-"""Pairing the children of two matching steps."""
+"""Pairing the children of two matching steps.
+
+Each step gets at most one partner. Identical subtrees pair first, then steps with the same input,
+the same result, and the same name. Siblings that overlapped in time form a *wave*, within which
+order means nothing: a pair has *moved* only if it changes the order of waves.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
@@ -11,14 +16,14 @@ from tracebus.store import Step
 
 @dataclass(slots=True, eq=False)
 class HashedStep:
-    """A step with hashes of its behaviour. Siblings that overlapped in time share a ``wave``."""
+    """A step with hashes of its behaviour."""
 
     step: Step
     kind: Hashable
     call: int  # The kind and the input.
-    result: int  # The kind and the rest.
+    result: int  # The kind and all but the input.
     children: list["HashedStep"] = field(default_factory=list)
-    whole: int = 0  # All that, and the same of its children in any order.
+    whole: int = 0  # Call, result and children, the last in any order.
     wave: int = 0
     overlaps: bool = False
 
@@ -120,7 +125,7 @@ class _Pairing:
         return [(i, queue.popleft()) for i in lefts if (queue := waiting.get(key(self._left[i])))]
 
     def _moved(self, partners: dict[int, int]) -> set[int]:
-        """The fewest pairs without which no two waves follow each other both ways round."""
+        """The fewest pairs to take out, so that the waves of the rest are in order in both runs."""
         waves = sorted((self._left[i].wave, self._right[j].wave, i) for i, j in partners.items())
         kept = longest_rising([(i, right_wave) for _, right_wave, i in waves])
         return partners.keys() - {i for i, _ in kept}

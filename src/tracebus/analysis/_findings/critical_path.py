@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.store import Step
 
-# A start is read from the wall clock and a duration from another, a moment apart.
+# Starts and durations come from two clocks, which are read a moment apart.
 _SLACK_SECONDS = 0.00005
 
 

@@ -21,8 +21,8 @@ def find_gaps(loaded: LoadedRun) -> Iterator[Finding]:
         ]
         where = f" It got as far as {label(stuck[0])}." if stuck else ""
         message = f"The recording is incomplete: {'; '.join(loaded.gaps)}.{where}"
-        severity = loaded.damage or loaded.run.status != "active"
-        yield Finding("incomplete", "critical" if severity else "info", message, ids(stuck))
+        critical = loaded.damage or loaded.run.status != "active"
+        yield Finding("incomplete", "critical" if critical else "info", message, ids(stuck))
 
 
 def find_failures(loaded: LoadedRun) -> Iterator[Finding]:
@@ -60,7 +60,7 @@ def _chain_from_the_top(loaded: LoadedRun) -> list[Step]:
         chain.append(step)
         step = _culprit(loaded, step.children, step.error)
     if chain and loaded.is_upstream:
-        # These have no tree, but an inner call's line comes just before its caller's.
+        # Upstream runs have no tree, but an inner call's line comes just before its caller's.
         for earlier in reversed(loaded.steps[: loaded.steps.index(chain[-1])]):
             if not (has_failed(earlier) and _error(earlier) == _error(chain[-1])):
                 break
@@ -104,7 +104,8 @@ def _fatal(loaded: LoadedRun, chain: list[Step]) -> Finding:
     if callers:
         message += f", inside {label(callers[0])}"
     message += f": {_error(origin)}"
-    if (final := loaded.run.error) and str(final) != str(origin.error):
+    final = loaded.run.error
+    if final and str(final) != str(origin.error):
         message += f" (the run ended with {printable(final)})"
     return Finding("failure", "critical", message, ids([origin, *attempts, *callers]))
 

@@ -33,8 +33,8 @@ _LOST = "the connection was lost"
 _NOT_CLUSTERED = 10074
 _NO_PEERS_YET = 10005
 
-# The client moves to another server by itself, but soon gives up, and then a new one is made. So
-# pauses and patience are the retrier's, and a refused login is reported instead of looping.
+# The client tries each server once and gives up; the next attempt makes a new client. That leaves
+# all waiting to the Retrier, and lets a refused login be reported.
 _DEFAULT_OPTIONS: dict[str, Any] = {
     "name": "tracebus",
     "max_reconnect_attempts": 1,
@@ -92,7 +92,7 @@ class NATSConnection:
             await jetstream.add_stream(config, num_replicas=1)
 
     @contextlib.contextmanager
-    def sorting_failures(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """Turn the client's errors into Unavailable, or ForwardingError if no retry can help."""
         scope = anyio.CancelScope()
         self._waiting.add(scope)
@@ -142,7 +142,7 @@ class NATSConnection:
             return client
 
     async def _lost(self, client: Client) -> None:
-        """The client would let each request wait out its time for an answer that cannot come."""
+        """Cancel the requests in flight, which the client would leave to time out."""
         if client is self._client:
             for scope in self._waiting:
                 scope.cancel()

@@ -9,7 +9,7 @@ from typing import Any
 
 from tracebus.sinks._forwarder import needs_extra
 
-# The client looks for the first of these for ever, and so would stop the loop of every forwarder.
+# Given a file with no JWT, the client loops for ever, and so would block every forwarder.
 _JWT = re.compile(rb"BEGIN NATS USER JWT.*\n.")
 _SEED = re.compile(rb"BEGIN USER NKEY SEED.*\n(.*)\n")
 

@@ -79,7 +79,7 @@ class NATSSink(Forwarder[NATSConnection]):
                 await publish()
 
         async def attempt() -> None:
-            with connection.sorting_failures():
+            with connection.translating_errors():
                 try:
                     await publish()
                 except NoStreamResponseError:

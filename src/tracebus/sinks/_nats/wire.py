@@ -1,7 +1,8 @@
 """The messages in the stream, and the checks that each passes before the collector believes it.
 
-A run's messages all go to one subject, ``STREAM.PARTITION``. A message is an envelope in JSON, or
-one part of an envelope that is too large for a message. Nothing here does I/O.
+A run's messages all go to one subject, ``STREAM.PARTITION``, which keeps them in order. A message
+is an envelope in JSON, or a line ``part 1 SENDING SHA256 INDEX COUNT`` and a slice of a larger
+envelope. Any message may arrive twice, or come from a stranger. Nothing here does I/O.
 """
 
 import gc
@@ -32,7 +33,7 @@ from tracebus.store import printable
 VERSION = 1
 PARTITIONS = 16
 MAX_EVENT_BYTES = 2**30
-# Escapes can lengthen an error's text.
+# JSON escapes can lengthen an event's error text.
 MAX_ENVELOPE_BYTES = 2 * MAX_EVENT_BYTES
 # The recorder cuts values at 200 levels, and replay's notes take two for each. Much deeper ones
 # would exhaust a reader's stack.
@@ -65,8 +66,8 @@ class Contents(msgspec.Struct, frozen=True):
 class Envelope(msgspec.Struct, Generic[E], omit_defaults=True):
     """Events of one run, in order. ``has_gaps`` says that the worker lost earlier ones.
 
-    ``steps`` counts the run's finished steps that it has sent, these included. By that a collector
-    notices those that were lost after they left the worker.
+    ``steps`` counts the finished steps sent so far, these included, so that a collector notices
+    any that the stream lost.
     """
 
     version: int

@@ -27,9 +27,9 @@ class OTLPSink(Forwarder[httpx2.AsyncClient]):
     """Sends each run as a trace, and each step as a span, to an OTLP/HTTP receiver.
 
     What is not given comes from the standard ``OTEL_*`` variables. An *endpoint* with no path gets
-    ``/v1/traces``. With ``content=False``, spans hold no input, output, metadata or error text. A
-    request has *timeout* seconds, and a batch is retried for *retry_for* seconds. Raises
-    ValueError for a malformed argument or variable.
+    ``/v1/traces``, and *service_name* also names the root span. With ``content=False``, spans hold
+    no input, output, metadata or error text. A request has *timeout* seconds, and a batch is
+    retried for *retry_for* seconds. Raises ValueError for a malformed argument or variable.
     """
 
     def __init__(

@@ -83,11 +83,8 @@ class SpanEncoder:
     def _fill_root(self, span: Span, end: RunFinished, run: SeenRun, ids: "_Ids") -> None:
         name = self._resource["service.name"]
         span.MergeFromString(ids.common_fields)
-        span.name, span.kind, span.span_id = (
-            f"invoke_agent {name}",
-            Span.SPAN_KIND_INTERNAL,
-            ids.root,
-        )
+        span.name, span.kind = f"invoke_agent {name}", Span.SPAN_KIND_INTERNAL
+        span.span_id = ids.root
         span.start_time_unix_nano = _nanoseconds(run.start_time)
         span.end_time_unix_nano = _nanoseconds(max(end.time, run.start_time))
         texts = {
@@ -164,7 +161,8 @@ class SpanEncoder:
             span.attributes.add(key="metadata").value.string_value = str(metadata, "utf-8")
 
     def _add_messages(self, span: Span, key: str, messages: list[Message]) -> None:
-        if messages and len(text := _encode(messages).decode()) <= self._value_limit:
+        text = _encode(messages).decode()
+        if messages and len(text) <= self._value_limit:
             span.attributes.add(key=key).value.string_value = text
 
 

@@ -235,7 +235,7 @@ export class RunPage {
     }
     const advice = [
       "Mark the agent's functions with ",
-      h("code", "@acp.tool()"),
+      h("code", "@tracebus.tool()"),
       " to record their calls.",
     ];
     return emptyState("This run has no steps", h("p", advice));

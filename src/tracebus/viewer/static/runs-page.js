@@ -19,13 +19,13 @@ const COLUMNS = {
   cost: "Cost",
 };
 const TEXT_COLUMNS = ["id", "status", "agent"];
-const FIRST_RUN = `import acp
+const FIRST_RUN = `import tracebus
 
-@acp.tool()
+@tracebus.tool()
 def search(query):
     return ["a result"]
 
-with acp.session():
+with tracebus.session():
     search("hello")`;
 
 export function runsPage({ signal, setTrouble }) {

@@ -138,7 +138,7 @@ export class StepPanel {
   #memory({ before, start, end, problem }) {
     if (problem) return notice("bad", h("span", problem));
     if (!start && !end) {
-      const advice = ["Call ", h("code", "acp.update_memory(state)"), " to record it."];
+      const advice = ["Call ", h("code", "tracebus.update_memory(state)"), " to record it."];
       return emptyState("No memory at this step", h("p", advice));
     }
     const run = this.#run;
