@@ -9,42 +9,9 @@ _CREATE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 def write_file(
-    path: str | Path, content: bytes, mode: int = os.O_TRUNC, fsync: bool = False
+    path: str | Path, pieces: Iterable[bytes], mode: int = os.O_TRUNC, fsync: bool = False
 ) -> None:
     """All or nothing, so that a full disk leaves no half line for the next one to join."""
-    _write_pieces(path, (content,), mode, fsync)
-
-
-def replace_file(
-    path: Path, pieces: Iterable[bytes], *, fsync: bool, via: Path | None = None
-) -> None:
-    """A reader, or a crash, finds the file whole or not at all.
-
-    It is prepared in the folder *via*, by default its own, where no other call may be at work.
-    """
-    partial = (via or path.parent) / ".partial"
-    try:
-        _write_pieces(partial, pieces, os.O_TRUNC, fsync)
-        os.replace(partial, path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise
-    if fsync:
-        sync(path.parent)
-
-
-def sync(folder: Path) -> None:
-    """Make the names in *folder* outlast a power cut."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _write_pieces(path: str | Path, pieces: Iterable[bytes], mode: int, fsync: bool) -> None:
     # Not open(), which makes three more system calls. Each gives up the GIL, and a busy agent is
     # slow to hand it back.
     descriptor = os.open(path, _CREATE | mode, 0o600)
@@ -62,3 +29,32 @@ def _write_pieces(path: str | Path, pieces: Iterable[bytes], mode: int, fsync: b
         raise
     finally:
         os.close(descriptor)
+
+
+def replace_file(
+    path: str | Path, pieces: Iterable[bytes], *, fsync: bool, via: str | Path | None = None
+) -> None:
+    """A reader, or a crash, finds the file whole or not at all.
+
+    It is prepared in the folder *via*, by default its own, where no other call may be at work.
+    """
+    partial = f"{via or os.path.dirname(path) or os.curdir}{os.sep}.partial"
+    try:
+        write_file(partial, pieces, os.O_TRUNC, fsync)
+        os.replace(partial, path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+        raise
+    if fsync:
+        sync(Path(path).parent)
+
+
+def sync(folder: Path) -> None:
+    """Make the names in *folder* outlast a power cut."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

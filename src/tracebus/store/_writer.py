@@ -1,4 +1,13 @@
-"""Turning one run's events into the files of its folder, with plain blocking calls."""
+"""Turning one run's events into the files of its folder, with plain blocking calls.
+
+The process may be killed at any moment, and a reader may look at any moment. So:
+
+- steps.jsonl only grows, by whole lines. meta.json, snapshots and blobs appear by a rename;
+- a file is there before whatever names it: blobs and snapshots before their lines, and the
+  lines before the meta.json that counts them;
+- a step leaves open_steps.jsonl only once its line is in steps.jsonl;
+- no file stays open between calls, so a run needs no closing, and may get steps after its end.
+"""
 
 import contextlib
 import logging
@@ -46,13 +55,15 @@ class FolderWriter:
 
     def __init__(self, path: Path, *, fsync: bool = False) -> None:
         self.path = path
+        self._prefix = f"{path}{os.sep}"  # Joining with pathlib costs as much as a system call.
         self.error: Exception | None = None
         self._fsync = fsync
         self._meta: Meta | None = None
+        # An open step is in one of these two: not on disk yet, or in open_steps.jsonl.
         self._recently_opened: dict[int, StepStarted] = {}
         self._slow: set[int] = set()
-        self._open_bytes = 0
-        self._open_bytes_kept = 0
+        self._open_bytes = 0  # The size of open_steps.jsonl,
+        self._open_bytes_kept = 0  # and what it was after its last compaction.
         self._tool_calls = 0
 
     def write(self, events: Iterable[Event]) -> None:
@@ -69,8 +80,8 @@ class FolderWriter:
             elif isinstance(event, MemoryUpdated):
                 self._attempt(self._write_snapshot, event, essential=True)
             elif isinstance(event, RunStarted):
-                self._meta, meta_changed = new_meta(event), True
                 self._attempt(self._create_layout)
+                self._meta, meta_changed = new_meta(event), True
             elif isinstance(event, RunFinished) and (meta := self._meta):
                 meta.status, meta.end_time = event.status, utc(event.time)
                 meta.termination_reason, meta.error = event.reason, event.error
@@ -93,13 +104,13 @@ class FolderWriter:
         return None
 
     def write_tool_logs(self, calls: Iterable[StepFinished]) -> None:
-        folder = os.path.join(self.path, _format.TOOLS, "")
-        if not self._tool_calls:  # The first log may come before the run's start is written.
+        if not (self._meta or self._tool_calls):  # The run's start has not been written yet.
             self._attempt(self._create_folder, _format.TOOLS)
         for call in calls:
             self._tool_calls += 1
             name = _UNSAFE_IN_FILE_NAME.sub("_", call.name[:64])
-            self._attempt(write_file, f"{folder}{name}_{self._tool_calls:03}.log", log_text(call))
+            path = f"{self._prefix}{_format.TOOLS}/{name}_{self._tool_calls:03}.log"
+            self._attempt(write_file, path, [log_text(call)])
 
     def report(self, error: Exception) -> None:
         if self.error is None:
@@ -113,6 +124,7 @@ class FolderWriter:
             )
 
     def _attempt(self, action: Callable[..., object], *args: Any, essential: bool = False) -> None:
+        """If an *essential* action fails, the run is marked as truncated."""
         try:
             action(*args)
         except Exception as error:
@@ -123,21 +135,26 @@ class FolderWriter:
     def _create_layout(self) -> None:
         for name in (_format.SNAPSHOTS, _format.TOOLS):
             self._create_folder(name)
-        write_file(self.path / _format.STEPS, b"", os.O_APPEND, self._fsync)
+        self._append(_format.STEPS, ())
         if self._fsync:
             sync(self.path.parent)
 
     def _create_folder(self, name: str) -> None:
-        (self.path / name).mkdir(mode=0o700, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self._prefix + name, 0o700)
+
+    def _append(self, name: str, lines: Iterable[StepLine]) -> int:
+        text = b"\n".join([*map(self._encode_line, lines), b""])
+        write_file(self._prefix + name, [text], os.O_APPEND, self._fsync)
+        return len(text)
 
     def _append_steps(self, steps: list[StepFinished]) -> None:
-        lines = b"\n".join([self._encode_line(_finished_line(step)) for step in steps])
-        write_file(self.path / _format.STEPS, lines + b"\n", os.O_APPEND, self._fsync)
-        if meta := self._meta:
-            meta.step_count += len(steps)
+        self._append(_format.STEPS, map(_finished_line, steps))
+        if self._meta:
+            self._meta.step_count += len(steps)
             for step in steps:
                 if step.usage:
-                    add_usage(meta.usage_by_model, step.model, step.usage)
+                    add_usage(self._meta.usage_by_model, step.model, step.usage)
 
     def _record_slow_steps(self) -> None:
         limit = time.time() - self._slow_after
@@ -146,9 +163,7 @@ class FolderWriter:
             del self._recently_opened[event.step_id]
             self._slow.add(event.step_id)
         if slow:
-            lines = b"\n".join(self._encode_line(_open_line(event)) for event in slow)
-            write_file(self.path / _format.OPEN_STEPS, lines + b"\n", os.O_APPEND, self._fsync)
-            self._open_bytes += len(lines) + 1
+            self._open_bytes += self._append(_format.OPEN_STEPS, map(_open_line, slow))
 
     def _remove_open_steps(self) -> None:
         self._open_bytes = self._open_bytes_kept = 0
@@ -179,19 +194,17 @@ class FolderWriter:
 
     def _store_blob(self, name: str, content: bytes) -> None:
         if not (self.path / name).exists():
-            self._replace(self.path / name, content)
+            self._replace(name, content)
 
     def _write_snapshot(self, event: MemoryUpdated) -> None:
         snapshot = Snapshot(event.snapshot_id, event.step_id, utc(event.time), event.memory_json)
-        self._replace(
-            self.path / _format.SNAPSHOTS / f"{event.snapshot_id}.json", _encode(snapshot)
-        )
+        self._replace(f"{_format.SNAPSHOTS}/{event.snapshot_id}.json", _encode(snapshot))
 
     def _write_meta(self, meta: Meta) -> None:
-        self._replace(self.path / _format.META, msgspec.json.format(_encode(meta)) + b"\n")
+        self._replace(_format.META, msgspec.json.format(_encode(meta)) + b"\n")
 
-    def _replace(self, path: Path, content: bytes) -> None:
-        replace_file(path, (content,), fsync=self._fsync, via=self.path)
+    def _replace(self, name: str, content: bytes) -> None:
+        replace_file(self._prefix + name, [content], fsync=self._fsync, via=self.path)
 
 
 def new_meta(event: RunStarted) -> Meta:
@@ -264,10 +277,11 @@ def claim_folder(directory: Path) -> tuple[Path, OSError | None]:
     """Create an empty run folder with an unused id. Return it, and why it is missing if it is."""
     path = directory / new_run_id()
     try:
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not os.path.isdir(directory):
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         while True:
             try:
-                path.mkdir(mode=0o700)
+                os.mkdir(path, 0o700)
                 return path, None
             except FileExistsError:
                 path = directory / new_run_id()
