@@ -136,3 +136,35 @@ def test_only_passing_tests_are_stored_and_skipped_ones_need_no_recording():
     recordings = {path.name for path in Path("recordings/test_agent").iterdir()}
     assert recordings == {"test_options_add_up", "TestCase.test_passes"}
     assert "2 passed, 1 skipped" in run_pytest("-k", "not broken", CI="true")
+
+
+TWO_SESSIONS = """
+import os, pytest, tracebus
+
+@tracebus.tool
+def stock(sku):
+    return f"{sku} is {os.environ['STOCK']}"
+
+@pytest.mark.tracebus(**eval(os.environ["OPTIONS"]))
+def test_two():
+    for sku in "ab":
+        with tracebus.session():
+            print(f"<{stock(sku)}>")
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "printed", "warns"),
+    [
+        ({"overrides": {1: "new"}}, "<new>\n<b is recorded>", True),
+        ({"overrides": {(1, 1): "new"}}, "<new>\n<b is recorded>", False),
+        ({"overrides": {(2, 1): "new"}}, "<a is recorded>\n<new>", False),
+        ({"live_from": 1}, "<a is live>\n<b is live>", True),
+        ({"live_from": (2, 1)}, "<a is recorded>\n<b is live>", False),
+    ],
+)
+def test_a_step_is_chosen_in_the_first_session_or_in_the_one_named(options, printed, warns):
+    Path("test_agent.py").write_text(TWO_SESSIONS)
+    run_pytest("--tracebus-record", OPTIONS="{}", STOCK="recorded")
+    output = run_pytest("-rP", OPTIONS=repr(options), STOCK="live")
+    assert printed in output and ("(1, 1) or (2, 1)" in output) == warns

@@ -104,3 +104,22 @@ def test_pytest_shows_the_users_line_and_none_of_ours():
     assert "E       AssertionError: expected at least 1 call of 'pay', but the run" in output
     assert f"tracebus show {run.path}" in output
     assert "testing.py" not in output
+
+
+@pytest.mark.parametrize("decorator", [acp.tool("search"), acp.boundary("tool", name="search")])
+@pytest.mark.parametrize(
+    "function", [lambda query, **kwargs: 1, lambda query, **options: 1, lambda *a, **k: 1]
+)
+def test_keyword_arguments_are_seen_whatever_their_parameter_is_called(decorator, function):
+    with acp.session() as run:
+        decorator(function)("otters", limit=5)
+    expect(run).tool_called_with("search", limit=5)
+    with pytest.raises(AssertionError, match="limit"):
+        expect(run).tool_called_with("search", limit=6)
+
+
+def test_the_members_of_an_ordinary_dict_are_no_arguments():
+    with acp.session() as run:
+        acp.tool("search")(lambda options: 1)({"limit": 5})
+    with pytest.raises(AssertionError, match="limit: missing"):
+        expect(run).tool_called_with("search", limit=5)

@@ -14,8 +14,6 @@ def input_messages(given: object) -> list[Message]:
         return [_message("user", given)]
     if not isinstance(given, dict):
         return []
-    if isinstance(keywords := given.get("kwargs"), dict):
-        given = keywords | given
     messages = [_message("system", given["system"])] if given.get("system") else []
     turns = given.get("messages") or given.get("prompt")
     if isinstance(turns, str):

@@ -199,7 +199,6 @@ def _finish_worker() -> None:
 
 @atexit.register  # After the bus registered its own handler, so this runs before that one.
 def _finish_everything() -> None:
-    install_requested()  # Whoever asked for an interceptor hears from a process with no calls too.
     # The interpreter sets last_value when it prints an uncaught exception.
     error = getattr(sys, "last_value", None)
     if error is _error_before_init or hasattr(sys, "ps1"):  # A prompt survives its errors.
@@ -218,6 +217,7 @@ def _finish_everything() -> None:
             endings.append(recording.finish("stopped", reason="exit"))
     for waits in endings:
         block(waits)
+    install_requested()  # Whoever asked for an interceptor hears from a process with no calls too.
 
 
 def _forget_parent() -> None:

@@ -42,6 +42,14 @@ class CallHeader(Struct, omit_defaults=True):
     # The key of the step's input that holds the function's `**` parameter.
     keywords: str | None = None
 
+    def arguments(self, input: object) -> dict[str, Any]:
+        """A step's *input* by name, with those that a ``**`` parameter took at the top as well."""
+        if not isinstance(input, dict):
+            return {}
+        # Where the parameter's name was not recorded, the usual one is tried.
+        taken = input.get(self.keywords or "kwargs")
+        return taken | input if isinstance(taken, dict) else input
+
 
 class CallRecord(CallHeader, omit_defaults=True):
     """How the call ended. The result is the step's output, unless a field here says otherwise."""

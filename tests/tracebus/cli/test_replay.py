@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from recorded import cli, folders, only_folder, run_program
+from recorded import cli, folders, only_folder, program, run_command, run_program
 
 AGENT = """
     import dataclasses, pathlib, sys, time, acp
@@ -87,3 +87,34 @@ def test_mistakes_name_their_cause(replay):
         (["--", sys.executable, "-c", "pass"], "without importing tracebus"),
     ]:
         assert message in cli("replay", origin, *arguments, exit_code=2).stderr
+
+
+THREADED = """
+    import os, sys, threading, tracebus
+    from concurrent.futures import ThreadPoolExecutor
+
+    @tracebus.tool
+    def pay(number):
+        print("paid")
+        return number
+
+    print("tracebus.replayer" in sys.modules)
+    os.environ.clear()
+    together = threading.Barrier(8)
+
+    def work(number):
+        together.wait()
+        return pay(number)
+
+    if sys.argv[1:] == ["record"]:
+        tracebus.init()
+    with ThreadPoolExecutor(8) as pool:
+        print(sum(pool.map(work, range(8))))
+"""
+
+
+def test_the_replay_starts_at_the_first_call_and_no_thread_gets_ahead_of_it():
+    command = program(THREADED)
+    assert run_command([*command, "record"]).stdout.count("paid") == 8
+    isolated = [sys.executable, "-I", "program.py"]
+    assert cli("replay", only_folder().path, "--", *isolated).stdout == "False\n28\n"

@@ -425,3 +425,10 @@ def test_credentials_reach_neither_a_log_nor_a_trace(receiver, caplog):
     assert "bad key [masked]" in caplog.text
     assert receiver.requests[0].headers["authorization"] == "Basic bWU6aHVudGVyMi1wYXNzd29yZA=="
     assert "hunter2" not in caplog.text + only_folder().everything() + repr(sink)
+
+
+def test_messages_are_found_under_any_name_for_the_keywords(receiver):
+    ask = acp.llm_wrapper(name="ask")(lambda **request: "Hello")
+    record(OTLPSink(receiver.url), task=lambda: ask(messages=[{"role": "user", "content": "Hi"}]))
+    (message,) = json.loads(receiver.span("chat ask").attributes["gen_ai.input.messages"])
+    assert message["parts"] == [{"type": "text", "content": "Hi"}]

@@ -33,11 +33,7 @@ class Subject(LoadedRun):
 
     def arguments(self, call: Step) -> dict[str, Any]:
         """By name. Those that a ``**`` parameter took can also be named directly."""
-        given = call.input
-        if not isinstance(given, dict):
-            return {}
-        extra = given.get(stored_call(call, CallHeader).keywords or "kwargs")
-        return extra | given if isinstance(extra, dict) else given
+        return stored_call(call, CallHeader).arguments(call.input)
 
     def state_at(self, path: str) -> Any:
         """The final state's value at a dotted *path*, or MISSING."""

@@ -15,6 +15,7 @@ from tracebus.events import EMPTY, FAILED_STATUSES, ErrorInfo, RunFinished, Step
 from tracebus.models import Message, input_messages, output_messages
 from tracebus.sinks._forwarder import needs_extra
 from tracebus.sinks._origins import EventsByRun, Origin, SeenRun
+from tracebus.store import CallHeader
 
 with needs_extra("otlp"):
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -130,7 +131,9 @@ class SpanEncoder:
         self._add_value(span, "output", step.output_json, is_tool and "gen_ai.tool.call.result")
         self._add_metadata(span, step.metadata_json)
         if kind == "model" and len(step.input_json) <= self._value_limit:
-            self._add_messages(span, "gen_ai.input.messages", input_messages(step.input))
+            header, given = msgspec.json.decode(step.replay_json, type=CallHeader), step.input
+            messages = input_messages(header.arguments(given) or given)
+            self._add_messages(span, "gen_ai.input.messages", messages)
         if kind == "model" and len(step.output_json) <= self._value_limit:
             result = step.output
             if step.source == "flow" and isinstance(result, dict):
