@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import anyio
-import anyio.to_thread
 
 from tracebus.bus import is_async
-from tracebus.concurrency import set_ctrl_c
+from tracebus.concurrency import run_in_thread, set_ctrl_c
 from tracebus.recorder import ask_to_run
 
 from . import _engine
@@ -248,7 +247,7 @@ def _warn(bundle: StrPath, warnings: list[str]) -> None:
 
 
 async def _obtain_bundle(path: str) -> Bundle:
-    return cached_bundle(path) or await anyio.to_thread.run_sync(_load_and_warn, path)
+    return cached_bundle(path) or await run_in_thread(_load_and_warn, path)
 
 
 def _deliver_on_loop(on_event: OnEvent | None) -> Deliver | None:

@@ -10,12 +10,11 @@ import anyio
 import anyio.lowlevel
 
 from tracebus.bus import is_async
-from tracebus.concurrency import is_stray_cancellation
+from tracebus.concurrency import BackgroundCall, is_stray_cancellation, unlimited_pool
 
 from ._bundle.model import Signature
 from ._concurrency import call_user
 from ._failure import Failure, describe
-from ._threads import Threads
 from ._values import NotJSON, Object, admit, export
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ class Toolbox:
 
     def __init__(self, tools: dict[str, Tool]) -> None:
         self._tools = tools.copy()
-        self._threads = Threads(MAX_THREADS)
+        self._threads = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
 
     @property
     def refs(self) -> Collection[str]:
@@ -74,7 +73,7 @@ class Toolbox:
         call = functools.partial(tool.call, arguments)
         try:
             await anyio.lowlevel.checkpoint_if_cancelled()
-            result = await (call_user(call) if tool.is_async else self._threads.run(call))
+            result = await (call_user(call) if tool.is_async else self._call_on_thread(call))
             if type(result) is not dict and inspect.isawaitable(result):
                 result = await call_user(lambda: result)
         except asyncio.CancelledError as error:
@@ -83,6 +82,10 @@ class Toolbox:
             # A task group would take this for its own cancellation, and lose the item.
             raise Failure("something that it awaited was cancelled") from error
         return tool_output(result)
+
+    async def _call_on_thread(self, call: Callable[[], Any]) -> Any:
+        async with self._threads:
+            return await unlimited_pool.start(BackgroundCall(call)).async_result()
 
 
 def tool_output(result: object) -> Object:

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from ecp._jobs import HookJob, on_thread, running_asyncio_loop
 from ecp._protocol import INVALID_REQUEST, MAX_MESSAGE_BYTES, Dispatcher, RefusedRequest, parse
 from ecp._streams import Wire
+from tracebus.concurrency import BackgroundCall, run_in_thread, running_asyncio_loop, unlimited_pool
 
 # A reply that fits into any pipe is written from the loop itself.
 _SMALL_REPLY_BYTES = 2**14
@@ -86,7 +86,7 @@ class Conversation:
             if response is not None:
                 data = f"{response}\n".encode()
                 if self._input and len(data) > _SMALL_REPLY_BYTES:
-                    await on_thread(HookJob(self._wire.write, data)).async_result()
+                    await run_in_thread(self._wire.write, data)
                 else:
                     self._wire.write(data)
         except (BrokenPipeError, ConnectionResetError):
@@ -112,13 +112,13 @@ class _Input:
     def __init__(self, descriptor: int | None, receive: Callable[[], None]) -> None:
         self._descriptor = descriptor
         self._receive = receive
-        self._loop = running_asyncio_loop()
+        self._loop: Any = running_asyncio_loop()
         self._ready: Any = None  # Set while the loop watches the descriptor.
-        self._reading: HookJob | None = None
+        self._reading: BackgroundCall | None = None
 
     async def receive(self) -> None:
         if self._descriptor is None:
-            self._reading = self._reading or on_thread(HookJob(self._receive))
+            self._reading = self._reading or unlimited_pool.start(BackgroundCall(self._receive))
             await self._reading.async_result()  # If this is cancelled, the next call waits on.
             self._reading = None
         elif self._loop is None:

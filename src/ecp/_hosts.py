@@ -1,24 +1,75 @@
 """Where hooks run: a plain one with no loop in its thread, an async one always on the same loop."""
 
+import atexit
+import os
+import sys
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import cache
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
-from ecp._jobs import Exhausted, HookJob, on_hook_loop, on_thread
 from ecp._sigterm import OrderlyExit
 from ecp.decorators import Result
-from tracebus.concurrency import Waits, block, suspend
+from tracebus.concurrency import (
+    BackgroundCall,
+    BackgroundLoop,
+    Signal,
+    Waits,
+    block,
+    suspend,
+    unlimited_pool,
+)
 
 T = TypeVar("T")
 
+# How long cancelled tasks get to unwind.
+CLEAN_UP_SECONDS = 0.25
 
-async def _awaited(awaitable: Awaitable[T]) -> T:
+_hook_loop = BackgroundLoop("ecp hook loop", follow_policy=True)
+
+
+class Exhausted(RuntimeError):
+    """Carries a hook's StopIteration, its cause, which cannot pass through a coroutine."""
+
+
+def _call_plain(hook: Callable[..., Any], *args: object) -> Any:
+    try:
+        return hook(*args)
+    except StopIteration as error:
+        raise Exhausted from error
+
+
+def on_hook_loop(awaitable: Awaitable[Any]) -> BackgroundCall:
+    """Start *awaitable* on the asyncio loop that lasts as long as the process."""
+    return _hook_loop.start(BackgroundCall(_await_on_hook_loop, awaitable))
+
+
+async def _await_on_hook_loop(awaitable: Awaitable[T]) -> T:
+    _cancel_tasks_at_exit(sys.modules["asyncio"].get_running_loop())
     return await awaitable
+
+
+@cache
+def _cancel_tasks_at_exit(loop: Any) -> None:
+    """As ``asyncio.run`` does at its end, so that their ``finally`` blocks run."""
+    asyncio, pid, done = sys.modules["asyncio"], os.getpid(), Signal()
+
+    def cancel_tasks() -> None:
+        tasks = asyncio.all_tasks()
+        for task in tasks:
+            task.cancel()
+        asyncio.gather(*tasks, return_exceptions=True).add_done_callback(lambda _: done.set())
+
+    @atexit.register
+    def clean_up() -> None:
+        if pid == os.getpid():
+            loop.call_soon_threadsafe(cancel_tasks)
+            done.wait(CLEAN_UP_SECONDS)
 
 
 def finish_on_hook_loop(returned: Any) -> Any:
     """Block until *returned* has its value, if it is awaitable."""
-    return on_hook_loop(_awaited, returned).result() if isawaitable(returned) else returned
+    return on_hook_loop(returned).result() if isawaitable(returned) else returned
 
 
 def complete(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -37,10 +88,7 @@ class BlockingHost:
         self._orderly_exit = orderly_exit
 
     async def call(self, hook: Callable[..., Any], *args: object) -> Any:
-        try:
-            returned = self._orderly_exit.call_killable(hook, *args)
-        except StopIteration as error:
-            raise Exhausted from error
+        returned = self._orderly_exit.call_killable(_call_plain, hook, *args)
         return returned if type(returned) is Result else finish_on_hook_loop(returned)
 
     async def wait(self, waits: Waits) -> None:
@@ -55,8 +103,11 @@ class LoopHost:
     """
 
     def __init__(
-        self, start_plain: Callable[[HookJob], HookJob] = on_thread, *, apart: bool = False
-    ):
+        self,
+        start_plain: Callable[[BackgroundCall], BackgroundCall] = unlimited_pool.start,
+        *,
+        apart: bool = False,
+    ) -> None:
         self._start_plain = start_plain
         self._apart = apart
 
@@ -64,10 +115,11 @@ class LoopHost:
         if iscoroutinefunction(hook):
             returned = hook(*args)
         else:
-            returned = await self._start_plain(HookJob(hook, *args)).async_result()
+            call = self._start_plain(BackgroundCall(_call_plain, hook, *args))
+            returned = await call.async_result()
             if type(returned) is Result or not isawaitable(returned):
                 return returned
-        return await (on_hook_loop(_awaited, returned).async_result() if self._apart else returned)
+        return await (on_hook_loop(returned).async_result() if self._apart else returned)
 
     async def wait(self, waits: Waits) -> None:
         await suspend(waits, shield=True)

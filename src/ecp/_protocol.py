@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from ecp import _json
 from ecp._agent import Agent
 from ecp._calls import CallLog
-from ecp._jobs import Exhausted
+from ecp._hosts import Exhausted
 from ecp._scenario import Scenarios
 from ecp._sigterm import SigtermReceived
 from ecp.decorators import Result

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self
 
+from tracebus.concurrency import Signal, start_thread
+
 # For exit handlers and threads that will not end. After this the process is simply gone.
 _GRACE_SECONDS = 1.5
 
@@ -21,6 +23,11 @@ class SigtermReceived(BaseException):
 
 def _unwind() -> None:
     raise SigtermReceived
+
+
+def _exit_after_grace(code: int) -> None:
+    Signal().wait(_GRACE_SECONDS)
+    os._exit(code)
 
 
 class OrderlyExit:
@@ -72,7 +79,5 @@ class OrderlyExit:
             signal.raise_signal(number)
         elif not self._received:
             self._received = True
-            deadline = threading.Timer(_GRACE_SECONDS, os._exit, [128 + number])
-            deadline.daemon = True
-            deadline.start()
+            start_thread("ecp deadline", lambda: _exit_after_grace(128 + number))
             self._interrupt()

@@ -7,18 +7,24 @@ import sys
 from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from inspect import iscoroutinefunction
-from queue import SimpleQueue
 from typing import Any
 
 from ecp._agent import Agent
 from ecp._conversation import Conversation
-from ecp._hosts import BlockingHost, LoopHost, complete
-from ecp._jobs import CLEAN_UP_SECONDS, HookJob, on_hook_loop, running_asyncio_loop
+from ecp._hosts import CLEAN_UP_SECONDS, BlockingHost, LoopHost, complete, on_hook_loop
 from ecp._protocol import Dispatcher
 from ecp._scenario import Scenarios
 from ecp._sigterm import OrderlyExit
 from ecp._streams import Wire, protocol_streams
-from tracebus.concurrency import block, current_loop, is_cancellation, suspend
+from tracebus.concurrency import (
+    BackgroundCall,
+    Inbox,
+    block,
+    current_loop,
+    is_cancellation,
+    running_asyncio_loop,
+    suspend,
+)
 from tracebus.recorder import PathLike
 
 
@@ -66,25 +72,25 @@ class _HookLoopServer(LoopHost):
         self._dispatcher = Dispatcher(agent, scenarios, self)
         self._wire = wire
         # Hooks for the calling thread, and at the end None or what went wrong.
-        self._inbox: SimpleQueue[HookJob | BaseException | None] = SimpleQueue()
+        self._inbox: Inbox[BackgroundCall | BaseException | None] = Inbox()
         self._task: Any = None
         self._stopping = False
 
     def serve(self, orderly_exit: OrderlyExit) -> None:
         try:
-            on_hook_loop(self._start).result()
-            while isinstance(item := self._inbox.get(), HookJob):
+            on_hook_loop(self._start()).result()
+            while isinstance(item := self._inbox.get(), BackgroundCall):
                 orderly_exit.call_killable(item.run)
                 item.done.set()
         finally:
             self._stopping = True
-            on_hook_loop(self._stop).done.wait(CLEAN_UP_SECONDS)
+            on_hook_loop(self._stop()).done.wait(CLEAN_UP_SECONDS)
         if item:
             raise item
 
-    def _hand_back(self, job: HookJob) -> HookJob:
-        self._inbox.put(job)
-        return job
+    def _hand_back(self, call: BackgroundCall) -> BackgroundCall:
+        self._inbox.put(call)
+        return call
 
     async def call(self, hook: Callable[..., Any], *args: object) -> Any:
         try:
@@ -94,7 +100,8 @@ class _HookLoopServer(LoopHost):
                 pass
 
     async def _start(self) -> None:
-        self._loop, self._context = running_asyncio_loop(), copy_context()
+        self._loop = sys.modules["asyncio"].get_running_loop()
+        self._context = copy_context()
         self._conversation = Conversation(self._dispatcher, self._wire)
         self._next_turn()
 

@@ -5,12 +5,12 @@ import io
 import os
 import stat
 import sys
-import threading
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from tracebus.concurrency import Inbox, Signal, start_thread
 
 _CHUNK_BYTES = 2**16
 # What waits for a slow reader of stderr. Beyond this, output is dropped.
@@ -126,8 +126,8 @@ def _relieve_stderr(stack: contextlib.ExitStack) -> None:
             fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, 2**20)
     relay = _Relay(source, io.FileIO(os.dup(2), "w"))
     stack.callback(_silence_if_unread, relay)
-    _divert(stack, 2, sink)
-    os.close(sink)
+    with io.FileIO(sink, "w"):  # gevent's `os.close` would put the closing off.
+        _divert(stack, 2, sink)
     stack.callback(_flush, sys.stderr)
 
 
@@ -141,24 +141,19 @@ class _Relay:
     """Always reads *source*, and passes on as much as *destination* takes. It closes both."""
 
     def __init__(self, source: int, destination: io.FileIO) -> None:
-        self._chunks: deque[bytes] = deque()
-        self._waiting = threading.Semaphore(0)
+        self._chunks: Inbox[bytes] = Inbox()
         self._taken = self._passed = 0
         self._broken = False
-        self._writer = threading.Thread(
-            target=self._write, args=(destination,), name="ecp stderr writer", daemon=True
-        )
-        self._writer.start()
-        threading.Thread(
-            target=self._read, args=(source,), name="ecp stderr reader", daemon=True
-        ).start()
+        self._ended = Signal()
+        start_thread("ecp stderr writer", partial(self._write, destination))
+        start_thread("ecp stderr reader", partial(self._read, source))
 
     def drain(self) -> bool:
         """Wait for as long as the backlog shrinks, and say whether all of it got through."""
         goal = self._taken + 2**20  # A child that is still writing must not hold up the exit.
-        while self._writer.is_alive() and self._passed <= goal:
+        while not self._ended.is_set and self._passed <= goal:
             before = self._passed
-            self._writer.join(_STALL_SECONDS)
+            self._ended.wait(_STALL_SECONDS)
             if self._passed == before:
                 break
         return self._passed == self._taken and not self._broken
@@ -167,17 +162,16 @@ class _Relay:
         while chunk := os.read(source, _CHUNK_BYTES):
             if self._taken - self._passed < _BACKLOG_BYTES:
                 self._taken += len(chunk)
-                self._chunks.append(chunk)
-                self._waiting.release()
+                self._chunks.put(chunk)
         os.close(source)
-        self._waiting.release()
+        self._chunks.put(b"")
 
     def _write(self, destination: io.FileIO) -> None:
-        while self._waiting.acquire() and self._chunks:
-            chunk = self._chunks.popleft()
+        while chunk := self._chunks.get():
             try:
                 _write_all(destination, chunk)
             except OSError:
                 self._broken = True
             self._passed += len(chunk)
         destination.close()
+        self._ended.set()

@@ -3,8 +3,8 @@
 import contextlib
 
 import anyio
-import anyio.to_thread
 
+from tracebus.concurrency import run_in_thread
 from tracebus.recorder import active_interceptor
 
 from .._bundle.model import Bundle, is_hosted
@@ -35,7 +35,7 @@ async def prepare(bundle: Bundle, job: Job, tools: Tools) -> FlowRun:
                 inputs[name] = parse_json(value)
     for name, path in job.files.items():
         try:
-            inputs[name] = await anyio.to_thread.run_sync(read_file_value, path)
+            inputs[name] = await run_in_thread(read_file_value, path)
         except ValueError as error:
             raise RuntimeError(f"input {name!r}: {error}") from None
 
@@ -49,7 +49,7 @@ async def prepare(bundle: Bundle, job: Job, tools: Tools) -> FlowRun:
         require_access(bundle.models, job.env)
 
     if job.resume:
-        start = await anyio.to_thread.run_sync(read_checkpoint, job.resume)
+        start = await run_in_thread(read_checkpoint, job.resume)
     else:
         outputs = dict(job.seed_outputs or {})
         first = job.start_at or flow.entry
@@ -138,7 +138,7 @@ class _Walk:
         if path := self._run.job.checkpoint:
             try:
                 with anyio.CancelScope(shield=True):  # A finished step must not be forgotten.
-                    await anyio.to_thread.run_sync(write_checkpoint, path, self._state)
+                    await run_in_thread(write_checkpoint, path, self._state)
             except OSError as error:
                 message = f"cannot write the checkpoint {str(path)!r}: {reason(error)}"
                 raise Failure(message, fatal=True) from error

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-import anyio.to_thread
+from tracebus.concurrency import run_in_thread
 
 from .._bundle import model
 from .._failure import Failure
@@ -48,7 +48,7 @@ class Pool:
 
     async def fingerprint(self, bundle: model.Bundle, node: model.Node, values: Object) -> str:
         if node.assets is None:
-            node.assets = await anyio.to_thread.run_sync(_asset_digests, bundle, node)
+            node.assets = await run_in_thread(_asset_digests, bundle, node)
         counted = {
             name: value
             for name, value in values.items()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-import anyio.to_thread
+from tracebus.concurrency import run_in_thread
 
 from .._bundle.expressions import ValuePath
 from .._bundle.model import Binding, Flow
@@ -97,6 +97,6 @@ async def load_file(path: Any, what: str) -> FileValue:
         found = "an empty string" if path == "" else kind_of(path)
         raise Failure(f"{what} must be the path of a file, not {found}")
     try:
-        return await anyio.to_thread.run_sync(read_file_value, path)
+        return await run_in_thread(read_file_value, path)
     except ValueError as error:
         raise Failure(str(error)) from None

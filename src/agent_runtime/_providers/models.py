@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import anyio
-import anyio.to_thread
 
+from tracebus.concurrency import run_in_thread
 from tracebus.sinks import seconds_asked_for
 
 from .._failure import Failure, describe
@@ -93,9 +93,7 @@ class Models:
         async with self._connecting:
             if provider not in self._clients:
                 # Importing a client takes up to two seconds, which no timeout should wait for.
-                self._clients[provider] = await anyio.to_thread.run_sync(
-                    self._connect, provider, abandon_on_cancel=True
-                )
+                self._clients[provider] = await run_in_thread(self._connect, provider)
         return self._clients[provider]
 
     def _connect(self, provider: str) -> Client:

@@ -1,9 +1,11 @@
 """The in-process event bus: publishing, queues, and delivery to sinks."""
 
-from tracebus.bus._channel import Channel, FollowUp, exclusively, in_turn
-from tracebus.bus._delivery import DRAIN_TIMEOUT, Delivery, aflush, flush, shut_down
+from tracebus.bus._channel import Channel
+from tracebus.bus._delivery import DRAIN_TIMEOUT, Delivery
+from tracebus.bus._flushing import aflush, flush, shut_down
 from tracebus.bus._listener import Listener, listen
-from tracebus.bus._queue import Statistics
+from tracebus.bus._lock import exclusively
+from tracebus.bus._queue import FollowUps, Statistics
 from tracebus.bus._sink import BatchSink, Sink, check_sink, is_async
 from tracebus.bus._subscription import Subscription, closing, start_for_run, subscribe
 
@@ -12,7 +14,7 @@ __all__ = [
     "BatchSink",
     "Channel",
     "Delivery",
-    "FollowUp",
+    "FollowUps",
     "Listener",
     "Sink",
     "Statistics",
@@ -22,7 +24,6 @@ __all__ = [
     "closing",
     "exclusively",
     "flush",
-    "in_turn",
     "is_async",
     "listen",
     "shut_down",

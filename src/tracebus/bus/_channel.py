@@ -1,185 +1,89 @@
 """Publishing: number each event of a run and hand it to the queues that want it.
 
-Ctrl-C, or any signal handler, can raise wherever a function begins or a built-in call returns. So
-the lock is only taken by ``with lock``, which nothing can interrupt, and what is cut short here is
-either completed at once or made up for by the next call.
+- Numbering and queueing are one change under the lock, so every queue has a run in ``seq`` order.
+- Nothing under the lock blocks. What may block comes back as follow-ups, which run outside it.
+- An event that Ctrl-C interrupts is offered again before the exception goes on. So it is either in
+  every queue, once, or still without a ``seq``.
 """
 
-import sys
-from collections import deque
-from collections.abc import Callable
-from functools import wraps
-from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
+from functools import partial
+from typing import Protocol
 
 from msgspec.structs import force_setattr
 
-from tracebus.concurrency import lock
+from tracebus.bus._lock import changes, exclusively, lock
+from tracebus.bus._queue import FollowUps, Queue
 from tracebus.events import Event
 
-if TYPE_CHECKING:
-    from tracebus.bus._queue import Queue
+Queues = tuple[Queue[Event], ...]
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
-FollowUp = Callable[[], object]
+# Replaced, never changed, since a finalizer may unsubscribe while it is being iterated.
+_process_wide: Queues = ()
 
 
-def in_turn(first: FollowUp | None, second: FollowUp | None) -> FollowUp | None:
-    if first is None or second is None:
-        return first or second
-    return lambda: (first(), second())
+@exclusively
+def attach(queue: Queue[Event]) -> None:
+    """Give *queue* the events of every run."""
+    global _process_wide
+    _process_wide += (queue,)
 
 
-_deferred: deque[tuple["Channel", Event]] = deque()
-_publishing = _draining = False
-
-
-def exclusively(function: Callable[P, T]) -> Callable[P, T]:
-    """Run under the lock, and put off until afterwards what a finalizer publishes meanwhile."""
-
-    @wraps(function)
-    def locked(*args: P.args, **kwargs: P.kwargs) -> T:
-        global _publishing
-        with lock:
-            was_publishing = _publishing
-            try:
-                _publishing = True
-                result = function(*args, **kwargs)
-            finally:
-                _publishing = was_publishing
-            if _deferred and not was_publishing:
-                _publish_deferred()
-            return result
-
-    return locked
+@exclusively
+def detach(queue: Queue[Event]) -> None:
+    global _process_wide
+    _process_wide = tuple(other for other in _process_wide if other is not queue)
 
 
 class Outlet(Protocol):
-    def offer(self, event: Event, size: int, again: bool = False, /) -> FollowUp | None:
-        """Enqueue *event*, under the lock. Whatever may block is returned, to run outside it.
-
-        *again* says that an earlier offer of it was interrupted, and may have got through.
-        """
-
-
-class Fanout:
-    """Queues that get the same events.
-
-    While all of them have ``room`` and none needs waking, events gather in ``staged`` and reach
-    the queues in bulk, so publishing costs the same however many there are. Use under the lock.
-    """
-
-    __slots__ = ("_queues", "_room_at_start", "_served", "room", "staged")
-
-    def __init__(self) -> None:
-        self._queues: tuple[Queue[Event], ...] = ()
-        self.staged: list[Event] = []
-        self.room = self._room_at_start = 0
-        self._served = 0  # How many queues have what is staged, if a spill was interrupted.
-
-    def __bool__(self) -> bool:
-        return bool(self._queues)
-
-    @exclusively
-    def add(self, queue: "Queue[Event]") -> None:
-        self.spill()
-        self._queues += (queue,)
-        queue.catch_up = self.spill
-
-    @exclusively
-    def remove(self, queue: "Queue[Event]") -> None:
-        self.spill()
-        self._queues = tuple(other for other in self._queues if other is not queue)
-
-    def spill(self) -> None:
-        """Hand over what is staged, and make the next event go through :meth:`offer`."""
-        self._room_at_start -= self.room
-        self.room = 0
-        if staged := self.staged:
-            for queue in self._queues[self._served :]:
-                if queue.unfiltered:
-                    queue.extend(staged, self._room_at_start)
-                elif wanted := [event for event in staged if type(event) in queue.types]:
-                    queue.extend(wanted, sum(event._queued_bytes() for event in wanted))
-                self._served += 1
-            self.staged, self._served = [], 0
-        self._room_at_start = 0
-
-    def offer(self, event: Event, size: int, again: bool = False) -> FollowUp | None:
-        self.spill()
-        follow_up, room = None, sys.maxsize
-        for queue in self._queues:
-            if type(event) in queue.types:
-                follow_up = in_turn(follow_up, queue.offer(event, size, again))
-            room = min(room, queue.spare_bytes)
-        self.room = self._room_at_start = room
-        return follow_up
-
-
-process_wide = Fanout()
+    def offer(self, event: Event, size: int, again: bool = False, /) -> FollowUps:
+        """Enqueue *event*, as `Queue.offer` does."""
 
 
 class Channel:
     """One run's way onto the bus: to its *files*, its own *sinks* and the process-wide ones."""
 
-    __slots__ = ("_fanouts", "_files", "_seq")
+    __slots__ = ("_files", "_seq", "_sinks")
 
-    def __init__(self, files: Outlet | None = None, sinks: Fanout | None = None) -> None:
+    def __init__(self, files: Outlet | None = None, sinks: Queues | None = None) -> None:
         self._files = files
-        self._fanouts = (sinks, process_wide) if sinks else (process_wide,)
+        self._sinks = sinks or ()
         self._seq = 0
 
     @property
     def heard(self) -> bool:
-        return self._files is not None or any(self._fanouts)
+        """Whether an event would reach anyone. If not, there is no need to make it."""
+        return bool(self._files or self._sinks or _process_wide)
 
     def publish(self, event: Event) -> None:
-        """Set the ``seq`` of *event* and enqueue it. Safe from any thread or loop.
-
-        If this is interrupted, the event is either in every queue or still without a ``seq``.
-        """
-        global _publishing
-        follow_up = None
+        """Set the ``seq`` of *event* and enqueue it. Safe from any thread or loop."""
+        # `exclusively` is spelled out, which saves every event a call.
         with lock:
-            if _publishing:
-                _deferred.append((self, event))  # The interrupted call takes it along.
+            if changes.in_progress:
+                changes.postponed.append(partial(self.publish, event))
                 return
             try:
-                _publishing = True
+                changes.in_progress = True
                 self._seq = seq = self._seq + 1
                 force_setattr(event, "seq", seq)
                 size = event._queued_bytes()
-                if self._files:
-                    follow_up = self._files.offer(event, size)
-                for fanout in self._fanouts:
-                    if size < fanout.room:
-                        fanout.room -= size
-                        fanout.staged.append(event)
-                    elif fanout._queues:
-                        follow_up = in_turn(follow_up, fanout.offer(event, size))
+                follow_ups = self._files.offer(event, size) if self._files else ()
+                for queue in self._sinks + _process_wide:
+                    if type(event) in queue.types:
+                        follow_ups += queue.offer(event, size)
             except BaseException:
-                size = event._queued_bytes()
-                for outlet in (self._files, *self._fanouts):
-                    if outlet:
-                        outlet.offer(event, size, True)
+                self._offer_again(event)
                 raise
             finally:
-                _publishing = False
-            if _deferred:
-                _publish_deferred()
-        if follow_up:
+                changes.in_progress = False
+            if changes.postponed:
+                changes.make_postponed()
+        for follow_up in follow_ups:
             follow_up()
 
-
-def _publish_deferred() -> None:
-    """In order, and under the lock, so these never wait for room."""
-    global _draining
-    if not _draining:
-        try:
-            _draining = True
-            while _deferred:
-                channel, event = _deferred.popleft()
-                channel.publish(event)
-        finally:
-            _draining = False
+    def _offer_again(self, event: Event) -> None:
+        size = event._queued_bytes()
+        if self._files:
+            self._files.offer(event, size, True)
+        for queue in self._sinks + _process_wide:
+            if type(event) in queue.types:
+                queue.offer(event, size, True)

@@ -1,34 +1,43 @@
-"""The worker that empties a queue into a sink, and what flush, exit and fork do to all of them."""
+"""The worker that empties a queue into a sink.
 
-import atexit
+    waiting to start -> running -> stopped
+           ^               |
+           +-- cancelled --+
+
+- At most one worker runs. An interrupted start may leave two, and the second one leaves at once.
+- A task that is cancelled from outside, as by a loop's shutdown, keeps the items it took. The next
+  item or drain starts a new task, which goes on with them.
+- The worker stops once the queue is closed and empty, or has been given up. Giving up counts the
+  rest as dropped and cancels an async sink. A plain sink cannot be interrupted, and is left behind.
+- A sink's failure is counted and logged, and never ends the worker.
+- Nobody is handed a wait that could be for the caller itself: see `may_wait`.
+"""
+
 import contextlib
 import inspect
 import os
-import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Iterator
 from typing import Any, Generic, TypeVar
 
 import anyio
 
-from tracebus.bus._channel import exclusively
-from tracebus.bus._prompt_queue import PromptQueue
+from tracebus.bus._lock import exclusively, lock, may_wait
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, logger
-from tracebus.bus._sink import SharedSink
+from tracebus.bus._sink import SharedSink, Turn
 from tracebus.concurrency import (
+    BackgroundCall,
     BackgroundLoop,
     EventLoop,
     Signal,
     Waits,
-    block,
     deadline_after,
     inside_sink,
     is_cancellation,
     is_stray_cancellation,
-    lock,
-    sink_loop,
+    os_lock,
+    os_thread_id,
     start_thread,
-    suspend,
 )
 from tracebus.events import Event
 
@@ -39,15 +48,17 @@ DRAIN_TIMEOUT = 5.0
 # How long a sink that ran out of time still gets to unwind and close.
 _GRACE_SECONDS = 1.0
 
-_deliveries: set["Delivery[Any]"] = set()
+_sink_loop = BackgroundLoop("tracebus sinks", executor_threads=4)
+
+open_deliveries: set["Delivery[Any]"] = set()
 
 
 class Delivery(Generic[T]):
     """A queue and its worker: a thread for a plain sink, a detached task for an async one.
 
     With no *drain_timeout* nothing is ever dropped: producers wait for room, and flush and exit
-    wait for the sink. *pause* is the least time between batches while nobody waits for them. A
-    *prompt* batch sink gets a :class:`PromptQueue`.
+    wait for the sink. *pause* is the least time between batches while nobody waits for them. For
+    *prompt*, see `Queue`.
     """
 
     def __init__(
@@ -57,38 +68,36 @@ class Delivery(Generic[T]):
         drain_timeout: float | None,
         types: EventTypes = Event,
         max_bytes: int = MAX_QUEUE_BYTES,
-        background: BackgroundLoop = sink_loop,
+        background: BackgroundLoop = _sink_loop,
         pause: float = 0.0,
         prompt: bool = False,
     ) -> None:
-        kind = PromptQueue if prompt else Queue
-        self.queue: Queue[T] = kind("", max_bytes, types=types, lossless=drain_timeout is None)
+        lossless = drain_timeout is None
+        self.queue: Queue[T] = Queue("", max_bytes, types=types, lossless=lossless, prompt=prompt)
         self._sink = SharedSink.acquire(sink)
         self.queue.name = self._sink.name
-        self._drain_timeout = drain_timeout
+        self.drain_timeout = drain_timeout
         self._background = background
         self._pause = pause
         self._reset()
-        _deliveries.add(self)
+        open_deliveries.add(self)
 
     def _reset(self) -> None:
         self.queue.reset()
         self._loop: EventLoop | None = None
         self._thread_id: int | None = None
-        # Held by the worker. After an interrupted start there may be two, and one leaves.
-        self._working = threading.Lock()
-        self._await_restart()
+        self._working = os_lock()  # Held by the worker.
+        self._wait_to_start()
         self._taken: deque[T] = deque()
         self._failures = 0
         self._given_up = Signal()
         self._stopped = Signal()
 
     @exclusively
-    def _await_restart(self) -> None:
+    def _wait_to_start(self) -> None:
         """The next item, or a drain, starts the worker."""
         self._running = False
-        self.queue.catch_up()
-        self.queue.start_consumer = self.start
+        self.queue.start_consumer = (self.start,)
 
     @property
     def follows_caller(self) -> bool:
@@ -102,13 +111,13 @@ class Delivery(Generic[T]):
                 if self._running:
                     return
                 self._running = True
-                self.queue.start_consumer = None
+                self.queue.start_consumer = ()
             self._spawn(loop if self.follows_caller else None)
         except RuntimeError as error:
             self._give_up(f"it has nowhere to run ({error})")
             self._stop(self._sink.release())
         except BaseException:
-            self._await_restart()
+            self._wait_to_start()
             raise
 
     def _spawn(self, loop: EventLoop | None) -> None:
@@ -120,6 +129,11 @@ class Delivery(Generic[T]):
             start_thread("tracebus sink", self._run_thread)
 
     def drained(self) -> Signal:
+        """A signal for when the sink has had what is queued. Set at once if `may_wait` says no."""
+        signal = self.start_draining()
+        return signal if may_wait() else Signal(is_set=True)
+
+    def start_draining(self) -> Signal:
         signal = self.queue.drained()
         if not signal.is_set:
             self.start()
@@ -129,42 +143,40 @@ class Delivery(Generic[T]):
         """Refuse new items now, and return the waits that drain and stop the worker."""
         self.queue.close()
         self.start()
-        if blocking and self._needs_this_thread:
+        if blocking and self.needs_this_thread:
             return iter(())  # The worker finishes by itself once it has the thread back.
-        return self._stopping(deadline_after(self._drain_timeout))
+        return self._stopping(deadline_after(self.drain_timeout))
 
     def _stopping(self, deadline: float | None) -> Waits:
-        yield self._stopped, deadline
+        if may_wait():
+            yield self._stopped, deadline
         if not self._stopped.is_set and not inside_sink.get():
-            self._give_up(f"it did not take them within {self._drain_timeout:g} s")
-            if self._sink.is_async:
+            self._give_up(f"it did not take them within {self.drain_timeout:g} s")
+            if self._sink.is_async and may_wait():
                 yield self._stopped, deadline and deadline + _GRACE_SECONDS
 
     @property
-    def _needs_this_thread(self) -> bool:
-        return self._thread_id == threading.get_ident()
+    def needs_this_thread(self) -> bool:
+        return self._thread_id == os_thread_id()
 
     def _give_up(self, why: str) -> None:
         self.queue.abandon(why)
         self._taken.clear()
         self._given_up.set()
-        _deliveries.discard(self)
+        open_deliveries.discard(self)
 
-    def _stop(self, last_turn: tuple[Signal, Signal] | None) -> None:
+    def _stop(self, last_turn: Turn | None) -> None:
         if last_turn:
-            last_turn[0].then(last_turn[1].set)
-        _deliveries.discard(self)
+            last_turn.end()
+        open_deliveries.discard(self)
         self._stopped.set()
 
     def _run_thread(self) -> None:
-        async def wait(signal: Signal) -> None:
-            signal.wait()
-
         if not self._working.acquire(blocking=False):
             return
-        self._thread_id = threading.get_ident()
+        self._thread_id = os_thread_id()
         with contextlib.suppress(StopIteration):
-            self._pump(wait).send(None)  # It never suspends, so it needs no loop.
+            self._pump().send(None)  # With no loop, its waits block, so it never suspends.
         self._stop(self._sink.release())
 
     async def _run_task(self) -> None:
@@ -176,11 +188,11 @@ class Delivery(Generic[T]):
         try:
             with anyio.CancelScope() as scope:
                 self._given_up.then(lambda: loop.call_soon(scope.cancel))
-                await self._pump(Signal.async_wait)
+                await self._pump()
         except BaseException:
             # Cancelled from outside, as by a shutdown that cancels every task.
             self._working.release()
-            self._await_restart()
+            self._wait_to_start()
             if self.queue.closed:
                 self.start()
             raise
@@ -188,32 +200,31 @@ class Delivery(Generic[T]):
         try:
             if last_turn and self._sink.aclose:
                 late = self._given_up.is_set
-                with anyio.move_on_after(_GRACE_SECONDS if late else self._drain_timeout):
-                    await last_turn[0].async_wait()
+                with anyio.move_on_after(_GRACE_SECONDS if late else self.drain_timeout):
+                    await last_turn.begins.async_wait()
                     await self._sink.aclose()
         except Exception:
             logger.exception("tracebus could not close %s.", self._sink.name)
         finally:
             self._stop(last_turn)
 
-    async def _pump(self, wait: Callable[[Signal], Awaitable[None]]) -> None:
+    async def _pump(self) -> None:
         while True:
             if not self._taken:
                 batch = self.queue.take()
                 if batch is None:
                     return
                 if isinstance(batch, Signal):
-                    await wait(batch)
+                    await batch.async_wait()
                     continue
                 self._taken.extend(batch)
-                del batch
-            begins, over = self._sink.queue_up()
+                del batch  # Or it would stay in memory during the next wait.
+            turn = self._sink.next_turn()
             try:
-                if not begins.is_set:
-                    await wait(begins)
+                await turn.begins.async_wait()
                 await self._deliver_taken()
             finally:
-                begins.then(over.set)
+                turn.end()
             if self._pause:
                 await self.queue.urgency().async_wait(self._pause)
             elif self._sink.is_async and self.queue.has_items:  # Or else it is about to wait.
@@ -228,7 +239,8 @@ class Delivery(Generic[T]):
                 if sink.is_async:
                     await result
                 elif inspect.iscoroutine(result):
-                    _finish_in_background(result)
+                    # From a sink that only looks plain, such as `lambda event: send(url, event)`.
+                    _sink_loop.start(BackgroundCall(_awaited, result)).result()
                 failed = False
             except BaseException as error:
                 if sink.is_async and _interrupts_task(error):
@@ -269,65 +281,12 @@ def _interrupts_task(error: BaseException) -> bool:
     return not is_stray_cancellation(error)
 
 
-def _finish_in_background(coroutine: Awaitable[object]) -> None:
-    """For a sink such as ``lambda event: send(url, event)``, which only looks plain."""
-    done, errors = Signal(), []
-
-    async def finish() -> None:
-        inside_sink.set(True)
-        try:
-            await coroutine
-        except BaseException as error:
-            errors.append(error)
-        done.set()
-
-    sink_loop.get().spawn(finish)
-    done.wait()
-    if errors:
-        raise errors[0]
-
-
-def _flushing(timeout: float | None, signals: list[Signal], *, blocking: bool) -> Waits:
-    deadline = deadline_after(timeout)
-    marks = [(delivery, delivery.drained()) for delivery in list(_deliveries)]
-    for delivery, signal in marks:
-        signals.append(signal)
-        if not (blocking and delivery._needs_this_thread):
-            yield signal, None if delivery._drain_timeout is None else deadline
-
-
-def flush(timeout: float | None = DRAIN_TIMEOUT) -> bool:
-    """Wait until the sinks have had all events published so far, and say whether they have.
-
-    Run folders are always written whole; *timeout* bounds the wait for other sinks. This never
-    waits for an async sink on the caller's own loop: use :func:`aflush` there.
-    """
-    signals: list[Signal] = []
-    block(_flushing(timeout, signals, blocking=True))
-    return all(signal.is_set for signal in signals)
-
-
-async def aflush(timeout: float | None = DRAIN_TIMEOUT) -> bool:
-    """Like :func:`flush`, without blocking the loop. Cancelling it loses nothing."""
-    signals: list[Signal] = []
-    await suspend(_flushing(timeout, signals, blocking=False))
-    return all(signal.is_set for signal in signals)
-
-
-@atexit.register
-def shut_down() -> None:
-    """Drain and close every sink. Lossless ones stay open, for steps of later exit handlers."""
-    droppable = [each for each in list(_deliveries) if each._drain_timeout is not None]
-    closings = [delivery.close(blocking=True) for delivery in droppable]
-    flush(timeout=0)
-    for delivery, waits in zip(droppable, closings, strict=True):
-        block(waits)
-        delivery.queue.abandon("its event loop ended first")
+async def _awaited(coroutine: Awaitable[object]) -> None:
+    await coroutine
 
 
 def _reset_after_fork() -> None:
-    for delivery in _deliveries:
-        delivery.queue.catch_up()
+    for delivery in open_deliveries:
         delivery._reset()
 
 

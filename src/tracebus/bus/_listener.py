@@ -5,14 +5,18 @@ from typing import Self
 
 import anyio
 
-from tracebus.bus._channel import process_wide
+from tracebus.bus._channel import attach, detach
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, Statistics
 from tracebus.concurrency import Signal
 from tracebus.events import Event
 
 
 class Listener:
-    """An async iterator of events. Get one from :func:`listen`."""
+    """An async iterator of the events of every run in this process. Get one from `listen`.
+
+    It collects events only inside its ``async with`` block, which can be entered once. After the
+    block, iteration yields what was still queued and then ends. Cancelling a read loses no event.
+    """
 
     def __init__(self, types: EventTypes, max_queue_bytes: int) -> None:
         self._queue: Queue[Event] = Queue("a listener", max_queue_bytes, types=types)
@@ -20,17 +24,18 @@ class Listener:
         self._entered = False
 
     def statistics(self) -> Statistics:
+        """Count the events that were yielded, dropped, or are still queued."""
         return self._queue.statistics()
 
     async def __aenter__(self) -> Self:
         if self._entered:
             raise RuntimeError("A listener can be entered once. Call tracebus.listen() again.")
         self._entered = True
-        process_wide.add(self._queue)
+        attach(self._queue)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        process_wide.remove(self._queue)
+        detach(self._queue)
         self._queue.close()
 
     def __aiter__(self) -> Self:
@@ -53,9 +58,14 @@ class Listener:
 
 
 def listen(*, types: EventTypes = Event, max_queue_bytes: int = MAX_QUEUE_BYTES) -> Listener:
-    """Receive the events of every run in this process while the ``async with`` block is open.
+    """Pull the events of every run in this process, on asyncio or trio::
 
-    After the block, iteration yields what was still queued and then ends. ``flush`` does not wait
+        async with tracebus.listen(types=tracebus.StepFinished) as events:
+            async for event in events:
+                print(event.name)
+
+    *types* is the event class, or several, to receive. Once *max_queue_bytes* of events are unread,
+    further ones are dropped and counted, with one warning. Neither the agent nor `flush` ever waits
     for a listener.
     """
     return Listener(types, max_queue_bytes)

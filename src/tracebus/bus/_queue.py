@@ -1,13 +1,23 @@
-"""A queue that is bounded in bytes, hands out batches, and accounts for every item."""
+"""A queue that is bounded in bytes, hands out batches, and accounts for every item.
+
+An item is appended to the *open* batch, which is *sealed* when it is large or the consumer asks for
+it. The consumer *takes* a batch, and *settles* its items once the sink has had them.
+
+- Every item offered is counted once: refused, or accepted and then delivered, failed or abandoned.
+- Items are settled in the order they came, so "all that is queued now" is just a count.
+- The state changes only under the bus's lock. Ctrl-C can cut a producer's call short after any
+  built-in call, so a signal is set before it is forgotten, and the next call completes the rest.
+"""
 
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from time import monotonic
 from typing import Generic, TypeAlias, TypeVar
 
-from tracebus.bus._channel import FollowUp, exclusively, in_turn
-from tracebus.concurrency import Signal, lock, may_wait
+from tracebus.bus._lock import exclusively, lock, may_wait
+from tracebus.concurrency import Signal
 from tracebus.events import EVENT_TYPES, Event
 
 T = TypeVar("T")
@@ -17,12 +27,29 @@ MAX_QUEUE_BYTES = 64 * 2**20
 # A batch that a sink is working on no longer counts against the bound, so it has one of its own.
 _BATCH_BYTES = 2**20
 
+# Each system call of the folder writer gives up the GIL, and a busy agent takes 5 ms to hand it
+# back. So that lines do not reach the disk ever later, the agent gives way once it is this late.
+_TOLERATED_LAG_SECONDS = 0.04
+# For each batch, so that a slow disk costs the agent little, and a hung one this much once.
+_GIVE_WAY_SECONDS = 0.025
+
+# What a producer must call once it has let go of the lock.
+FollowUps: TypeAlias = tuple[Callable[[], object], ...]
+
 logger = logging.getLogger("tracebus")
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Counts of events. Each event that passed the filter is in exactly one of the four."""
+    """What has become of the events for one subscription or listener.
+
+    Each event that passed its ``types`` filter is in exactly one count:
+
+    - ``delivered``: the sink took it without raising, or the listener yielded it.
+    - ``dropped``: the queue was full or closed, or ``drain_timeout`` ran out first.
+    - ``failed``: the sink raised. For a batch sink, the whole batch counts.
+    - ``queued``: it is waiting, or the sink is working on it.
+    """
 
     delivered: int
     dropped: int
@@ -33,7 +60,7 @@ class Statistics:
 EventTypes: TypeAlias = type[Event] | Iterable[type[Event]]
 
 
-def concrete_types(types: EventTypes) -> frozenset[type[Event]]:
+def _concrete_types(types: EventTypes) -> frozenset[type[Event]]:
     listed = tuple(types) if isinstance(types, Iterable) else (types,)
     if not listed or not all(isinstance(t, type) and issubclass(t, Event) for t in listed):
         raise TypeError(f"types takes event classes such as tracebus.StepFinished, not {types!r}.")
@@ -41,23 +68,31 @@ def concrete_types(types: EventTypes) -> frozenset[type[Event]]:
 
 
 class Queue(Generic[T]):
-    """When full, a *lossless* queue makes its producers wait, and any other drops."""
+    """When full, a *lossless* queue makes its producers wait, and any other drops.
+
+    The producers of a *prompt* queue give way to a consumer that falls behind. That consumer must
+    settle each batch as a whole.
+    """
 
     def __init__(
-        self, name: str, max_bytes: int, *, types: EventTypes = Event, lossless: bool = False
+        self,
+        name: str,
+        max_bytes: int,
+        *,
+        types: EventTypes = Event,
+        lossless: bool = False,
+        prompt: bool = False,
     ) -> None:
         if not isinstance(max_bytes, int) or max_bytes < 1:
             raise ValueError(f"max_queue_bytes must be a positive integer, not {max_bytes!r}.")
         self.name = name
-        self.types = concrete_types(types)
-        self.unfiltered = len(self.types) == len(EVENT_TYPES)
+        self.types = _concrete_types(types)
         self.closed = False
-        # Set while the consumer is not running, and called for each item until it is.
-        self.start_consumer: FollowUp | None = None
-        # Brings in what a fanout has staged, and makes it offer the next item.
-        self.catch_up: Callable[[], None] = lambda: None
+        # Not empty while the consumer is not running.
+        self.start_consumer: FollowUps = ()
         self._max_bytes = max_bytes
         self._lossless = lossless
+        self._prompt = prompt
         self.reset()
 
     def reset(self) -> None:
@@ -67,46 +102,44 @@ class Queue(Generic[T]):
         self._open_bytes = self._sealed_bytes = self._ever_sealed = 0
         self._delivered = self._failed = self._abandoned = self._refused = 0
         self._warned = False
-        self._arrival: Signal | None = None
-        self._urgency: Signal | None = None
-        self._vacancy: Signal | None = None
-        self._waiters: deque[tuple[int, Signal]] = deque()
+        self._arrival: Signal | None = None  # The consumer waits for an item.
+        self._urgency: Signal | None = None  # The consumer pauses between batches.
+        self._vacancy: Signal | None = None  # Producers wait for room.
+        self._waiters: deque[tuple[int, Signal]] = deque()  # For that many items to be settled.
+        self._deadlines: deque[float] = deque()  # When each unsettled batch is late, if prompt.
+        self._giving_way_until = 0.0
 
-    def offer(self, item: T, size: int, again: bool = False) -> FollowUp | None:
-        """Call under the bus's lock, and call the result outside it.
+    def offer(self, item: T, size: int, again: bool = False) -> FollowUps:
+        """Enqueue *item*, under the bus's lock.
 
-        With *again*, an interrupted offer is completed.
+        *again* says that an earlier offer of it was interrupted, and may have got through.
         """
         if again and self._open[-1:] == [item]:
             self._wake()
-            return None
-        full = self._sealed_bytes + self._open_bytes + size > self._max_bytes and self.has_items
-        if self.closed or (full and not self._lossless):
-            self._refused += 1
-            return None if self._warned else self._warn_of_drops
-        if self._open_bytes + size > _BATCH_BYTES:
+            return ()
+        follow_ups = self.start_consumer
+        open_bytes = self._open_bytes + size
+        if self.closed or (self._sealed_bytes + open_bytes > self._max_bytes and self.has_items):
+            if self.closed or not self._lossless:
+                self._refused += 1
+                return () if self._warned else (self._warn_of_drops,)
+            follow_ups += (self._wait_for_vacancy,)
+        if open_bytes > _BATCH_BYTES:
             self._seal()
         self._open_bytes += size
         self._open.append(item)
+        if self._prompt:
+            if len(self._open) == 1:
+                self._deadlines.append(monotonic() + _TOLERATED_LAG_SECONDS)
+            if self._deadlines and self._deadlines[0] < monotonic():
+                follow_ups += (self._give_way,)
         if self._arrival:
             self._wake()
-        return in_turn(self.start_consumer, self._wait_for_vacancy) if full else self.start_consumer
-
-    @property
-    def spare_bytes(self) -> int:
-        """How much :meth:`extend` may add, with nobody to wake and no bound to check."""
-        if self.closed or self._arrival or self.start_consumer:
-            return 0
-        return min(_BATCH_BYTES, self._max_bytes - self._sealed_bytes) - self._open_bytes
-
-    def extend(self, items: list[T], size: int) -> None:
-        self._open += items
-        self._open_bytes += size
+        return follow_ups
 
     @exclusively
     def take(self) -> list[T] | Signal | None:
         """The next batch, or else a signal to wait for. None once closed and empty."""
-        self.catch_up()
         if not self.has_items:
             if self.closed:
                 return None
@@ -116,9 +149,9 @@ class Queue(Generic[T]):
             self._seal()
         batch, size = self._sealed.popleft()
         self._sealed_bytes -= size
-        if vacancy := self._vacancy:
+        if self._vacancy:
+            self._vacancy.set()
             self._vacancy = None
-            vacancy.set()
         return batch
 
     def settle(self, count: int, *, failed: bool = False) -> None:
@@ -130,6 +163,9 @@ class Queue(Generic[T]):
                 self._failed += count
             else:
                 self._delivered += count
+            if self._deadlines:
+                self._deadlines.popleft()
+                self._giving_way_until = 0.0
             if self._waiters:
                 self._release_waiters()
 
@@ -137,7 +173,6 @@ class Queue(Generic[T]):
     def drained(self) -> Signal:
         """A signal for when all that is queued now has been settled."""
         signal = Signal()
-        self.catch_up()
         self._waiters.append((self._accepted, signal))
         self._release_waiters()
         if self.has_items:
@@ -155,13 +190,13 @@ class Queue(Generic[T]):
     @exclusively
     def close(self) -> None:
         """Refuse new items. Those already queued can still be taken."""
-        self.catch_up()
         self.closed = True
         self._wake()
 
     def abandon(self, why: str) -> None:
         """Close, and count as dropped whatever has not been settled."""
-        if lost := self._drop_the_rest():
+        lost = self._drop_the_rest()
+        if lost:
             logger.warning("tracebus dropped %d events for %s: %s.", lost, self.name, why)
 
     @exclusively
@@ -179,7 +214,6 @@ class Queue(Generic[T]):
 
     @exclusively
     def statistics(self) -> Statistics:
-        self.catch_up()
         dropped = self._refused + self._abandoned
         queued = self._accepted - self._settled
         return Statistics(self._delivered, dropped, self._failed, queued)
@@ -196,10 +230,6 @@ class Queue(Generic[T]):
     def _accepted(self) -> int:
         return self._ever_sealed + len(self._open)
 
-    @property
-    def _bytes(self) -> int:
-        return self._sealed_bytes + self._open_bytes
-
     def _seal(self) -> None:
         if self._open:
             batch = self._open, self._open_bytes
@@ -209,8 +239,8 @@ class Queue(Generic[T]):
             self._sealed.append(batch)  # Last, since an interruption can follow it.
 
     def _wake(self) -> None:
-        if arrival := self._arrival:
-            arrival.set()
+        if self._arrival:
+            self._arrival.set()
             self._arrival = None
 
     def _release_waiters(self) -> None:
@@ -221,10 +251,16 @@ class Queue(Generic[T]):
     def _wait_for_vacancy(self) -> None:
         while may_wait():
             with lock:
-                if self._bytes <= self._max_bytes:
+                if self._sealed_bytes + self._open_bytes <= self._max_bytes:
                     return
                 self._vacancy = vacancy = self._vacancy or Signal()
             vacancy.wait()
+
+    def _give_way(self) -> None:
+        now = monotonic()
+        until = self._giving_way_until = self._giving_way_until or now + _GIVE_WAY_SECONDS
+        if now < until and may_wait():
+            self.drained().wait(until - now)
 
     def _warn_of_drops(self) -> None:
         warned, self._warned = self._warned, True

@@ -1,20 +1,32 @@
-"""What counts as a sink, and the rules that hold across all subscriptions of one sink."""
+"""What counts as a sink, and how the subscriptions of one sink take turns to call it."""
 
 import inspect
 import os
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from tracebus.concurrency import Signal, lock
+from tracebus.bus._lock import lock
+from tracebus.concurrency import Signal
 from tracebus.events import Event
 
 
 class BatchSink(Protocol):
-    """May also have ``async def aclose(self)``, and ``background = True``."""
+    """A sink that takes events in batches: any object with ``async def write(self, batch)``.
+
+    If it has ``async def aclose(self)``, that is awaited when its last subscription ends. It may be
+    subscribed again afterwards.
+
+    It runs on the asyncio or trio loop of the ``async with`` that added it, and otherwise on a
+    background asyncio loop. With the attribute ``background = True``, it always runs there.
+    """
 
     async def write(self, batch: Sequence[Event], /) -> object:
-        """Deliver *batch* in order. Calls never overlap, and a batch is never offered twice."""
+        """Deliver *batch* in order. Calls never overlap.
+
+        If this raises, the batch is counted as failed and is not offered again. It is cancelled
+        when a closing subscription's ``drain_timeout`` runs out.
+        """
 
 
 Sink: TypeAlias = Callable[[Any], object] | BatchSink
@@ -47,6 +59,16 @@ def is_async(function: Any) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
+class Turn(NamedTuple):
+    """The right to call a sink. Its holder waits for ``begins``, and must see ``over`` set."""
+
+    begins: Signal
+    over: Signal
+
+    def end(self) -> None:
+        self.begins.then(self.over.set)
+
+
 class SharedSink:
     """A sink with its count of subscriptions, which take turns to call it."""
 
@@ -74,28 +96,27 @@ class SharedSink:
             shared._subscriptions += 1
         return shared
 
-    def release(self) -> tuple[Signal, Signal] | None:
+    def release(self) -> Turn | None:
         """End one subscription. The last one gets a turn in which to close the sink."""
         with lock:
             self._subscriptions -= 1
             if self._subscriptions:
                 return None
-            begins, over = self.queue_up()
+            turn = self.next_turn()
         # Only then, so that a subscription which starts meanwhile waits for the closing.
-        over.then(self._forget_if_unused)
-        return begins, over
+        turn.over.then(self._forget_if_unused)
+        return turn
 
     def _forget_if_unused(self) -> None:
         with lock:
             if not self._subscriptions and _in_use.get(self._key) is self:
                 del _in_use[self._key]
 
-    def queue_up(self) -> tuple[Signal, Signal]:
-        """Return a signal for when the turn begins, and one to set when it is over."""
+    def next_turn(self) -> Turn:
         over = Signal()
         with lock:
             begins, self._last_turn = self._last_turn, over
-        return begins, over
+        return Turn(begins, over)
 
 
 _in_use: dict[Hashable, SharedSink] = {}

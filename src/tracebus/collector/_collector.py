@@ -13,6 +13,7 @@ import anyio
 from tracebus.collector._reader import Batch, PartitionReader
 from tracebus.collector._retention import report_deletions
 from tracebus.collector._store import Counts, PartitionStore
+from tracebus.concurrency import run_in_thread
 from tracebus.sinks import Address, ForwardingError, NATSConnection, Retrier, Unavailable
 
 # A server that has never answered is more likely mistyped than restarting.
@@ -100,6 +101,6 @@ class Collector:
 
 async def _store(store: PartitionStore, batch: Batch) -> None:
     try:
-        await anyio.to_thread.run_sync(store.store, batch.messages)
+        await run_in_thread(store.store, batch.messages, shield=True)
     except OSError as error:
         raise Unavailable(str(error)) from None

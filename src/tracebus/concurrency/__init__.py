@@ -1,29 +1,38 @@
 """Waiting, background loops and threads, for sync and async callers alike."""
 
-from tracebus.concurrency._deadlocks import inside_sink, lock, may_wait
-from tracebus.concurrency._loops import (
-    BackgroundLoop,
-    EventLoop,
-    current_loop,
+from tracebus.concurrency._background_loop import BackgroundLoop
+from tracebus.concurrency._calls import BackgroundCall
+from tracebus.concurrency._interruptions import (
+    can_await,
     is_cancellation,
     is_stray_cancellation,
     set_ctrl_c,
-    sink_loop,
+)
+from tracebus.concurrency._loops import EventLoop, current_loop, running_asyncio_loop
+from tracebus.concurrency._pool import run_in_thread, unlimited_pool
+from tracebus.concurrency._threads import (
+    inside_sink,
+    os_lock,
+    os_rlock,
+    os_thread_id,
     start_thread,
+    unpatched,
 )
 from tracebus.concurrency._waiting import (
+    Inbox,
     Signal,
     Waits,
     block,
-    can_await,
     checked_seconds,
     deadline_after,
     suspend,
 )
 
 __all__ = [
+    "BackgroundCall",
     "BackgroundLoop",
     "EventLoop",
+    "Inbox",
     "Signal",
     "Waits",
     "block",
@@ -34,10 +43,14 @@ __all__ = [
     "inside_sink",
     "is_cancellation",
     "is_stray_cancellation",
-    "lock",
-    "may_wait",
+    "os_lock",
+    "os_rlock",
+    "os_thread_id",
+    "run_in_thread",
+    "running_asyncio_loop",
     "set_ctrl_c",
-    "sink_loop",
     "start_thread",
     "suspend",
+    "unlimited_pool",
+    "unpatched",
 ]

@@ -1,24 +1,28 @@
-"""One way to wait for threads and tasks alike.
+"""One way to wait for threads, greenlets and tasks alike.
 
 Code that has to wait is a generator of signals. ``block`` runs it on a thread, and ``suspend`` in
 a task.
 """
 
-import contextlib
-import inspect
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Iterator
+from typing import Generic, TypeVar
 
 import anyio
 
-from tracebus.concurrency._deadlocks import may_wait
-from tracebus.concurrency._loops import current_loop, is_cancellation, set_ctrl_c
+from tracebus.concurrency._interruptions import is_cancellation, set_ctrl_c
+from tracebus.concurrency._loops import Callback, current_loop
+from tracebus.concurrency._threads import wait_until_woken
+
+T = TypeVar("T")
 
 
-def _wake(callback: Callable[[], object]) -> None:
-    with contextlib.suppress(RuntimeError):  # The waiter is awake already, or its loop has closed.
+def _wake(callback: Callback) -> None:
+    try:
         callback()
+    except RuntimeError:  # The waiter is awake already, or its loop has closed.
+        return
 
 
 class Signal:
@@ -28,7 +32,7 @@ class Signal:
 
     def __init__(self, *, is_set: bool = False) -> None:
         self.is_set = is_set
-        self._callbacks: list[Callable[[], object]] = []
+        self._callbacks: list[Callback] = []
 
     def set(self) -> None:
         self.is_set = True
@@ -36,31 +40,42 @@ class Signal:
             _wake(callback)
         self._callbacks.clear()  # Only now, so that setting it again mends an interrupted call.
 
-    def then(self, callback: Callable[[], object]) -> None:
-        """*callback* may be called more than once."""
+    def then(self, callback: Callback) -> None:
+        """Have *callback* called once this is set. It may be called more than once."""
         self._callbacks.append(callback)
         if self.is_set:
             _wake(callback)
 
     def wait(self, timeout: float | None = None) -> None:
-        gate = threading.Lock()
-        gate.acquire()
-        self.then(gate.release)
-        gate.acquire(timeout=-1 if timeout is None else min(timeout, threading.TIMEOUT_MAX))
+        if not self.is_set:
+            wait_until_woken(self.then, timeout)
 
     async def async_wait(self, timeout: float | None = None) -> None:
         if self.is_set:
             return
-        loop = current_loop()
-        if loop is None:  # A coroutine that something else drives.
-            return self.wait(timeout)
-        wake, woken = loop.sleeper()
-        self.then(wake)
-        if timeout is None:
-            await woken
-        else:
-            with anyio.move_on_after(timeout):
-                await woken
+        if loop := current_loop():
+            await loop.sleep(self.then, timeout)
+        else:  # A coroutine that something else drives.
+            self.wait(timeout)
+
+
+class Inbox(Generic[T]):
+    """A queue that any thread may fill, for one thread or greenlet that blocks on it."""
+
+    def __init__(self) -> None:
+        self._items: deque[T] = deque()
+        self._arrival = Signal()
+
+    def put(self, item: T) -> None:
+        self._items.append(item)
+        self._arrival.set()
+
+    def get(self) -> T:
+        while True:
+            self._arrival = Signal()
+            if self._items:
+                return self._items.popleft()
+            self._arrival.wait()
 
 
 # Each signal comes with a deadline on the monotonic clock, or None.
@@ -82,21 +97,14 @@ def _remaining(deadline: float | None) -> float | None:
 
 
 def block(waits: Waits) -> None:
+    """Wait on this thread for each signal in turn, or until its deadline."""
     for signal, deadline in waits:
-        if not signal.is_set and may_wait():
-            signal.wait(_remaining(deadline))
-
-
-def can_await(leaving: BaseException | None) -> bool:
-    """Whether an ``async with`` that *leaving* ends may still await: not in a closed coroutine."""
-    if not isinstance(leaving, GeneratorExit) or leaving.__traceback__ is None:
-        return True
-    return bool(leaving.__traceback__.tb_frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR)
+        signal.wait(_remaining(deadline))
 
 
 async def suspend(waits: Waits, *, shield: bool = False) -> None:
-    """With *shield*, a cancellation takes effect only after the last wait."""
-    if current_loop() is None or not may_wait():
+    """Like `block`, in a task. With *shield*, a cancellation takes effect after the last wait."""
+    if current_loop() is None:
         return block(waits)
     set_ctrl_c(suspend, at_checkpoints=True)
     postponed: BaseException | None = None

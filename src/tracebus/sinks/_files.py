@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tracebus.bus import Delivery, FollowUp, exclusively, in_turn
+from tracebus.bus import Delivery, FollowUps, exclusively
 from tracebus.concurrency import BackgroundLoop, Waits
 from tracebus.events import Event, StepFinished
 from tracebus.store import FolderWriter
@@ -31,11 +31,11 @@ class RunFiles:
         for delivery in (self._lines, logs):
             delivery.start()  # Now, since threads may be refused once the process exits.
 
-    def offer(self, event: Event, size: int, again: bool = False) -> FollowUp | None:
+    def offer(self, event: Event, size: int, again: bool = False) -> FollowUps:
         item = (self, event)
         for_line = self._lines.queue.offer(item, size, again)
         if self._logs and type(event) is StepFinished and event.phase == "tool":
-            return in_turn(for_line, self._logs.queue.offer(item, size, again))
+            return for_line + self._logs.queue.offer(item, size, again)
         return for_line
 
     def lines_written(self) -> Waits:

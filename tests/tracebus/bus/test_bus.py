@@ -15,7 +15,7 @@ import acp
 import tracebus
 from tracebus import Statistics
 from tracebus.bus import Channel
-from tracebus.concurrency import may_wait
+from tracebus.bus._lock import may_wait
 from tracebus.recorder import JoinedRun
 
 

@@ -1,0 +1,107 @@
+"""An asyncio loop on a daemon thread, which lasts as long as the process.
+
+- It starts on first use, and again in a forked child. The child keeps its parent's loops, unused:
+  collecting one would disturb the selector that they share.
+- It is created on its own thread, because gevent's selector belongs to the thread that made it.
+- A task that blocks on another call to the same `BackgroundLoop` holds up its own loop. So that
+  call, and all that it starts, goes to the next loop of a series.
+"""
+
+import contextlib
+import math
+import os
+from _queue import SimpleQueue  # `queue.SimpleQueue` may be gevent's.
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, TypeVar
+
+from tracebus.concurrency._calls import BackgroundCall
+from tracebus.concurrency._loops import AsyncioLoop
+from tracebus.concurrency._pool import ThreadPool
+from tracebus.concurrency._threads import os_thread_id, start_thread
+
+T = TypeVar("T")
+
+
+class BackgroundLoop:
+    """*name* is that of its thread.
+
+    *executor_threads* are started with the loop and kept, for work during exit, when no thread can
+    start. With *follow_policy* the loop is of the kind that the program chose, such as uvloop.
+    """
+
+    def __init__(self, name: str, *, executor_threads: int = 0, follow_policy: bool = False):
+        self._name = name
+        self._executor_threads = executor_threads
+        self._follow_policy = follow_policy
+        self._loops: dict[tuple[int, int], AsyncioLoop] = {}  # By process id and depth.
+        self._depth = ContextVar(f"{name} depth", default=0)
+
+    def get(self, depth: int = 0) -> AsyncioLoop:
+        """The running loop. Raises RuntimeError if no thread can start."""
+        key = os.getpid(), depth
+        if key not in self._loops:
+            import asyncio
+
+            create = asyncio.new_event_loop if self._follow_policy else asyncio.SelectorEventLoop
+            outcome: SimpleQueue[Exception | None] = SimpleQueue()
+            start_thread(self._name, partial(self._serve, key, create, outcome.put))
+            if error := outcome.get():
+                raise error
+        return self._loops[key]
+
+    def start(self, call: BackgroundCall) -> BackgroundCall:
+        """Run *call* in a task, on a loop that the caller does not hold up by waiting for it."""
+        depth = self._depth.get()
+        for (pid, its_depth), loop in self._loops.copy().items():
+            if loop.thread_id == os_thread_id() and pid == os.getpid():
+                depth = its_depth + 1
+        call.context.run(self._depth.set, depth)
+        call.start_on(self.get(depth))
+        return call
+
+    def _serve(
+        self, key: tuple[int, int], create: Callable[[], Any], report: Callable[[Any], None]
+    ) -> None:
+        pool = ThreadPool(f"{self._name} worker")
+        try:
+            loop = create()
+        except Exception as error:
+            return report(error)
+        loop.set_default_executor(_PoolExecutor(pool))
+        # In debug mode, asyncio would blame our callbacks for the time they wait for the GIL.
+        loop.slow_callback_duration = math.inf
+        mine = AsyncioLoop(loop)
+        if self._loops.setdefault(key, mine) is not mine:  # Another caller was quicker.
+            loop.close()
+            return report(None)
+        with contextlib.suppress(RuntimeError):  # The pool tries again when it has work.
+            pool.reserve(self._executor_threads)
+        report(None)
+        while True:
+            # When a task raises one of these two, it also leaves through the loop.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+
+class _PoolExecutor(ThreadPoolExecutor):
+    """A pool in the only form that asyncio takes. The stock executor refuses work during exit."""
+
+    def __init__(self, pool: ThreadPool) -> None:
+        super().__init__()
+        self._pool = pool
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(fn(*args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        self._pool.start(BackgroundCall(run))
+        return future

@@ -1,0 +1,86 @@
+"""Threads and locks of the operating system, also where gevent has patched ``threading``.
+
+A patched thread is a greenlet. An asyncio loop in one would count as running in every greenlet of
+the program, which makes Django refuse its queries and ``asyncio.run`` refuse to start. Patching may
+come before or after our import, so either the original is fetched or the question is asked anew.
+"""
+
+import _thread
+import contextlib
+import importlib
+import sys
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+# True in a sink, and on our threads between their jobs. Code there is not recorded, and never
+# waits for the bus.
+inside_sink: ContextVar[bool] = ContextVar("tracebus.inside_sink", default=False)
+
+
+def unpatched(module: str, name: str) -> Any:
+    """The standard library's own *name* in *module*, whether or not gevent has replaced it."""
+    if "gevent.monkey" in sys.modules:
+        return sys.modules["gevent.monkey"].get_original(module, name)
+    return getattr(importlib.import_module(module), name)
+
+
+# A greenlet that holds one of these locks must not wait for anything: the next greenlet to ask for
+# a plain lock would stop the whole thread, and a re-entrant one would let it in.
+os_lock: Callable[[], _thread.LockType] = unpatched("_thread", "allocate_lock")
+os_rlock: Callable[[], threading.RLock] = _thread.RLock  # type: ignore[attr-defined, unused-ignore]
+os_thread_id: Callable[[], int] = unpatched("_thread", "get_ident")
+
+
+def _is_patched() -> bool:
+    return threading.get_ident is not os_thread_id
+
+
+def gevent_hub() -> Any:
+    """What runs the greenlets of this thread in a patched program. None if there are none."""
+    hubs = sys.modules.get("gevent._hub_local")  # The public `get_hub` would create one.
+    return hubs.get_hub_if_exists() if hubs and _is_patched() else None
+
+
+def start_thread(name: str, body: Callable[[], object]) -> None:
+    """Run *body* on a new daemon thread. Raises RuntimeError if none can start."""
+
+    def run() -> None:
+        inside_sink.set(True)
+        try:
+            body()
+        finally:
+            if hub := gevent_hub():  # Its descriptors would outlive the thread.
+                hub.destroy(destroy_loop=True)
+
+    if _is_patched():
+        unpatched("_thread", "start_new_thread")(run, ())
+    else:
+        threading.Thread(target=run, name=name, daemon=True).start()
+
+
+def wait_until_woken(
+    on_wake: Callable[[Callable[[], object]], None], timeout: float | None
+) -> None:
+    """Give *on_wake* a function that any thread may call, and block until one does.
+
+    Other greenlets run meanwhile, unless the caller is the hub, which cannot switch to them.
+    """
+    seconds = threading.TIMEOUT_MAX if timeout is None else min(timeout, threading.TIMEOUT_MAX)
+    hub = gevent_hub()
+    if hub is None or hub is sys.modules["gevent"].getcurrent():
+        gate = os_lock()
+        gate.acquire()
+        on_wake(gate.release)
+        gate.acquire(timeout=seconds)
+        return
+
+    woken, loop = importlib.import_module("gevent.event").Event(), hub.loop
+
+    def wake() -> None:
+        with contextlib.suppress(ValueError):  # The waiter's thread has ended.
+            loop.run_callback_threadsafe(woken.set)
+
+    on_wake(wake)
+    woken.wait(seconds)  # With no timer, a hub that has nothing else to do raises LoopExit.
