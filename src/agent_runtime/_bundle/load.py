@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from .._files import reason
 from .._values import MAX_DEPTH, NotJSON, admit
 from . import model
 from .checks import check_bundle
@@ -100,8 +101,8 @@ class _Loader:
     def _folders(self, path: str) -> list[str]:
         try:
             return [name for name in self._source.folders(path) if not name.startswith(".")]
-        except ValueError as error:
-            self._findings.warnings.append(f"{path}: is skipped: {error}.")
+        except (OSError, ValueError) as error:
+            self._findings.warnings.append(f"{path}: is skipped: {reason(error)}.")
             return []
 
     def _open(self, file: str) -> Iterator[Fields]:
@@ -114,8 +115,8 @@ class _Loader:
             problem = f"it is not JSON, which has no comments or trailing commas: {error}"
         except RecursionError:
             problem = f"nesting is deeper than {MAX_DEPTH} levels"
-        except (ValueError, NotJSON) as error:
-            problem = str(error)
+        except (OSError, ValueError, NotJSON) as error:
+            problem = reason(error)
         if problem:
             self._findings.errors.append(f"{file}: cannot be read: {problem}.")
             self._findings.unreadable = True

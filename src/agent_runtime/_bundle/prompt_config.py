@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._failure import nearest
+from .._files import reason
 from .._providers.catalog import PROVIDERS
 from .._values import Object
 from . import model
@@ -39,8 +40,8 @@ class NodeContext:
     def read(self, path: str, fields: Fields, key: str) -> str:
         try:
             return as_text(self.source.read(path), path, fields.findings.warnings)
-        except ValueError as error:
-            fields.error(key, f"cannot read {path}: {error}.")
+        except (OSError, ValueError) as error:
+            fields.error(key, f"cannot read {path}: {reason(error)}.")
         return ""
 
 

@@ -6,7 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from .._files import check_size, reason
+from .._files import check_size
 
 # A prompt of this size is already several times the largest context window.
 MAX_FILE_BYTES = 16 << 20
@@ -36,7 +36,7 @@ def as_text(data: bytes, path: str, warnings: list[str]) -> str:
 
 
 class Source:
-    """Paths are relative to the bundle, with `/`. What cannot be read raises `ValueError`."""
+    """Paths are relative, with `/`. What cannot be read raises `OSError` or `ValueError`."""
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -55,11 +55,8 @@ class Source:
 
     def read(self, path: str) -> bytes:
         file = self._locate(path)
-        try:
-            check_size(file, MAX_FILE_BYTES)
-            data = file.read_bytes()
-        except OSError as error:
-            raise ValueError(reason(error)) from None
+        check_size(file, MAX_FILE_BYTES)
+        data = file.read_bytes()
         self._digests[path] = hashlib.sha256(data).hexdigest()
         return data
 
@@ -86,11 +83,8 @@ class Source:
         """Return a file's SHA-256. If it has been read, that is of the bytes which are in use."""
         if path in self._digests:
             return self._digests[path]
-        try:
-            with self._locate(path).open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError as error:
-            raise ValueError(reason(error)) from None
+        with self._locate(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def _entries(self, path: str) -> list[os.DirEntry[str]]:
         try:
@@ -98,8 +92,6 @@ class Source:
                 return sorted(entries, key=lambda entry: entry.name)
         except (FileNotFoundError, NotADirectoryError):
             return []
-        except OSError as error:
-            raise ValueError(reason(error)) from None
 
     def _locate(self, path: str) -> Path:
         given = os.path.join(self.root, path)

@@ -13,6 +13,7 @@ from tracebus.concurrency import run_in_thread
 
 from .._bundle import model
 from .._failure import Failure
+from .._files import reason
 from .._types import PriorOutputs
 from .._values import FileValue, NotJSON, Object, admit, compact_json, export, is_number
 from .scope import load_file
@@ -74,8 +75,8 @@ def _asset_digests(bundle: model.Bundle, node: model.Node) -> dict[str, str]:
         assets = bundle.source.digests(node.folder)
         if file and file.removeprefix(f"{node.folder}/") not in assets:
             assets[f"/{file}"] = bundle.source.digest(file)
-    except ValueError as error:
-        raise Failure(f"cannot read the files of {node.folder}: {error}") from None
+    except (OSError, ValueError) as error:
+        raise Failure(f"cannot read the files of {node.folder}: {reason(error)}") from None
     assets.pop("node.json", None)
     return assets
 

@@ -1,5 +1,6 @@
 """The tools of the command line: HTTP endpoints and fixed stubs."""
 
+import itertools
 import json
 import os
 import ssl
@@ -28,7 +29,6 @@ class RemoteTools:
         self._targets = targets
         # One client for each call in flight: a shared pool slows down as it grows.
         self._idle: dict[str, list[httpx2.AsyncClient]] = {ref: [] for ref in targets}
-        self._clients: list[httpx2.AsyncClient] = []
         self._tls: ssl.SSLContext | None = None
         file = os.environ.get(SIGNATURES_VARIABLE)
         self._signatures = read_object(Path(file), "the tools' signatures") if file else {}
@@ -69,7 +69,7 @@ class RemoteTools:
 
     async def aclose(self) -> None:
         with anyio.CancelScope(shield=True):
-            for client in self._clients:
+            for client in itertools.chain(*self._idle.values()):
                 await client.aclose()
 
     def _connect(self, url: "httpx2.URL") -> "httpx2.AsyncClient":
@@ -80,11 +80,9 @@ class RemoteTools:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Trusts nobody, and loads nothing.
         else:
             tls = self._tls = self._tls or httpx2.create_ssl_context()
-        client = httpx2.AsyncClient(
+        return httpx2.AsyncClient(
             verify=tls,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             trust_env=not local,  # No proxy can reach this machine's own ports.
             follow_redirects=True,
         )
-        self._clients.append(client)
-        return client

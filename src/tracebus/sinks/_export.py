@@ -9,9 +9,6 @@ from msgspec.structs import force_setattr
 from tracebus.events import Event, StepFinished
 from tracebus.sinks import _environment
 from tracebus.sinks._forwarder import Forwarder
-from tracebus.sinks._nats import wire
-from tracebus.sinks._nats.sink import NATSSink
-from tracebus.sinks._origins import origin_of
 from tracebus.sinks._retry import ForwardingError, PartlyRejected
 from tracebus.store import SNAPSHOTS, Run, all_events, final_events, start_of
 
@@ -40,7 +37,9 @@ def send_run(
     except (ValueError, ModuleNotFoundError) as error:
         raise ForwardingError(str(error)) from None
     sink._retrier.seconds_until_reached = _RETRY_SECONDS_UNTIL_REACHED
-    return anyio.run(_send, sink, run, progress)
+    # An OTLP receiver keeps the first copy of a span, so it gets none that may still change.
+    events = final_events(run) if to == "otlp" else all_events(run)
+    return anyio.run(_send, sink, run, events, progress)
 
 
 def _otlp_sink(url: str | None, content: bool) -> Forwarder[Any]:
@@ -62,9 +61,12 @@ def _nats_sink(url: str | None, content: bool, run: Run) -> Forwarder[Any]:
             "Content can be left out only for OTLP: a collector rebuilds the whole run folder. "
             "Drop --no-content."
         )
+    from tracebus.sinks._nats.sink import NATSSink
+    from tracebus.sinks._nats.wire import PLAIN_NAME
+
     snapshots = sorted(path.stem for path in (run.path / SNAPSHOTS).glob("*.json"))
     for name in (start_of(run).run_id, *snapshots):
-        if not wire.PLAIN_NAME.fullmatch(name):
+        if not PLAIN_NAME.fullmatch(name):
             raise ValueError(
                 f"A collector would refuse the name {name!r} in {run.path}. The id of a run or a "
                 "snapshot takes up to 100 lower-case letters, digits, - and _."
@@ -72,11 +74,11 @@ def _nats_sink(url: str | None, content: bool, run: Run) -> Forwarder[Any]:
     return NATSSink(url or _environment.nats_servers(), retry_for=_RETRY_SECONDS)
 
 
-async def _send(sink: Forwarder[Any], run: Run, progress: Callable[[int], None]) -> int:
+async def _send(
+    sink: Forwarder[Any], run: Run, events: Iterable[Event], progress: Callable[[int], None]
+) -> int:
     step_ids: list[int] = []
     rejections: list[PartlyRejected] = []
-    # An OTLP receiver keeps the first copy of a span, so it gets none that may still change.
-    events = all_events(run) if isinstance(sink, NATSSink) else final_events(run)
     try:
         for batch in _batches(events):
             try:
@@ -88,11 +90,7 @@ async def _send(sink: Forwarder[Any], run: Run, progress: Callable[[int], None])
         if rejections:
             others = f" So it went with {len(rejections)} batches." if rejections[1:] else ""
             raise ForwardingError(f"{rejections[0]}{others}")
-        if isinstance(sink, NATSSink):
-            truncated = bool(run.meta.get("truncated") or run.unreadable_lines)
-            contents = wire.Contents(step_ids, truncated, killed=run.status == "killed")
-            origin = origin_of(start_of(run))
-            await sink._publish([wire.Envelope(wire.VERSION, origin, [], contents=contents)])
+        await sink._end_export(run, step_ids)
     finally:
         await sink.aclose()
     return len(step_ids)

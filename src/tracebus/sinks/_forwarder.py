@@ -13,6 +13,7 @@ from tracebus.concurrency import checked_seconds
 from tracebus.events import Event, RunFinished
 from tracebus.sinks._origins import EventsByRun, SeenRuns
 from tracebus.sinks._retry import Retrier
+from tracebus.store import Run
 
 RETRY_SECONDS = 300.0
 
@@ -78,6 +79,9 @@ class Forwarder(ABC, Generic[Link]):
         if trickling and pause > 0 and len(batch) < _EVENTS_WORTH_A_REQUEST:
             await anyio.sleep(pause)
         self._last_run_id, self._last_sent = batch[-1].run_id, time.monotonic()
+
+    async def _end_export(self, run: Run, step_ids: list[int]) -> None:
+        """Called once all of a stored run has been sent."""
 
     @abstractmethod
     async def _send(self, by_run: EventsByRun) -> None: ...

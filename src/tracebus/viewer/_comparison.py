@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tracebus.analysis import Change, Row, Side, diff_runs
+from tracebus.analysis import Change, LoadedRun, Row, diff_runs
 from tracebus.store import Run, Step, printable
 from tracebus.viewer._shelf import NotFound
 from tracebus.viewer._values import change_list
@@ -45,7 +45,7 @@ def _one_sided(row: Row) -> list[Change]:
     ]
 
 
-def _totals(side: Side) -> dict[str, Any]:
+def _totals(side: LoadedRun) -> dict[str, Any]:
     totals = side.totals
     return {
         "id": printable(side.run.id),

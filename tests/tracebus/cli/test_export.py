@@ -7,7 +7,7 @@ import nats_servers
 import pytest
 import yaml
 from receiver import Receiver
-from recorded import cli, program
+from recorded import cli, program, run_program
 from viewer_runs import book_trip
 from viewer_terminal import on_a_terminal
 
@@ -109,3 +109,30 @@ def test_a_mistake_gets_a_remedy_and_no_traceback(arguments, remedy):
 
     assert remedy in done.stderr and "Traceback" not in done.stderr
     assert done.stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("absent", "arguments", "words"),
+    [
+        ("nats", ["export", "--to", "otlp", "--url", "nowhere"], "must start with http://"),
+        (
+            "opentelemetry",
+            ["export", "--to", "nats", "--url", "nowhere"],
+            "must start with nats://",
+        ),
+        ("nats", ["export", "--to", "nats", "--url", "nowhere"], 'pip install ".[nats]"'),
+        ("opentelemetry", ["export", "--to", "otlp", "--url", "nowhere"], 'pip install ".[otlp]"'),
+        ("nats", ["collect", "nowhere"], 'pip install ".[nats]"'),
+    ],
+)
+def test_a_destination_needs_its_own_extra_and_no_other(absent, arguments, words):
+    book_trip()
+    source = f"""
+        import sys
+        from tracebus.cli import main
+        sys.modules[{absent!r}] = None
+        sys.argv[1:] = {arguments}
+        main()
+    """
+
+    assert words in run_program(source, exit_code=2).stderr

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from tracebus.analysis._diff.behaviour import Ignored, behaviour, error_fields
 from tracebus.analysis._diff.siblings import HashedStep, Match, align
 from tracebus.analysis._diff.values import Change, find_changes
-from tracebus.analysis._loaded import LoadedRun, Totals
+from tracebus.analysis._loaded import LoadedRun
 from tracebus.store import Run, Step, canonical_json
 
 RowKind = Literal["same", "changed", "moved", "added", "removed"]
@@ -57,20 +57,6 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Side:
-    """One run. ``gaps`` says why it is incomplete, and ``damaged`` that its files are to blame."""
-
-    run: Run
-    totals: Totals
-    gaps: list[str]
-    damaged: bool
-
-    def record(self) -> dict[str, Any]:
-        identity = {"run_id": self.run.id, "path": str(self.run.path), "status": self.run.status}
-        return identity | self.totals.record() | {"gaps": self.gaps}
-
-
-@dataclass(frozen=True)
 class RunDiff:
     """``rows`` holds every step of both runs, parents first.
 
@@ -79,8 +65,8 @@ class RunDiff:
     ``run_changes`` are those of the status, the error and the final memory.
     """
 
-    left: Side
-    right: Side
+    left: LoadedRun
+    right: LoadedRun
     rows: list[Row]
     first_divergence: int | None
     run_changes: list[Change]
@@ -124,14 +110,19 @@ class RunDiff:
     def record(self) -> dict[str, Any]:
         return {
             "same": self.same,
-            "left": self.left.record(),
-            "right": self.right.record(),
+            "left": _side_record(self.left),
+            "right": _side_record(self.right),
             "delta": self.delta,
             "counts": self.counts,
             "first_divergence": self.first_divergence,
             "run_changes": [change.record() for change in self.run_changes],
             "rows": [row.record() for row in self.rows],
         }
+
+
+def _side_record(side: LoadedRun) -> dict[str, Any]:
+    identity = {"run_id": side.run.id, "path": str(side.run.path), "status": side.run.status}
+    return identity | side.totals.record() | {"gaps": side.gaps}
 
 
 def diff_runs(
@@ -164,9 +155,6 @@ class _Tree:
     def outcome(self) -> dict[str, Any]:
         run = self.loaded.run
         return self._ignored.remove_from({"status": run.status, "error": error_fields(run.error)})
-
-    def side(self) -> Side:
-        return Side(self.loaded.run, self.loaded.totals, self.loaded.gaps, bool(self.loaded.damage))
 
     def _node(self, step: Step) -> HashedStep:
         fields = self.behaviour(step)
@@ -238,7 +226,7 @@ class _TreeComparer:
         run_changes = find_changes(self._left.outcome(), self._right.outcome())
         final = (tree.loaded.snapshots.last for tree in (self._left, self._right))
         run_changes += self._new_memory_changes(*final)
-        return RunDiff(self._left.side(), self._right.side(), self._rows, self._first, run_changes)
+        return RunDiff(self._left.loaded, self._right.loaded, self._rows, self._first, run_changes)
 
     def _diverged(self, position: int) -> None:
         if self._first is None:

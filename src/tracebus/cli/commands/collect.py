@@ -58,10 +58,11 @@ def command(
         raise UserError("The collector needs Linux or macOS. Workers can run anywhere.")
     if servers and "://" in servers[0] and not all("://" in each for each in servers):
         raise UserError("Each argument is the URL of a NATS server. Name the folder with --dir.")
-    folder, partitions = trace_directory(directory), _partitions(partition)
+    folder = trace_directory(directory)
     try:
         from tracebus.sinks import Address
 
+        partitions = _partitions(partition)
         address = Address(servers or nats_servers(), stream)
     except (ValueError, ModuleNotFoundError) as error:
         raise UserError(str(error)) from None

@@ -68,7 +68,7 @@ def command(
     sys.stdout.flush()
 
     # A killed run can still be seen to differ. Damaged files allow no verdict at all.
-    undecided = diff.left.damaged or diff.right.damaged or not (diff.same or diff.differs)
+    undecided = diff.left.damage or diff.right.damage or not (diff.same or diff.differs)
     for side in (diff.left, diff.right):
         if side.gaps:
             level = "error" if undecided else "warning"

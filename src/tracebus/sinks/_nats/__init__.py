@@ -1,1 +1,6 @@
 """Runs through a NATS JetStream stream: a worker's sink, and what the collector shares with it."""
+
+from tracebus.sinks._forwarder import needs_extra
+
+with needs_extra("nats"):
+    import nats  # noqa: F401

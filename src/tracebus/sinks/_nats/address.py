@@ -8,12 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import SplitResult, unquote
 
-from tracebus.sinks._addresses import server_of, split_url, tls_context, without_secrets
-from tracebus.sinks._forwarder import needs_extra
-from tracebus.sinks._nats.credentials import check_credentials
+from nats.aio.client import Client
 
-with needs_extra("nats"):
-    from nats.aio.client import Client
+from tracebus.sinks._addresses import server_of, split_url, tls_context, without_secrets
+from tracebus.sinks._nats.credentials import check_credentials
 
 SCHEMES = ("nats", "tls")
 

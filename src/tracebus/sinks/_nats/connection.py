@@ -8,17 +8,14 @@ from functools import partial
 from typing import Any
 
 import anyio
+import nats.errors
+from nats.aio.client import Client
+from nats.js import JetStreamContext, api
+from nats.js.errors import APIError, BadRequestError, NotFoundError
 
 from tracebus.concurrency import is_stray_cancellation
-from tracebus.sinks._forwarder import needs_extra
 from tracebus.sinks._nats.address import Address
 from tracebus.sinks._retry import ForwardingError, Unavailable
-
-with needs_extra("nats"):
-    import nats.errors
-    from nats.aio.client import Client
-    from nats.js import JetStreamContext, api
-    from nats.js.errors import APIError, BadRequestError, NotFoundError
 
 _REQUEST_SECONDS = 5
 _CLOSING_SECONDS = 1

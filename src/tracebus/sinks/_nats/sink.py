@@ -8,17 +8,17 @@ from functools import partial
 from itertools import starmap
 from typing import Any
 
+from nats.js import JetStreamContext
+from nats.js.errors import BadRequestError, NoStreamResponseError
+
 from tracebus.events import Event
-from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder, needs_extra
+from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder
 from tracebus.sinks._nats import wire
 from tracebus.sinks._nats.address import Address
 from tracebus.sinks._nats.connection import NATSConnection
-from tracebus.sinks._origins import EventsByRun
+from tracebus.sinks._origins import EventsByRun, origin_of
 from tracebus.sinks._retry import PartlyRejected
-
-with needs_extra("nats"):
-    from nats.js import JetStreamContext
-    from nats.js.errors import BadRequestError, NoStreamResponseError
+from tracebus.store import Run, start_of
 
 # JetStream's error code for a message over the stream's own max_msg_size.
 _TOO_LARGE_FOR_STREAM = 10054
@@ -58,6 +58,12 @@ class NATSSink(Forwarder[NATSConnection]):
                 f"{left_out} events were not sent to {self._destination}: each is over "
                 f"{wire.MAX_EVENT_BYTES >> 20} MiB. Copy their run's folder instead."
             )
+
+    async def _end_export(self, run: Run, step_ids: list[int]) -> None:
+        truncated = bool(run.meta.get("truncated") or run.unreadable_lines)
+        contents = wire.Contents(step_ids, truncated, killed=run.status == "killed")
+        origin = origin_of(start_of(run))
+        await self._publish([wire.Envelope(wire.VERSION, origin, [], contents=contents)])
 
     async def _publish(self, parcels: list[wire.Envelope[Event]]) -> None:
         connection = self._link

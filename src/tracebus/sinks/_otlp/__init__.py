@@ -1,1 +1,6 @@
 """Runs as OpenTelemetry traces, sent as protobuf over HTTP."""
+
+from tracebus.sinks._forwarder import needs_extra
+
+with needs_extra("otlp"):
+    import opentelemetry.proto  # noqa: F401

@@ -6,17 +6,15 @@ import ssl
 from collections.abc import Mapping
 
 import httpx2
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder, needs_extra
+from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder
 from tracebus.sinks._http import HTTPDestination, HTTPReply
 from tracebus.sinks._origins import EventsByRun
 from tracebus.sinks._otlp import settings
 from tracebus.sinks._otlp.spans import SpanEncoder
 from tracebus.sinks._retry import ForwardingError, PartlyRejected, logger
-
-with needs_extra("otlp"):
-    from google.protobuf.message import DecodeError
-    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 _PROTOBUF = "application/x-protobuf"
 # OTLP forbids retrying any other status, 500 included.

@@ -10,16 +10,13 @@ from functools import lru_cache
 
 import msgspec
 from msgspec import Raw
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, Status
 
 from tracebus.events import EMPTY, FAILED_STATUSES, ErrorInfo, RunFinished, StepFinished, Usage
 from tracebus.models import Message, input_messages, output_messages
-from tracebus.sinks._forwarder import needs_extra
 from tracebus.sinks._origins import EventsByRun, Origin, SeenRun
 from tracebus.store import CallHeader
-
-with needs_extra("otlp"):
-    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-    from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, Status
 
 _ERROR_STATUSES = frozenset({*FAILED_STATUSES, "retry", "killed", "unfinished"})
 _SAMPLED = 1
