@@ -269,8 +269,6 @@ def _requested_model(call: Call) -> str | None:
 class _FailureOnly(OpenStep):
     """A step that exists only if it fails, and so is never the current one."""
 
-    __slots__ = ()
-
     def start(self) -> OpenStep:
         return self
 

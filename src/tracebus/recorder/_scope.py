@@ -32,16 +32,15 @@ class UsageTally:
 class Scope:
     """The top level of a run; ``OpenStep`` is the other kind. ``with`` makes it current."""
 
-    __slots__ = ("_outer", "_token", "abandoned", "recording", "step_id", "tallies", "watchers")
+    step_id: int | None = None
+    tallies: tuple[UsageTally, ...] = ()  # One for each model call around this scope.
+    abandoned = False
+    _outer: "Scope | None" = None
+    _token: "Token[Scope | None] | None" = None
 
     def __init__(self, recording: Recording, watchers: tuple[StepWatcher, ...] = ()) -> None:
         self.recording = recording
-        self.step_id: int | None = None
         self.watchers = watchers
-        self.tallies: tuple[UsageTally, ...] = ()  # One for each model call around this scope.
-        self.abandoned = False
-        self._outer: Scope | None = None
-        self._token: Token[Scope | None] | None = None
 
     def copy(self) -> "Scope":
         """The same place, which can be entered while this scope is entered elsewhere."""

@@ -41,25 +41,13 @@ class OpenStep(Scope):
     *frozen_input* is stored in place of *input*, which then only watchers see.
     """
 
-    __slots__ = (
-        "_clock",
-        "_for_watchers",
-        "_parent_id",
-        "_snapshot_id",
-        "_start_time",
-        "input_json",
-        "metadata",
-        "model",
-        "name",
-        "output",
-        "output_json",
-        "phase",
-        "record",
-        "source",
-        "status",
-        "stream",
-        "usage",
-    )
+    status = "running"
+    output: Any = None
+    output_json: Raw | None = None  # If set, it is stored in place of the output.
+    stream: StreamLog | None = None  # If set, the output is made of its items.
+    record: CallRecord | None = None
+    model: str | None = None
+    usage: Usage | None = None
 
     def __init__(
         self,
@@ -74,19 +62,11 @@ class OpenStep(Scope):
         recording = parent.recording
         if recording.settings.strict:
             recording.raise_if_broken()
-        Scope.__init__(self, recording, parent.watchers)
-        self.tallies = parent.tallies
+        self.recording, self.watchers, self.tallies = recording, parent.watchers, parent.tallies
         self.phase = phase
         self.name = name
         self.source = source
-        self.status = "running"
-        self.output: Any = None
-        self.output_json: Raw | None = None  # If set, it is stored in place of the output.
-        self.stream: StreamLog | None = None  # If set, the output is made of its items.
-        self.record: CallRecord | None = None
         self.metadata: dict[str, Any] = {}
-        self.model: str | None = None
-        self.usage: Usage | None = None
         self._parent_id = parent.step_id
         self._for_watchers = (parent, input) if self.watchers else None
         self._snapshot_id = recording.snapshot_id

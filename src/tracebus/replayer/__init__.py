@@ -9,15 +9,3 @@ from tracebus.replayer._errors import ReplayDivergence, ReplayError
 from tracebus.replayer._guard import guard_this_process
 from tracebus.replayer._program import ProgramReplay, join_replay
 from tracebus.replayer._replayer import Replayer, describe_unused
-
-__all__ = [
-    "ProgramReplay",
-    "Replay",
-    "ReplayDivergence",
-    "ReplayError",
-    "Replayer",
-    "describe_unused",
-    "guard_this_process",
-    "join_replay",
-    "replay",
-]

@@ -9,23 +9,3 @@ from tracebus.values._plain import TOO_LARGE
 from tracebus.values._rebuilding import Rebuilder
 from tracebus.values._shapes import Captured, Shape, lost
 from tracebus.values._stream_masking import mask_items
-
-__all__ = [
-    "TOO_LARGE",
-    "Captured",
-    "Masking",
-    "NotFaithful",
-    "Rebuilder",
-    "Shape",
-    "capture",
-    "class_name",
-    "describe_error",
-    "find_class",
-    "freeze",
-    "freeze_text",
-    "is_http_response",
-    "lost",
-    "mask_items",
-    "module_name",
-    "no_masking",
-]

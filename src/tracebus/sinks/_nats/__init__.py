@@ -3,4 +3,4 @@
 from tracebus.sinks._forwarder import needs_extra
 
 with needs_extra("nats"):
-    import nats  # noqa: F401
+    import nats

@@ -3,4 +3,4 @@
 from tracebus.sinks._forwarder import needs_extra
 
 with needs_extra("otlp"):
-    import opentelemetry.proto  # noqa: F401
+    import opentelemetry.proto
