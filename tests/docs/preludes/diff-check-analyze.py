@@ -1,11 +1,11 @@
 from pathlib import Path
 
-import acp
+import tracebus
 
 Path("tests.yaml").write_text("tests: [{name: quick, assertions: [{type: no_failures}]}]")
 
 
 def agent(request):
     for query in ("open tonight", "near the station"):
-        acp.tool("search")(str)(query)
-    acp.tool("book")(lambda guests: "booked")(guests=2)
+        tracebus.tool("search")(str)(query)
+    tracebus.tool("book")(lambda guests: "booked")(guests=2)
