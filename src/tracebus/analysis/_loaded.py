@@ -1,7 +1,6 @@
 """A run read into memory once, with the facts that diff, check and analyse all need."""
 
 from collections import deque
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -25,8 +24,7 @@ from tracebus.store import (
 )
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(msgspec.Struct, frozen=True):
     """``unmetered_calls`` counts the model calls that reported no tokens: their cost is unknown."""
 
     steps: int

@@ -4,13 +4,12 @@ Without the ``cost`` extra, every model's price is unknown.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import astuple
+import msgspec
 
 from tracebus.events import Usage
 from tracebus.store import Run, Step
@@ -23,8 +22,7 @@ INSTALL_HINT = 'Prices need the cost extra: run `pip install ".[cost]"` in a clo
 _MOST_TOKENS = 2**53
 
 
-@dataclass(frozen=True, slots=True)
-class Cost:
+class Cost(msgspec.Struct, frozen=True):
     """``known_usd`` leaves out the ``unknown_models``.
 
     An ``estimated`` cost is a lower bound: the price depends on the size or number of single calls,
@@ -97,7 +95,7 @@ def _price(model: str | None, usage: Usage, time: datetime | None, *, one_call: 
     rates = {name: rate for name, rate in prices.items() if rate is not None}
     # No rates at all mark a free model. Rates by the hour or page cannot be applied.
     inapplicable = rates and rates.keys().isdisjoint(_RATES_THAT_APPLY)
-    if not known or inapplicable or max(map(abs, astuple(usage))) > _MOST_TOKENS:
+    if not known or inapplicable or max(map(abs, msgspec.structs.astuple(usage))) > _MOST_TOKENS:
         return Cost(unknown_models=(model or "unknown",))
 
     # Each token is charged once: at its special rate if there is one, else at the general rate.

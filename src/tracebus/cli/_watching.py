@@ -3,9 +3,10 @@
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from tracebus.cli._terminal import complain
 from tracebus.events import OPEN_STATUSES
@@ -16,8 +17,7 @@ _LINGER_SECONDS = 10.0
 _LINGERING_POLL_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
-class News:
+class News(Struct, frozen=True):
     kind: Literal["run_started", "step", "run_ended"]
     run: Run
     step: Step | None = None

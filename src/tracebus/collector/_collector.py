@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
 import anyio
+from msgspec.structs import astuple
 
 from tracebus.collector._reader import Batch, PartitionReader
 from tracebus.collector._retention import report_deletions

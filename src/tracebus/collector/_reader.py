@@ -6,10 +6,10 @@ Only order depends on that: a message is acknowledged only as delivered, and aft
 """
 
 import contextlib
-from dataclasses import dataclass, field
 
 import anyio
 import nats.errors
+from msgspec import Struct
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
@@ -24,10 +24,9 @@ _MOST_MESSAGES = 256
 _BATCH_BYTES = 2 * 2**20
 
 
-@dataclass
-class Batch:
-    messages: list[StreamMessage] = field(default_factory=list)
-    deliveries: list[Msg] = field(default_factory=list)
+class Batch(Struct):
+    messages: list[StreamMessage] = []
+    deliveries: list[Msg] = []
     nothing_left: bool = False
 
     async def acknowledge(self) -> None:

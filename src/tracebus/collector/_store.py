@@ -12,7 +12,6 @@ import os
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -42,8 +41,7 @@ _SECONDS_UNTIL_PARTS_ARE_ABANDONED = 24 * 3600
 logger = logging.getLogger("tracebus")
 
 
-@dataclass(frozen=True)
-class StreamMessage:
+class StreamMessage(msgspec.Struct, frozen=True):
     """*seq* is its place in the stream, and *time* when the stream took it."""
 
     seq: int
@@ -51,8 +49,7 @@ class StreamMessage:
     time: float
 
 
-@dataclass
-class Counts:
+class Counts(msgspec.Struct):
     messages: int = 0
     runs: int = 0
     steps: int = 0

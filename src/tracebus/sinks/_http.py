@@ -6,7 +6,6 @@ import re
 import ssl
 from collections.abc import Container, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cache
 from urllib.parse import SplitResult, parse_qsl, unquote
 
@@ -15,6 +14,7 @@ import anyio
 # httpx2 would import this later, on our loop's thread, where a fork could catch it half imported.
 import httpcore2  # noqa: F401
 import httpx2
+from msgspec import Struct
 
 from tracebus.concurrency import checked_seconds
 from tracebus.sinks._addresses import server_of, without_secrets
@@ -36,8 +36,7 @@ logging.getLogger("httpx2").addFilter(lambda record: not _posting.get())
 _system_tls = cache(httpx2.create_ssl_context)
 
 
-@dataclass(frozen=True)
-class HTTPReply:
+class HTTPReply(Struct, frozen=True):
     status: int
     content_type: str
     body: bytes

@@ -4,7 +4,6 @@ import os
 import socket
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from datetime import datetime
 
 import msgspec
@@ -30,8 +29,7 @@ class Origin(msgspec.Struct, frozen=True):
     start_time: datetime | None
 
 
-@dataclass(slots=True, eq=False)
-class SeenRun:
+class SeenRun(msgspec.Struct, eq=False):
     """What one sink knows of a run. It ``has_gaps`` once some of its events were lost."""
 
     origin: Origin
@@ -67,7 +65,9 @@ class SeenRuns:
             if type(event) is RunFinished:
                 self._open.pop(run_id, None)
                 # Without its start, whose metadata may be large.
-                _remember(self._finished, replace(run, started=None), _MOST_FINISHED_RUNS)
+                _remember(
+                    self._finished, msgspec.structs.replace(run, started=None), _MOST_FINISHED_RUNS
+                )
         return by_run
 
     def note_loss(self, runs: Iterable[SeenRun]) -> None:

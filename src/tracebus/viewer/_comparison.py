@@ -4,7 +4,7 @@ from typing import Any
 
 from tracebus.analysis import Change, LoadedRun, Row, diff_runs
 from tracebus.store import Run, Step, printable
-from tracebus.viewer._shelf import NotFound
+from tracebus.viewer._run_list import NotFound
 from tracebus.viewer._values import change_list
 
 

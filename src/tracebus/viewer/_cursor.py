@@ -4,7 +4,7 @@ import secrets
 
 
 class Cursors:
-    """Positions that a page hands back. Those of an earlier server, or reading, mean nothing."""
+    """Positions that a page hands back. Those that another object gave mean nothing."""
 
     def __init__(self) -> None:
         self._epoch = secrets.token_hex(4)

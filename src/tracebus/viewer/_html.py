@@ -8,7 +8,7 @@ from html import escape
 import msgspec
 
 from tracebus.store import Run, RunFolderError
-from tracebus.viewer import _reading
+from tracebus.viewer import _run_page
 from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._page import joined_modules, read_static, security_policy
 from tracebus.viewer._summary import address_name
@@ -46,30 +46,30 @@ def html_report(run: Run, progress: Callable[[int], None] = lambda done: None) -
 
 def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[tuple[str, object]]:
     """Each question that the page can ask, as its route and parameters, with the answer."""
-    reading = _reading.Reading(name, run)
-    reading.catch_up()
-    run, history = reading.run, MemoryHistory(run)
-    yield "run", reading.changes_since("")
+    page = _run_page.RunPage(name, run)
+    page.catch_up()
+    run, history = page.run, MemoryHistory(run)
+    yield "run", page.changes_since("")
     memories: set[str] = set()
     pairs: set[tuple[str, str]] = set()
     for done, step in enumerate(run.steps(), 1):
-        described = _reading.describe_step(step, history)
+        described = _run_page.describe_step(step, history)
         yield f"step {step.step_id}", described
         for field, packet in described["values"].items():
             if "bytes" in packet:
-                yield f"value {step.step_id} {field}", _reading.step_value(step, field, whole=True)
+                yield f"value {step.step_id} {field}", _run_page.step_value(step, field, whole=True)
         before, start, end = (described["memory"].get(key) for key in ("before", "start", "end"))
         memories.update(filter(None, [end or start]))
         pairs.update([(before, start)] if before else [], [(start or "", end)] if end else [])
         progress(done)
     for snapshot_id in sorted(memories):
-        yield f"memory {snapshot_id}", (packet := _reading.memory_value(run, snapshot_id))
+        yield f"memory {snapshot_id}", (packet := _run_page.memory_value(run, snapshot_id))
         if "bytes" in packet:
-            yield f"memory {snapshot_id} 1", _reading.memory_value(run, snapshot_id, whole=True)
+            yield f"memory {snapshot_id} 1", _run_page.memory_value(run, snapshot_id, whole=True)
     for before, after in sorted(pairs):
-        yield f"changes {before} {after}", _reading.memory_changes(run, before, after)
+        yield f"changes {before} {after}", _run_page.memory_changes(run, before, after)
     # Last, since it reads every value, and a run that is too large is refused before that.
-    yield "analysis", reading.analysis()
+    yield "analysis", page.analysis()
 
 
 def _digest(text: str) -> str:

@@ -15,18 +15,18 @@ from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp
 
 from tracebus.store import Run, RunFolderError, RunRewritten
-from tracebus.viewer import _reading
+from tracebus.viewer import _run_page
 from tracebus.viewer._comparison import Comparison
 from tracebus.viewer._guards import Guard
 from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._page import joined_modules, read_static
-from tracebus.viewer._reading import VALUE_FIELDS, Reading
-from tracebus.viewer._shelf import NotFound, Shelf
+from tracebus.viewer._run_list import NotFound, RunList
+from tracebus.viewer._run_page import VALUE_FIELDS, RunPage
 from tracebus.viewer._summary import summarise_damage
 from tracebus.viewer._values import UNREADABLE, problem
 from tracebus.web import RequireToken, is_loopback
 
-_KEPT_READINGS = 16
+_KEPT_PAGES = 16
 _KEPT_COMPARISONS = 2
 
 K = TypeVar("K")
@@ -49,10 +49,10 @@ def create_app(
     exposed = not is_loopback(host)
     if exposed and not token:
         raise TokenNeeded(f"Listening on {host!r} would let other machines read these runs.")
-    shelf = Shelf(directory)
+    runs = RunList(directory)
     if read_ahead:
-        shelf.read_ahead()
-    answers = _Answers(shelf)
+        runs.read_ahead()
+    answers = _Answers(runs)
     questions = [name for name in vars(_Answers) if not name.startswith("_")]
     api: ASGIApp = Router([_json_route(name, getattr(answers, name)) for name in questions])
     routes = [
@@ -89,42 +89,43 @@ def _json_route(name: str, answer: Callable[[QueryParams], object]) -> Route:
 class _Answers:
     """Each public method is the route of that name under ``/api``."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
-        self._readings: dict[Path, Reading] = {}
+    def __init__(self, runs: RunList) -> None:
+        self._runs = runs
+        self._pages: dict[Path, RunPage] = {}
         self._comparisons: dict[tuple[Path, Path, str], Comparison] = {}
         self._lock = threading.Lock()
 
     def runs(self, query: QueryParams) -> object:
-        return self._shelf.changes(query.get("cursor", ""))
+        return self._runs.changes(query.get("cursor", ""))
 
     def run(self, query: QueryParams) -> object:
-        folder = self._shelf.folder(query.get("run", ""))
+        folder = self._runs.folder(query.get("run", ""))
         try:
             return self._read(query).changes_since(query.get("cursor", ""))
         except UNREADABLE as error:
             return {"cursor": "", "run": summarise_damage(folder, error)}
 
     def step(self, query: QueryParams) -> object:
-        reading = self._read(query)
-        step = reading.find(int(query.get("id", "")))
-        return _reading.describe_step(step, MemoryHistory(reading.run))
+        page = self._read(query)
+        step = page.find(int(query.get("id", "")))
+        return _run_page.describe_step(step, MemoryHistory(page.run))
 
     def value(self, query: QueryParams) -> object:
         field = query.get("field", "")
         if field not in VALUE_FIELDS:
             raise NotFound(f"A step has no value called {field!r}.")
         step = self._read(query).find(int(query.get("id", "")))
-        return _reading.step_value(step, field, whole=True)
+        return _run_page.step_value(step, field, whole=True)
 
     def memory(self, query: QueryParams) -> object:
-        return _reading.memory_value(self._load(query), query.get("id", ""), whole="whole" in query)
+        run = self._load(query)
+        return _run_page.memory_value(run, query.get("id", ""), whole="whole" in query)
 
     def changes(self, query: QueryParams) -> object:
-        return _reading.memory_changes(self._load(query), query.get("a"), query.get("b", ""))
+        return _run_page.memory_changes(self._load(query), query.get("a"), query.get("b", ""))
 
     def search(self, query: QueryParams) -> object:
-        return _reading.search(self._load(query), query.get("text", ""))
+        return _run_page.search(self._load(query), query.get("text", ""))
 
     def analysis(self, query: QueryParams) -> object:
         return self._read(query).analysis()
@@ -137,22 +138,22 @@ class _Answers:
         return self._compare(query, afresh=False).changes(left, right)
 
     def _load(self, query: QueryParams, key: str = "run") -> Run:
-        return self._shelf.load(self._shelf.folder(query.get(key, "")))
+        return self._runs.load(self._runs.folder(query.get(key, "")))
 
-    def _read(self, query: QueryParams) -> Reading:
+    def _read(self, query: QueryParams) -> RunPage:
         run = self._load(query)
         with self._lock:
-            reading = self._readings.get(run.path) or Reading(query["run"], run)
-            _keep(self._readings, run.path, reading, _KEPT_READINGS)
+            page = self._pages.get(run.path) or RunPage(query["run"], run)
+            _keep(self._pages, run.path, page, _KEPT_PAGES)
         try:
-            reading.catch_up()
+            page.catch_up()
         except RunFolderError as error:
             with self._lock:
-                self._readings.pop(run.path, None)
+                self._pages.pop(run.path, None)
             if isinstance(error, RunRewritten):
                 return self._read(query)
             raise
-        return reading
+        return page
 
     def _compare(self, query: QueryParams, *, afresh: bool) -> Comparison:
         left, right = self._load(query, "a"), self._load(query, "b")

@@ -44,7 +44,7 @@ def messages_of(events, most_bytes=2**18):
         message
         for event in events
         for run in runs.group([event])
-        for message in wire.pack(wire.parcel_of(run, [event]), most_bytes)
+        for message in wire.pack(wire.envelope_of(run, [event]), most_bytes)
     ]
 
 
@@ -221,7 +221,7 @@ def test_a_run_whose_start_was_lost_is_marked_until_an_export_completes_it():
 def test_a_step_that_is_lost_after_it_left_the_worker_marks_its_run(most_bytes, caplog):
     path, events = record(lambda: [look_up(f"sku-{number}") for number in range(12)])
     (run,) = SeenRuns().group(events)
-    messages = list(wire.pack(wire.parcel_of(run, events), most_bytes))
+    messages = list(wire.pack(wire.envelope_of(run, events), most_bytes))
     assert store(*[[each] for each in messages], directory="whole").truncated_runs == 0
 
     left = [message for message in messages if b"sku-5" not in message]

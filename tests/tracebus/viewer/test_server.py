@@ -10,7 +10,7 @@ import pytest
 from viewer_runs import book_trip
 
 import acp
-from tracebus.viewer._shelf import Shelf
+from tracebus.viewer._run_list import RunList
 from tracebus.viewer.app import TokenNeeded, create_app
 
 SECRET = "kept-outside-the-trace-folder"
@@ -179,10 +179,10 @@ def test_no_kind_of_damage_hides_another_run(connect):
 
 def test_a_folder_without_meta_json_is_damaged_only_after_a_while(monkeypatch):
     Path("traces/run_new").mkdir(parents=True)
-    made, shelf = Path("traces/run_new").stat().st_mtime, Shelf(Path("traces"))
+    made, runs = Path("traces/run_new").stat().st_mtime, RunList(Path("traces"))
     for age, statuses in (0.5, []), (60, ["damaged"]):
         monkeypatch.setattr("time.time", lambda age=age: made + age)
-        assert [run["status"] for run in shelf.changes("")["runs"]] == statuses
+        assert [run["status"] for run in runs.changes("")["runs"]] == statuses
 
 
 def test_only_news_is_sent_until_the_run_is_rewritten(connect):

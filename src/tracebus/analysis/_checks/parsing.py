@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Collection
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -15,8 +14,7 @@ from tracebus.analysis._checks.yaml import CheckFileError, Mapping, Sequence, re
 from tracebus.analysis._diff.values import show_value
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(msgspec.Struct, frozen=True):
     """``message`` is the author's own, to show if the assertion fails."""
 
     type: str
@@ -25,8 +23,7 @@ class Check:
     message: str
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(msgspec.Struct, frozen=True):
     name: str
     path: Path
     line: int

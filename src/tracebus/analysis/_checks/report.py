@@ -1,9 +1,10 @@
 """Running tests against a run, and their results."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
+
+from msgspec import Struct
 
 from tracebus.analysis._checks.parsing import Case, Check
 from tracebus.analysis._checks.subject import Subject
@@ -14,8 +15,7 @@ _COMPLETENESS = "The recording is complete"
 _NOT_IN_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     """One assertion's result. ``failure`` is printable lines, or None if it held."""
 
     type: str
@@ -23,8 +23,7 @@ class Outcome:
     failure: str | None
 
 
-@dataclass(frozen=True)
-class CheckResult:
+class CheckResult(Struct, frozen=True):
     """One test's result. The built-in test of completeness has no ``file``."""
 
     name: str
@@ -42,8 +41,7 @@ class CheckResult:
         ]
 
 
-@dataclass(frozen=True)
-class CheckReport:
+class CheckReport(Struct, frozen=True):
     run_id: str
     gaps: list[str]
     results: list[CheckResult]

@@ -7,8 +7,9 @@ up in exactly one row. Values are decoded again only where hashes differ.
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from tracebus.analysis._diff.behaviour import Ignored, behaviour, error_fields
 from tracebus.analysis._diff.siblings import HashedStep, Match, align
@@ -23,8 +24,7 @@ _INDEX = re.compile(r"\[\d+\]")
 _MOST_GENERATED_KEYS = 5
 
 
-@dataclass(slots=True, eq=False)
-class Row:
+class Row(Struct, eq=False):
     """A step of each run, side by side. An added step has no ``left``, a removed one no ``right``.
 
     ``reordered`` also marks another order that is no difference, as among parallel calls.
@@ -56,8 +56,7 @@ class Row:
         }
 
 
-@dataclass(frozen=True)
-class RunDiff:
+class RunDiff(Struct, frozen=True):
     """``rows`` holds every step of both runs, parents first.
 
     ``first_divergence`` is the position of the row where they part: a changed result counts from

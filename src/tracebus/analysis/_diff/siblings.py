@@ -7,29 +7,28 @@ order means nothing: a pair has *moved* only if it changes the order of waves.
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
 from operator import attrgetter
+
+from msgspec import Struct
 
 from tracebus.analysis._diff.sequences import Pair, common_subsequence, gaps, longest_rising
 from tracebus.store import Step
 
 
-@dataclass(slots=True, eq=False)
-class HashedStep:
+class HashedStep(Struct, eq=False):
     """A step with hashes of its behaviour."""
 
     step: Step
     kind: Hashable
     call: int  # The kind and the input.
     result: int  # The kind and all but the input.
-    children: list["HashedStep"] = field(default_factory=list)
+    children: list["HashedStep"] = []
     whole: int = 0  # Call, result and children, the last in any order.
     wave: int = 0
     overlaps: bool = False
 
 
-@dataclass(slots=True)
-class Match:
+class Match(Struct):
     """``crossed``: it changed places with a sibling. ``moved``: timing does not explain that."""
 
     left: HashedStep | None

@@ -2,9 +2,10 @@
 
 import json
 import re
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from tracebus.analysis._diff.sequences import common_subsequence, gaps
 from tracebus.analysis._diff.words import describe_words
@@ -16,8 +17,7 @@ _SHORT_TEXT = 30
 _LONGEST_PATH = 120
 
 
-@dataclass(frozen=True, slots=True)
-class Change:
+class Change(Struct, frozen=True):
     """One changed place, such as ``input.messages[0].content``. ``str()`` gives a short line."""
 
     path: str

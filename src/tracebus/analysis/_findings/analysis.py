@@ -1,7 +1,6 @@
 """Putting the findings, the critical path and the costs together."""
 
 import heapq
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -21,15 +20,13 @@ from tracebus.store import Run, Step
 _RULES = (find_gaps, find_failures, find_retry_storms, find_repeated_calls, find_memory_growth)
 
 
-@dataclass(frozen=True, slots=True)
-class CostlyStep:
+class CostlyStep(msgspec.Struct, frozen=True):
     step: Step
     tokens: int
     cost: Cost
 
 
-@dataclass(frozen=True)
-class Analysis:
+class Analysis(msgspec.Struct, frozen=True):
     run: Run
     totals: Totals
     findings: list[Finding]

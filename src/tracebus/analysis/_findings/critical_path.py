@@ -1,6 +1,6 @@
 """The steps that the run had to wait for."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.store import Step
@@ -9,8 +9,7 @@ from tracebus.store import Step
 _SLACK_SECONDS = 0.00005
 
 
-@dataclass(frozen=True, slots=True)
-class PathStep:
+class PathStep(Struct, frozen=True):
     """``own_ms`` is the step's time and any pause before its retry, less its children's."""
 
     step: Step

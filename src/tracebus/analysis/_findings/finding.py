@@ -1,8 +1,9 @@
 """What an analysis reports."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from tracebus.store import Step
 
@@ -11,8 +12,7 @@ Kind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(Struct, frozen=True):
     """``message`` is one printable line. The first of ``step_ids`` is the step to look at."""
 
     kind: Kind

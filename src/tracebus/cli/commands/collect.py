@@ -1,4 +1,3 @@
-import dataclasses
 import logging
 import os
 import re
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import anyio
 import typer
+from msgspec.structs import asdict
 
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, print_json
@@ -74,7 +74,7 @@ def command(
         anyio.run(_collect, collector, until_empty, greeting)
     counts = collector.counts()
     if as_json:
-        print_json({"directory": str(folder), **dataclasses.asdict(counts)})
+        print_json({"directory": str(folder), **asdict(counts)})
     else:
         print(
             f"new runs: {counts.runs:,}, steps: {counts.steps:,}, duplicate steps skipped: "

@@ -51,9 +51,9 @@ class NATSSink(Forwarder[NATSConnection]):
         super().__init__(str(self._address), retry_for, partial(NATSConnection, self._address))
 
     async def _send(self, by_run: EventsByRun) -> None:
-        parcels = list(starmap(wire.parcel_of, by_run.items()))
-        await self._publish(parcels)
-        if left_out := sum(map(len, by_run.values())) - sum(len(each.events) for each in parcels):
+        envelopes = list(starmap(wire.envelope_of, by_run.items()))
+        await self._publish(envelopes)
+        if left_out := sum(map(len, by_run.values())) - sum(len(each.events) for each in envelopes):
             raise PartlyRejected(
                 f"{left_out} events were not sent to {self._destination}: each is over "
                 f"{wire.MAX_EVENT_BYTES >> 20} MiB. Copy their run's folder instead."
@@ -65,7 +65,7 @@ class NATSSink(Forwarder[NATSConnection]):
         origin = origin_of(start_of(run))
         await self._publish([wire.Envelope(wire.VERSION, origin, [], contents=contents)])
 
-    async def _publish(self, parcels: list[wire.Envelope[Event]]) -> None:
+    async def _publish(self, envelopes: list[wire.Envelope[Event]]) -> None:
         connection = self._link
         outboxes: defaultdict[str, _Outbox] = defaultdict(deque)
 
@@ -73,7 +73,7 @@ class NATSSink(Forwarder[NATSConnection]):
             # Messages are packed only now, since the server says how large they may be.
             most_bytes = min(await connection.most_message_bytes(), self._stream_limit)
             if not outboxes:
-                self._fill(outboxes, parcels, most_bytes)
+                self._fill(outboxes, envelopes, most_bytes)
             try:
                 await _empty_all(await connection.jetstream(), outboxes)
             except BadRequestError as error:
@@ -96,11 +96,11 @@ class NATSSink(Forwarder[NATSConnection]):
         await self._retrier.run(attempt)
 
     def _fill(
-        self, outboxes: dict[str, _Outbox], parcels: list[wire.Envelope[Event]], most_bytes: int
+        self, outboxes: dict[str, _Outbox], envelopes: list[wire.Envelope[Event]], most_bytes: int
     ) -> None:
-        for parcel in parcels:
-            outbox = outboxes[self._address.subject(wire.partition_of(parcel.run.run_id))]
-            outbox.extend((os.urandom(12).hex(), each) for each in wire.pack(parcel, most_bytes))
+        for envelope in envelopes:
+            outbox = outboxes[self._address.subject(wire.partition_of(envelope.run.run_id))]
+            outbox.extend((os.urandom(12).hex(), each) for each in wire.pack(envelope, most_bytes))
 
 
 async def _empty_all(jetstream: JetStreamContext, outboxes: dict[str, _Outbox]) -> None:

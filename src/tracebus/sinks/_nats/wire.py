@@ -11,7 +11,6 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC
 from typing import Any, Generic, TypeVar
 
@@ -82,8 +81,7 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(msgspec.Struct, frozen=True):
     """The parts of one *sending* share the SHA-256 of their envelope. *index* counts from 0."""
 
     sending: str
@@ -97,7 +95,7 @@ def partition_of(run_id: str) -> int:
     return zlib.crc32(run_id.encode()) % PARTITIONS
 
 
-def parcel_of(run: SeenRun, events: list[Event]) -> Envelope[Event]:
+def envelope_of(run: SeenRun, events: list[Event]) -> Envelope[Event]:
     """The latest *events* of *run*, without those that are too large."""
     fitting = [event for event in events if event._queued_bytes() <= MAX_EVENT_BYTES]
     return Envelope(VERSION, run.origin, fitting, run.has_gaps, steps=run.steps)
@@ -107,13 +105,13 @@ def steps_in(events: list[Event]) -> int:
     return sum(type(event) is StepFinished for event in events)
 
 
-def pack(parcel: Envelope[Event], most_bytes: int) -> Iterator[bytes]:
-    """Yield what *parcel* holds as messages of at most *most_bytes* each."""
-    run, has_gaps, contents = parcel.run, parcel.has_gaps, parcel.contents
-    room = most_bytes - len(_encode(Envelope(VERSION, run, [], has_gaps, steps=parcel.steps)))
+def pack(whole: Envelope[Event], most_bytes: int) -> Iterator[bytes]:
+    """Yield what *whole* holds as messages of at most *most_bytes* each."""
+    run, has_gaps, contents = whole.run, whole.has_gaps, whole.contents
+    room = most_bytes - len(_encode(Envelope(VERSION, run, [], has_gaps, steps=whole.steps)))
     envelopes: list[Envelope[Raw]] = []
-    left, steps = 0, parcel.steps - steps_in(parcel.events)
-    for event in parcel.events:
+    left, steps = 0, whole.steps - steps_in(whole.events)
+    for event in whole.events:
         encoded = _encode(event)
         if len(encoded) >= left:
             envelopes.append(Envelope(VERSION, run, [], has_gaps))

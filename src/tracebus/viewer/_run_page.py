@@ -23,7 +23,7 @@ from tracebus.store import (
 )
 from tracebus.viewer._cursor import Cursors
 from tracebus.viewer._memory import MemoryHistory
-from tracebus.viewer._shelf import NotFound
+from tracebus.viewer._run_list import NotFound
 from tracebus.viewer._summary import summarise
 from tracebus.viewer._values import UNREADABLE, change_list, packet, problem
 
@@ -39,7 +39,7 @@ _INNER_ESCAPES = re.compile(r"(?:\\\\u[0-9a-fA-F]{4})+")
 _encode = msgspec.json.encode
 
 
-class Reading:
+class RunPage:
     """Holds no step's values, so a run of gigabytes takes little memory. Safe across threads."""
 
     def __init__(self, name: str, run: Run) -> None:

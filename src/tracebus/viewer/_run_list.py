@@ -5,10 +5,11 @@ import os
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from tracebus.store import Run, RunFolderError, RunFolders, RunFollower, RunRewritten, printable
 from tracebus.viewer._cursor import Cursors
@@ -22,8 +23,7 @@ class NotFound(Exception):
     """There is no such run or step. The message is for the page to show."""
 
 
-@dataclass(slots=True)
-class _Entry:
+class _Entry(Struct):
     stamp: object = None
     version: int = 0
     summary: dict[str, Any] | None = None
@@ -31,7 +31,7 @@ class _Entry:
     unpriced: Run | None = None
 
 
-class Shelf:
+class RunList:
     """*directory* may also be one run's folder, and then no other run is served."""
 
     def __init__(self, directory: Path) -> None:
