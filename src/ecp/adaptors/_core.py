@@ -3,6 +3,9 @@
 An adaptor runs its framework (``_invoke``), and then reads the response (``_read``). Whatever else
 the reading needs, the run leaves in the turn's ``events``. So the response and the events are all
 that ``ecp.testing`` has to store to replay a step.
+
+Model calls are only watched: ``begin`` and ``end`` follow the framework's callbacks. Tool calls
+become steps through the framework's hook in ``tracebus.integrations``, and in no other way.
 """
 
 import functools
@@ -19,10 +22,11 @@ import msgspec
 
 from ecp._calls import FrameworkWatcher, token_counts
 from ecp._json import as_text
-from ecp.adaptors._reading import ToolCall, calls_in, total, usage_in
+from ecp.adaptors._reading import ToolCall, arguments_from, calls_in, total, usage_in
 from ecp.decorators import Result, on_step
 from tracebus.events import ErrorInfo, Usage
-from tracebus.recorder import JoinedRun, OpenStep, Scope, find_scope
+from tracebus.integrations import tool_hook
+from tracebus.recorder import Call, JoinedRun, OpenStep, Scope, find_scope
 
 P = ParamSpec("P")
 
@@ -88,12 +92,19 @@ class Turn(FrameworkWatcher):
             self.report("text", convert(value))
         return str(self.reported("text")[0])
 
-    def begin(self, key: object, phase: str, name: str, input: object) -> OpenStep:
-        """Start the step of a model call (``reason``) or a ``tool`` call."""
-        parent = find_scope()
-        if parent is None or self not in parent.watchers:
-            parent = self.step
-        step = self._open[key] = OpenStep(parent, phase, name, input, source="ecp")
+    def parent(self) -> Scope:
+        """The current step, or the turn's own on a thread that does not have its context."""
+        scope = find_scope()
+        return scope if scope and self in scope.watchers else self.step
+
+    def tool_call(self, name: str, arguments: object) -> Call:
+        named = arguments if isinstance(arguments, dict) else arguments_from(arguments)
+        return Call("tool", name, named, source="ecp")
+
+    def begin(self, key: object, name: str, input: object, model: str | None) -> OpenStep:
+        """Start the step of a model call."""
+        step = self._open[key] = OpenStep(self.parent(), "reason", name, input, source="ecp")
+        step.model = model
         self._began[step] = -math.inf if self.adaptor._HEARS_LATE else time.monotonic()
         return step.start()
 
@@ -118,9 +129,6 @@ class Turn(FrameworkWatcher):
             step.finish("failure", ErrorInfo("Error", error), wait=False)
         else:
             step.finish(wait=False)
-
-    def open_step(self, key: object) -> OpenStep | None:
-        return self._open.get(key)
 
     @contextmanager
     def running(self, key: object) -> Iterator[None]:
@@ -171,9 +179,10 @@ current_turn: ContextVar[Turn | None] = ContextVar("ecp.turn", default=None)
 
 @contextmanager
 def inside(turn: Turn) -> Iterator[None]:
+    framework = turn.adaptor._FRAMEWORK
     token = current_turn.set(turn)
     try:
-        with turn.step:
+        with turn.step, tool_hook(framework).recording(turn) if framework else nullcontext():
             yield
     finally:
         current_turn.reset(token)
@@ -190,6 +199,7 @@ class TurnOutcome:
 class Adaptor:
     """``captured_thoughts`` and ``captured_tool_calls`` are those of the step that ended last."""
 
+    _FRAMEWORK = ""  # The name of its tool hook, if it has one.
     _EMPTY_CONTEXT: str | None = None
     # Whether the framework may report the start of a call only after that call has ended.
     _HEARS_LATE = False
@@ -202,7 +212,12 @@ class Adaptor:
 
     @on_step
     def step(self, input_text: str) -> Result:
-        """Run the framework once. Its exceptions come out as they are."""
+        """Run the framework once on *input_text*, blocking until it is done.
+
+        The result has the answer, and the thoughts, tool calls and tokens of this step alone. The
+        step is recorded in the current run, if there is one. The framework's exceptions come out
+        as they are.
+        """
         return self._take_turn(input_text)[0]
 
     def _take_turn(self, input_text: str) -> tuple[Result, Turn]:

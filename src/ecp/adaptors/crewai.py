@@ -3,7 +3,6 @@
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from typing import Any
 
 from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, harmless, mapped_inputs, model_output
@@ -21,6 +20,7 @@ from ecp.adaptors._reading import (
     usage_in,
 )
 from tracebus.events import Usage
+from tracebus.integrations import tool_hook
 
 __all__ = ["ECPCrewAIAdapter"]
 
@@ -32,17 +32,17 @@ _EVENTS = (
     "LLMCallCompletedEvent",
     "LLMCallFailedEvent",
     "ToolUsageStartedEvent",
-    "ToolUsageFinishedEvent",
-    "ToolUsageErrorEvent",
 )
 
 
 class ECPCrewAIAdapter(Adaptor):
-    """Serves *crew*, kicked off with *run_kwargs* and the inputs ``{"input": text}``.
+    """Makes a CrewAI *crew* an agent called *name*, for ``ecp.serve`` or for calling ``step``.
 
-    *input_mapper* may turn the text into other inputs. A crew takes one step at a time.
+    Each step calls ``kickoff`` with *run_kwargs* and the inputs ``{"input": text}``, or with those
+    that *input_mapper* makes of the text. A crew takes one step at a time.
     """
 
+    _FRAMEWORK = "crewai"
     _HEARS_LATE = True
 
     def __init__(
@@ -65,10 +65,10 @@ class ECPCrewAIAdapter(Adaptor):
         if isinstance(self.crew, get(sys.modules.get("crewai"), "Crew") or ()):
             with self._one_at_a_time:  # A crew keeps the state of its run in its tasks and agents.
                 before = usage_in(self.crew.calculate_usage_metrics())
-                response = self._kick_off(options, turn)
+                response = self._kick_off(options)
             usage = growth(before, usage_in(get(response, "token_usage")))
         else:
-            response = self._kick_off(options, turn)
+            response = self._kick_off(options)
             after = usage_in(get(response, "token_usage"))
             # It may wrap one crew, whose `token_usage` is a running total, or build a new one.
             usage, self._tokens_so_far = growth(self._tokens_so_far, after) or after, after
@@ -76,13 +76,11 @@ class ECPCrewAIAdapter(Adaptor):
             turn.report_usage(usage)
         return response
 
-    def _kick_off(self, options: dict[str, Any], turn: Turn) -> Any:
+    def _kick_off(self, options: dict[str, Any]) -> Any:
         bus = _event_bus()
-        token = _listener.set(_CrewListener(turn))
         try:
             return self.crew.kickoff(**options)
         finally:
-            _listener.reset(token)
             if bus:
                 bus.flush()
 
@@ -111,54 +109,26 @@ def _metadata(response: Any) -> Mapping[str, Any]:
     return merged
 
 
-class _CrewListener:
-    """Turns the events of one run into steps, timed as they arrive."""
-
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self._running: list[tuple[dict[str, Any], object]] = []
-
-    @harmless
-    def hear(self, event: Any) -> None:
-        turn, kind = self._turn, event.type
-        if kind == "llm_call_started":
-            name = event.model or "model"
-            turn.begin(
-                event.call_id, "reason", name, {"messages": event.messages}
-            ).model = event.model
-        elif kind == "llm_call_completed":
-            turn.report_usage(usage := usage_in(event.usage))
-            output = model_output(content_of(event.response), calls_in(event.response))
-            turn.end(event.call_id, output, usage=usage)
-        elif kind == "llm_call_failed":
-            turn.end(event.call_id, error=event.error)
-        elif kind == "tool_usage_started":
-            turn.report("tool_call", call := tool_call(event.tool_name, event.tool_args))
-            self._running.append((call, key := object()))
-            turn.begin(key, "tool", call["name"], call["arguments"])
-        elif kind == "tool_usage_finished":
-            self._end_tool_call(event, event.output, get(event, "failure"))
-        else:
-            self._end_tool_call(event, None, event.error)
-
-    def _end_tool_call(self, event: Any, output: object, error: object) -> None:
-        """These events have no id, and may name the tool or its arguments in another form."""
-        ended = tool_call(event.tool_name, event.tool_args)
-        if not self._running:
-            return
-        best = max(self._running, key=lambda e: [e[0][key] == ended[key] for key in ended])
-        self._running.remove(best)
-        described = error if error is None or isinstance(error, BaseException) else str(error)
-        self._turn.end(best[1], output, error=described)
-
-
-_listener: ContextVar[_CrewListener | None] = ContextVar("ecp.crewai_listener", default=None)
+@harmless
+def _hear(turn: Turn, event: Any) -> None:
+    if event.type == "llm_call_started":
+        turn.begin(event.call_id, event.model or "model", {"messages": event.messages}, event.model)
+    elif event.type == "llm_call_completed":
+        usage = usage_in(event.usage)
+        turn.report_usage(usage)
+        output = model_output(content_of(event.response), calls_in(event.response))
+        turn.end(event.call_id, output, usage=usage)
+    elif event.type == "llm_call_failed":
+        turn.end(event.call_id, error=event.error)
+    else:
+        turn.report("tool_call", tool_call(event.tool_name, event.tool_args))
 
 
 async def _on_event(source: object, event: Any) -> None:
     """Async, because CrewAI runs such handlers in order, and plain ones on a pool of threads."""
-    if listener := _listener.get():  # Handlers get the context of the code that emitted.
-        listener.hear(event)
+    # A handler gets the context of the code that emitted its event.
+    if turn := tool_hook("crewai").recorder.get():
+        _hear(turn, event)
 
 
 def _event_bus() -> Any:

@@ -14,8 +14,9 @@ __all__ = ["ECPFlowAdapter"]
 
 
 class ECPFlowAdapter(Adaptor):
-    """Serves *bundle*, run by an ``agent_runtime.Runtime`` with *run_kwargs*.
+    """Makes *bundle* an agent for ``ecp.serve`` or ``step``, called *name* or as in its manifest.
 
+    Each step has *runtime*, an ``agent_runtime.Runtime``, run it with *run_kwargs*.
     A flow with one input gets the step's text as that. Any other takes a JSON object of inputs, or
     what *input_mapper* makes of the text. The answer is the output *output_key*, else the only
     output, else all of them as JSON. A bundle with errors is refused here.

@@ -42,13 +42,16 @@ _PARTS = (
 
 
 class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
-    """Serves *runnable*, which gets the step's input or what *input_mapper* makes of it.
+    """Makes a LangChain *runnable* or graph an agent called *name*, for ``ecp.serve`` or ``step``.
 
-    A graph whose state has ``messages`` gets the input as a user's message.
+    Each step invokes it with the text, as a user's message if it is a graph whose state has
+    ``messages``, or with what *input_mapper* makes of the text. The adaptor is also that run's
+    callback handler: its ``on_`` methods are for LangChain to call.
     """
 
+    _FRAMEWORK = "langchain"
     _EMPTY_CONTEXT = ""
-    run_inline = True  # On an executor, callbacks could not make a call the current step.
+    run_inline = True  # On an executor, callbacks could arrive out of order.
 
     def __init__(
         self,
@@ -128,7 +131,7 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
         if turn := self._turn(details):
             model = get(details, "metadata", "ls_model_name")
             name = model or get(serialized, "name") or "model"
-            turn.begin(details.get("run_id"), "reason", name, input).model = model
+            turn.begin(details.get("run_id"), name, input, model)
 
     @harmless
     def on_llm_end(self, response: Any, **details: Any) -> None:
@@ -158,24 +161,16 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
         call = tool_call(name, input_str if inputs is None else inputs)
         if not _claim(turn.expected_calls, call, inputs is None or details.get("tool_call_id")):
             turn.report("tool_call", call)
-        turn.begin(details.get("run_id"), "tool", name, call["arguments"]).__enter__()
 
-    @harmless
     def on_tool_end(self, output: Any, **details: Any) -> None:
-        if get(output, "type") != "tool":
-            self._end_tool_call(details, output, None)
-        else:
-            failed = output.status == "error"
-            self._end_tool_call(details, output.content, content_of(output) if failed else None)
+        """Does nothing: the tool hook records how a call ends."""
 
-    @harmless
     def on_tool_error(self, error: BaseException, **details: Any) -> None:
-        self._end_tool_call(details, None, error)
+        """Does nothing, like :meth:`on_tool_end`."""
 
-    def _end_tool_call(self, details: dict[str, Any], output: object, error: Any) -> None:
-        if (turn := self._turn(details)) and (step := turn.open_step(details.get("run_id"))):
-            step.__exit__()
-            turn.end(details.get("run_id"), output, error=error)
+    def _tool_recorder(self, parent_run_id: object) -> Turn | None:
+        """The tool hook asks this on a bare thread."""
+        return self._turns.get(parent_run_id)
 
 
 def _claim(expected: list[ToolCall], call: ToolCall, name_suffices: object) -> bool:

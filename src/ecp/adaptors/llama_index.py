@@ -28,11 +28,13 @@ _ANSWER_KEYS = ("response", "output", "content", "text")
 
 
 class ECPLlamaIndexAdapter(Adaptor):
-    """Serves *workflow*, run with *run_kwargs* and the input as ``user_msg``.
+    """Makes a LlamaIndex agent or *workflow* an agent called *name*, for ``ecp.serve`` or ``step``.
 
-    *input_mapper* may turn the input into other keyword arguments.
+    Each step calls ``run`` with *run_kwargs* and the text as ``user_msg``, or with the keyword
+    arguments that *input_mapper* makes of the text.
     """
 
+    _FRAMEWORK = "llama_index"
     _HEARS_LATE = True
 
     def __init__(
@@ -70,7 +72,7 @@ class ECPLlamaIndexAdapter(Adaptor):
 
 
 class _WorkflowListener:
-    """Turns the events that an agent streams into steps, timed as they arrive."""
+    """Follows an agent's event stream. Its model calls are timed as their events arrive."""
 
     def __init__(self, turn: Turn, model: object) -> None:
         self._turn = turn
@@ -84,7 +86,7 @@ class _WorkflowListener:
             messages = [{"role": each.role, "content": each.content} for each in event.input]
             self._requests.append(key := object())
             name = self._model or event.current_agent_name
-            turn.begin(key, "reason", name, {"messages": messages}).model = self._model
+            turn.begin(key, name, {"messages": messages}, self._model)
         elif kind == "AgentOutput" and self._requests:
             output = model_output(content_of(event.response), calls_in(event.tool_calls))
             usage = _usage(event.raw) or usage_in(event.response.additional_kwargs)
@@ -92,12 +94,7 @@ class _WorkflowListener:
             model = first_text(event.raw, ["model"])
             turn.end(self._requests.popleft(), output, usage=usage, model=model)
         elif kind == "ToolCall":
-            turn.report("tool_call", call := tool_call(event.tool_name, event.tool_kwargs))
-            turn.begin((event.tool_name, event.tool_id), "tool", call["name"], call["arguments"])
-        elif kind == "ToolCallResult":
-            result = event.tool_output
-            error = result.content if result.is_error else None
-            turn.end((event.tool_name, event.tool_id), result.raw_output, error=error)
+            turn.report("tool_call", tool_call(event.tool_name, event.tool_kwargs))
 
 
 def _usage(raw: Any) -> Usage | None:

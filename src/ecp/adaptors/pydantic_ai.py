@@ -9,7 +9,6 @@ from ecp._hosts import finish_on_hook_loop
 from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, harmless, model_output
 from ecp.adaptors._reading import (
     ToolCall,
-    arguments_from,
     first_text,
     flatten,
     get,
@@ -20,15 +19,19 @@ from ecp.adaptors._reading import (
     usage_in,
 )
 from tracebus.events import Usage
+from tracebus.integrations import tool_hook
 
 __all__ = ["ECPPydanticAIAdapter"]
 
 
 class ECPPydanticAIAdapter(Adaptor):
-    """Serves *pydantic_agent*, run with *run_kwargs*.
+    """Makes *pydantic_agent* an agent called *name*, for ``ecp.serve`` or for calling ``step``.
 
-    With *include_all_messages*, the thoughts and calls of a ``message_history`` are reported too.
+    Each step runs it with the text as its prompt, and with *run_kwargs*, such as ``deps``. With
+    *include_all_messages*, the thoughts and calls of a ``message_history`` are reported too.
     """
+
+    _FRAMEWORK = "pydantic_ai"
 
     def __init__(
         self,
@@ -47,7 +50,8 @@ class ECPPydanticAIAdapter(Adaptor):
         base = get(sys.modules.get("pydantic_ai.agent"), "AbstractAgent")
         if not (base and isinstance(agent, base)):
             return agent.run_sync(input_text, **options)
-        options["capabilities"] = [*(options.get("capabilities") or ()), _recorder()(turn)]
+        ours = [_model_watcher()(turn), *tool_hook(self._FRAMEWORK).plugins]
+        options["capabilities"] = [*(options.get("capabilities") or ()), *ours]
         before = usage_in(options.get("usage"))  # The caller's own running total.
         if get(agent.run_sync, "__func__") is base.run_sync:
             # It would take a loop for each thread, and the model's connections belong to one.
@@ -112,7 +116,7 @@ def _begin_model_call(turn: Turn, key: object, request: Any) -> None:
     parts = [part for message in request.messages for part in message.parts]
     messages = [{"role": part.part_kind, "content": get(part, "content")} for part in parts]
     name = request.model.model_name
-    turn.begin(key, "reason", name, {"messages": messages}).model = name
+    turn.begin(key, name, {"messages": messages}, name)
 
 
 @harmless
@@ -122,14 +126,9 @@ def _end_model_call(turn: Turn, key: object, reply: Any) -> None:
     turn.end(key, output, usage=usage_in(reply.usage), model=reply.model_name)
 
 
-@harmless
-def _begin_tool_call(turn: Turn, key: object, call: Any) -> None:
-    turn.begin(key, "tool", call.tool_name, arguments_from(_arguments(call)))
-
-
 @cache
-def _recorder() -> Any:
-    """The class of a capability that records each model request and tool call as a step."""
+def _model_watcher() -> Any:
+    """The class of a capability that records each model request as a step."""
     base: Any = sys.modules["pydantic_ai.capabilities"].AbstractCapability
 
     class StepCapability(base):  # type: ignore[misc]
@@ -142,14 +141,5 @@ def _recorder() -> Any:
                 reply = await handler(request_context)
             _end_model_call(self._turn, key, reply)
             return reply
-
-        async def wrap_tool_execute(
-            self, ctx: Any, *, call: Any, args: Any, handler: Any, **_: Any
-        ) -> Any:
-            _begin_tool_call(self._turn, key := object(), call)
-            with self._turn.running(key):
-                output = await handler(args)
-            self._turn.end(key, output)
-            return output
 
     return StepCapability

@@ -1,5 +1,13 @@
 """Hooks into other libraries, a file for each."""
 
+from importlib import import_module
+from typing import Any
+
 from tracebus.integrations._clients import instrument
 
-__all__ = ["instrument"]
+__all__ = ["instrument", "tool_hook"]
+
+
+def tool_hook(framework: str) -> Any:
+    """The ``ToolHook`` in the file that bears the name of *framework*, which is loaded now."""
+    return import_module(f"{__name__}._{framework}").hook

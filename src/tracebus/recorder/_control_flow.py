@@ -8,6 +8,7 @@ _CONTROL_FLOW = (
     ("pydantic_ai.exceptions", "ModelRetry"),
     ("pydantic_ai.exceptions", "CallDeferred"),
     ("pydantic_ai.exceptions", "ApprovalRequired"),
+    ("workflows.runtime.types.results", "WaitingForEvent"),  # LlamaIndex's wait_for_event.
 )
 
 

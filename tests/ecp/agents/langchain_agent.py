@@ -1,4 +1,4 @@
-from calculator import ANSWER, CALL, multiply
+from calculator import ANSWER, ASKED, multiply
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
@@ -25,8 +25,11 @@ class ScriptedModel(BaseChatModel):
         if messages[-1].type == "tool":
             reply = AIMessage(self.answer, usage_metadata=usage)
         else:
-            call = {"name": "multiply", "args": CALL["arguments"], "id": f"c{len(messages)}"}
-            reply = AIMessage("I will multiply.", tool_calls=[call], usage_metadata=usage)
+            calls = [
+                {"name": "multiply", "args": arguments, "id": f"c{index}"}
+                for index, arguments in enumerate(ASKED, len(messages))
+            ]
+            reply = AIMessage("I will multiply.", tool_calls=calls, usage_metadata=usage)
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 

@@ -1,4 +1,4 @@
-from calculator import ANSWER, CALL, multiply
+from calculator import ANSWER, ASKED, multiply
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.base.llms.types import ChatMessage, TextBlock, ToolCallBlock
 from llama_index.core.llms.mock import MockFunctionCallingLLM
@@ -12,8 +12,11 @@ RAW = {"model": "scripted", "choices": [], "usage": {"prompt_tokens": 11, "compl
 def reply(messages, **options):
     if messages[-1].role == "tool":
         return ChatMessage(role="assistant", content=ANSWER)
-    call = ToolCallBlock(tool_call_id="c1", tool_name="multiply", tool_kwargs=CALL["arguments"])
-    return ChatMessage(role="assistant", blocks=[TextBlock(text="I will multiply."), call])
+    calls = [
+        ToolCallBlock(tool_call_id=f"c{index}", tool_name="multiply", tool_kwargs=arguments)
+        for index, arguments in enumerate(ASKED, 1)
+    ]
+    return ChatMessage(role="assistant", blocks=[TextBlock(text="I will multiply."), *calls])
 
 
 class ScriptedModel(MockFunctionCallingLLM):

@@ -1,4 +1,4 @@
-from calculator import ANSWER, CALL, multiply
+from calculator import ANSWER, ASKED, multiply
 from pydantic_ai import Agent, models
 from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
@@ -12,8 +12,8 @@ models.ALLOW_MODEL_REQUESTS = False
 
 def reply(messages, info):
     if messages[-1].parts[-1].part_kind == "user-prompt":
-        call = ToolCallPart("multiply", CALL["arguments"])
-        parts = [ThinkingPart("Needs arithmetic."), TextPart(" I will multiply. "), call]
+        calls = [ToolCallPart("multiply", arguments) for arguments in ASKED]
+        parts = [ThinkingPart("Needs arithmetic."), TextPart(" I will multiply. "), *calls]
     elif info.output_tools:
         parts = [ToolCallPart(info.output_tools[0].name, {"value": 120})]
     else:

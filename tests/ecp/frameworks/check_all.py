@@ -1,7 +1,6 @@
 """What every adaptor promises."""
 
 import asyncio
-import importlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,35 +11,10 @@ from recorded import Folder, only_folder
 
 import acp
 import ecp
-import ecp.adaptors
 import tracebus
 from ecp.testing import AdapterFixture, diff_expected, record_fixture, replay
 
-CLASSES = {
-    "crewai": "ECPCrewAIAdapter",
-    "langchain": "ECPLangChainAdapter",
-    "llama_index": "ECPLlamaIndexAdapter",
-    "pydantic_ai": "ECPPydanticAIAdapter",
-}
 USAGE = {"input_tokens": 22, "output_tokens": 14, "total_tokens": 36}
-
-
-class Framework:
-    def __init__(self, key):
-        self.key = key
-        self.build = importlib.import_module(f"{key}_agent").build
-
-    def adaptor(self, *args):
-        return getattr(ecp.adaptors, CLASSES[self.key])(self.build(*args))
-
-
-@pytest.fixture(params=CLASSES)
-def framework(request, model_server, monkeypatch):
-    for name, value in model_server.environment(["openai"]).items():
-        monkeypatch.setenv(name, value)
-    call = {"id": "c1", "name": CALL["name"], "args": CALL["arguments"]}
-    model_server.play([{"tool_calls": [call]}, {"text": ANSWER}] * 4)
-    return Framework(request.param)
 
 
 def test_each_step_reports_its_own_calls_and_tokens(framework):
@@ -76,8 +50,7 @@ def test_model_and_tool_calls_are_steps_under_the_request(framework):
     assert (tool.name, tool.input, str(tool.output)) == ("multiply", CALL["arguments"], "120")
     assert answered.output == {"text": ANSWER}
     assert run.usage == tracebus.Usage(22, 14)
-    holder = tool if framework.key in ("langchain", "pydantic_ai") else turn
-    assert [child.name for child in holder.children if child.source == "acp"] == ["multiply"]
+    assert [child.name for child in tool.children if child.source == "acp"] == ["multiply"]
 
 
 def test_a_call_that_adaptor_and_decorator_both_see_counts_once(framework):

@@ -256,7 +256,7 @@ def test_crewai_parallel_calls_are_paired_with_their_own_results(model_server, m
         result = ECPCrewAIAdapter(crewai_agent.build()).step(QUESTION)
     assert sorted(call["arguments"]["a"] for call in result.tool_calls) == [1, 2, 3]
     steps = [s for s in Folder(run.path).steps if (s["source"], s["phase"]) == ("ecp", "tool")]
-    assert {s["input"]["a"]: s["output"] for s in steps} == {1: "2", 2: "4", 3: "6"}
+    assert {s["input"]["a"]: s["output"] for s in steps} == {1: 2, 2: 4, 3: 6}
 
 
 def test_crewai_step_without_a_call_does_not_repeat_the_previous_one(model_server, monkeypatch):
