@@ -111,10 +111,12 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
 
     @harmless
     def on_chain_start(self, *_: Any, **details: Any) -> None:
+        """LangChain callback: note which ECP step the chain belongs to."""
         self._turn(details)
 
     @harmless
     def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
+        """LangChain callback: begin a model step with these messages."""
         described = [
             {"role": get(message, "type"), "content": get(message, "content")}
             for conversation in messages
@@ -124,6 +126,7 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
 
     @harmless
     def on_llm_start(self, serialized: Any, prompts: Any, **details: Any) -> None:
+        """LangChain callback: begin a model step with these prompts."""
         self._begin_model_call(serialized, {"prompts": prompts}, details)
 
     def _begin_model_call(self, serialized: Any, input: object, details: dict[str, Any]) -> None:
@@ -135,6 +138,7 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
 
     @harmless
     def on_llm_end(self, response: Any, **details: Any) -> None:
+        """LangChain callback: end the model step, and report its text, tool calls and usage."""
         calls = calls_in(_requested_calls(response))
         turn = self._turn(details)
         if turn is None:  # Used as a handler outside any step.
@@ -148,11 +152,13 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
 
     @harmless
     def on_llm_error(self, error: BaseException, **details: Any) -> None:
+        """LangChain callback: end the model step as a failure."""
         if turn := self._turn(details):
             turn.end(details.get("run_id"), error=error)
 
     @harmless
     def on_tool_start(self, serialized: Any, input_str: str, **details: Any) -> None:
+        """LangChain callback: report the call, unless a model's reply already has."""
         turn = self._turn(details)
         if turn is None:
             return
