@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and 
 
 # Each thread keeps, in memory shared with the killer, when each of its calls returned.
 KILLER = """
-    import asyncio, json, mmap, os, random, shutil, threading, time, aiofiles.os
+    import json, mmap, os, random, shutil, threading, time
     import acp, tracebus
 
     THREADS, MOST = 2, 100_000

@@ -1,23 +1,30 @@
-"""The file writer: every run's folder, fed from the bus on a background loop of its own.
+"""The file writer: two threads that feed the folders of all runs from the bus.
 
-Tool logs cost a file each, so they queue apart and never hold up the lines.
+- One writes a run's events in the order of their ``seq``. The other writes tool logs, which cost
+  a file each, and so never hold up the lines.
+- Nothing is dropped. When a queue is full its producers wait, and exit waits for both threads.
+- A thread writes at once when idle, and then pauses between batches unless someone waits for it.
+- They need no event loop, so they work under trio, and while the agent or a sink blocks its own.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
-from tracebus.bus import Delivery, FollowUps, exclusively
-from tracebus.concurrency import BackgroundLoop, Waits
+from tracebus.bus import Delivery, FollowUps
+from tracebus.concurrency import Signal, Waits
 from tracebus.events import Event, StepFinished
 from tracebus.store import FolderWriter
 
 # A write per event would cost more than the event.
 _PAUSE_SECONDS = 0.02
 
-_loop = BackgroundLoop("tracebus files", executor_threads=2)
+_Item = tuple[FolderWriter, Event]
+# Writes some events of one run. It may return in how many seconds it is due again without any.
+_Write = Callable[[FolderWriter, list[Any]], float | None]
 
 
 class RunFiles:
@@ -27,12 +34,11 @@ class RunFiles:
         self.writer = FolderWriter(path, fsync=fsync)
         self._lines, logs = _deliveries()
         self._logs = logs if tool_logs else None
-        self._reminder_due = False
         for delivery in (self._lines, logs):
             delivery.start()  # Now, since threads may be refused once the process exits.
 
     def offer(self, event: Event, size: int, again: bool = False) -> FollowUps:
-        item = (self, event)
+        item = (self.writer, event)
         for_line = self._lines.queue.offer(item, size, again)
         if self._logs and type(event) is StepFinished and event.phase == "tool":
             return for_line + self._logs.queue.offer(item, size, again)
@@ -45,63 +51,45 @@ class RunFiles:
         signals = [delivery.drained() for delivery in (self._lines, self._logs) if delivery]
         return ((signal, None) for signal in signals)
 
-    def _remind_of_slow_steps(self) -> None:
-        import asyncio
 
-        delay = self.writer.seconds_until_slow()
-        if delay is not None and not self._reminder_due:
-            self._reminder_due = True
-            asyncio.get_running_loop().call_later(delay, self._remind)
+class _FolderDelivery(Delivery[_Item]):
+    """A plain sink's thread, which hands over each run's part of a batch in one call."""
 
-    @exclusively
-    def _remind(self) -> None:
-        self._reminder_due = False
-        self._lines.queue.offer((self, None), 0)
+    def __init__(self, write: _Write, *, prompt: bool = False) -> None:
+        super().__init__(write, drain_timeout=None, prompt=prompt)
+        self._write = write
 
+    async def _pump(self) -> None:
+        due: dict[FolderWriter, float] = {}  # On the monotonic clock.
+        while (batch := self.queue.take()) is not None:
+            if isinstance(batch, Signal):  # The queue is empty.
+                self._write_batch([], due)
+                batch.wait(max(0.0, min(due.values()) - monotonic()) if due else None)
+            else:
+                self._write_batch(batch, due)
+                self.queue.settle(len(batch))
+                self.queue.urgency().wait(_PAUSE_SECONDS)
 
-# With no event, an item only makes its writer look for slow steps.
-_Item = tuple[RunFiles, Event | None]
-
-
-async def _write(
-    batch: Sequence[_Item], method: Callable[[FolderWriter, Any], None]
-) -> list[RunFiles]:
-    """Write a whole batch in one thread hop, and return the runs that it touched."""
-    import aiofiles.os
-
-    by_run: defaultdict[RunFiles, list[Event]] = defaultdict(list)
-    for files, event in batch:
-        events = by_run[files]
-        if event:
-            events.append(event)
-
-    def write_each() -> None:
-        for files, events in by_run.items():
-            method(files.writer, events)
-
-    await aiofiles.os.wrap(write_each)()
-    return list(by_run)
-
-
-class _LineSink:
-    async def write(self, batch: Sequence[_Item]) -> None:
-        for files in await _write(batch, FolderWriter.write):
-            files._remind_of_slow_steps()
-
-
-class _ToolLogSink:
-    async def write(self, batch: Sequence[_Item]) -> None:
-        await _write(batch, FolderWriter.write_tool_logs)
+    def _write_batch(self, batch: list[_Item], due: dict[FolderWriter, float]) -> None:
+        now = monotonic()
+        by_run: defaultdict[FolderWriter, list[Event]] = defaultdict(list)
+        by_run.update((writer, []) for writer, time in due.items() if time <= now)
+        for writer, event in batch:
+            by_run[writer].append(event)
+        for writer, events in by_run.items():
+            due.pop(writer, None)
+            try:
+                seconds = self._write(writer, events)
+            except BaseException as error:  # Were this thread to end, every run would hang.
+                self._log_failure(error)
+                continue
+            if seconds is not None:
+                due[writer] = monotonic() + seconds
 
 
 @cache
-def _deliveries() -> tuple[Delivery[_Item], Delivery[_Item]]:
-    # On the caller's thread: a module that is half imported at a fork would hang the child.
-    import aiofiles.os  # noqa: F401
-
+def _deliveries() -> tuple[_FolderDelivery, _FolderDelivery]:
     return (
-        Delivery(
-            _LineSink(), drain_timeout=None, background=_loop, pause=_PAUSE_SECONDS, prompt=True
-        ),
-        Delivery(_ToolLogSink(), drain_timeout=None, background=_loop, pause=_PAUSE_SECONDS),
+        _FolderDelivery(lambda writer, events: writer.write(events), prompt=True),
+        _FolderDelivery(lambda writer, calls: writer.write_tool_logs(calls)),
     )

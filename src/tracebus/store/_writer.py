@@ -33,8 +33,6 @@ from tracebus.store import _blobs, _format
 from tracebus.store._disk import replace_file, sync, write_file
 from tracebus.store._format import Meta, Snapshot, StepLine, add_usage, utc
 
-# A step that has been open for this long is put on record, so a hung or killed run shows it.
-SLOW_STEP_SECONDS = 0.1
 # A shorter record of open steps is not worth rewriting.
 _LEAST_BYTES_TO_COMPACT = 2**18
 
@@ -51,7 +49,8 @@ class FolderWriter:
     Calls of ``write`` must not overlap, nor those of ``write_tool_logs``; the two may run at once.
     """
 
-    _slow_after = SLOW_STEP_SECONDS
+    # A step that has been open for this long is put on record, so a hung or killed run shows it.
+    _slow_after = 0.1
 
     def __init__(self, path: Path, *, fsync: bool = False) -> None:
         self.path = path
@@ -66,8 +65,11 @@ class FolderWriter:
         self._open_bytes_kept = 0  # and what it was after its last compaction.
         self._tool_calls = 0
 
-    def write(self, events: Iterable[Event]) -> None:
-        """Store *events*, which are in order, and record the steps that have become slow."""
+    def write(self, events: Iterable[Event]) -> float | None:
+        """Store *events*, which are in order, and record the steps that have become slow.
+
+        If another step is about to be, return in how many seconds to call again, events or none.
+        """
         finished: list[StepFinished] = []
         had_slow_steps, meta_changed = bool(self._slow), False
         for event in events:
@@ -96,12 +98,8 @@ class FolderWriter:
             self._attempt(self._record_slow_steps)
         if self._meta and (meta_changed or (finished and self._meta.end_time)):
             self._attempt(self._write_meta, self._meta)
-
-    def seconds_until_slow(self) -> float | None:
-        """When ``write`` next has a slow step to record, even with no new events."""
-        for event in self._recently_opened.values():
-            return min(SLOW_STEP_SECONDS, event.time + SLOW_STEP_SECONDS - time.time())
-        return None
+        oldest = next(iter(self._recently_opened.values()), None)
+        return None if oldest is None else self._slow_after - max(0.0, time.time() - oldest.time)
 
     def write_tool_logs(self, calls: Iterable[StepFinished]) -> None:
         if not (self._meta or self._tool_calls):  # The run's start has not been written yet.

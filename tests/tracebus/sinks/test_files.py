@@ -95,6 +95,27 @@ def test_a_stuck_step_shows_while_it_lasts_and_leaves_no_trace():
     assert sorted(os.listdir(run.path)) == ["meta.json", "snapshots", "steps.jsonl", "tools"]
 
 
+def test_a_stuck_step_shows_while_another_run_keeps_the_writer_busy():
+    with acp.session() as stuck, acp.step("act"), acp.session():
+
+        def shows():
+            echo(1)
+            return tracebus.load_run(stuck.path).tree()
+
+        assert [step.status for step in eventually(shows)] == ["running"]
+
+
+def test_the_writer_outlives_a_fault_of_its_own(monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(_folder.FolderWriter, "write_tool_logs", lambda *args: 1 / 0)
+        with acp.session():
+            echo(1)
+    with acp.session() as run:
+        echo(2)
+    assert (run.path / "tools/echo_001.log").read_text() == "2"
+    assert "ZeroDivisionError" in caplog.text
+
+
 def test_the_record_of_open_steps_stays_small_under_one_long_step(tmp_path):
     """A follower sees each step open and end, however often the record is rewritten."""
 
