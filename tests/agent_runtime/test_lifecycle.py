@@ -16,6 +16,8 @@ import anyio
 import httpx2
 import pytest
 from bundles import call, each, node, write_bundle
+from recorded import eventually
+from web_loop import web_tasks
 
 from agent_runtime import PriorOutputs, RunError, Runtime
 
@@ -24,7 +26,7 @@ every_engine = pytest.mark.parametrize("engine", ["in-process", "go", "isolated"
 
 @pytest.fixture
 def children(monkeypatch, tmp_path):
-    """The processes that runs start. None, and no temporary file, may outlast the test."""
+    """The processes that runs start. None, and no server or temporary file, may be left over."""
     started, open_process = [], anyio.open_process
 
     async def spy(command, **options):
@@ -40,7 +42,7 @@ def children(monkeypatch, tmp_path):
         with pytest.raises(ProcessLookupError):
             os.kill(pid, 0)
     assert list(scratch.iterdir()) == []
-    assert "tracebus-web" not in [thread.name for thread in threading.enumerate()]
+    eventually(lambda: not web_tasks())
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from ecp_clients import PATIENCE, ask, client_of, line, listening, request, step
 from recorded import eventually, folders, only_folder, program
 from starlette.applications import Starlette
 from starlette.routing import Mount, Route
+from starlette.testclient import TestClient
 
 import acp
 import ecp
@@ -142,7 +143,7 @@ def test_an_offer_to_upgrade_is_declined_and_the_body_is_read(serve):
 def test_a_client_that_waits_for_100_continue_gets_it_and_then_its_answer(serve):
     def visit(client):
         body = line(step("x"))
-        head = b"POST /ecp HTTP/1.1\r\nExpect: 100-continue\r\nConnection: close\r\n"
+        head = b"POST /ecp HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nConnection: close\r\n"
         with socket.create_connection(("127.0.0.1", client.base_url.port), PATIENCE) as connection:
             connection.sendall(b"%sContent-Length: %d\r\n\r\n" % (head, len(body)))
             with connection.makefile("rb") as replies:
@@ -157,14 +158,14 @@ def test_a_client_that_waits_for_100_continue_gets_it_and_then_its_answer(serve)
 
 def test_pipelined_requests_are_answered_and_the_idle_connection_is_then_closed():
     body = line(step("x"))
-    with BackgroundServer(ecp.asgi_app(Counter())) as server:
-        server._server.config.timeout_keep_alive = 0.01
-        with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
-            connection.sendall(
-                b"POST / HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body) * 2
-            )
-            with connection.makefile("rb") as replies:
-                assert replies.read().count(b"HTTP/1.1 200 OK") == 2
+    post = b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+    with (
+        BackgroundServer(ecp.asgi_app(Counter()), idle_seconds=1) as server,
+        socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection,
+    ):
+        connection.sendall(post * 2)
+        with connection.makefile("rb") as replies:
+            assert replies.read().count(b"HTTP/1.1 200 OK") == 2
 
 
 def test_given_origins_replace_the_default_ones(serve):
@@ -301,6 +302,6 @@ async def test_a_mounted_app_runs_async_hooks_on_its_own_loop():
 
 def test_the_last_scenario_ends_with_the_apps_lifespan():
     app = ecp.asgi_app(Counter(), trace_dir="traces")
-    with BackgroundServer(app, lifespan=True) as server:
-        httpx2.post(server.url, json=step("x"))
+    with TestClient(app) as client:
+        client.post("/", json=step("x"))
     assert only_folder().meta["status"] == "success"

@@ -1,13 +1,17 @@
-"""The HTTP end of tool callbacks: each request becomes a call in the run's own tasks."""
+"""The HTTP end of tool callbacks: each request becomes a call in the run's own tasks.
+
+Requests arrive on the web server's loop, and tools are called on the run's. A `_ToolRequest` is all
+that passes between the two.
+"""
 
 import asyncio
 import contextlib
 import json
 import math
-import operator
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 import anyio
@@ -15,14 +19,16 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tracebus.web import RequestBodyLimitMiddleware, RequireToken
+from tracebus.concurrency import Signal, current_loop, suspend
+from tracebus.web import BackgroundServer, RequestBodyLimitMiddleware, RequireToken
 
-from .._concurrency import asyncio_loop, task_group, threadsafe_caller
+from .._concurrency import task_group
 from .._job import SPAN_HEADER
 from .._values import Object, parse_object
-from .listener import listen
 
 MAX_ARGUMENT_BYTES = 256 << 20
+# A call that is sent just as an idle connection is closed fails, so none is.
+_IDLE_SECONDS = 365 * 24 * 3600
 
 Reply = tuple[int, Object]
 Answer = Callable[[str, Object, str], Awaitable[Reply]]
@@ -33,7 +39,8 @@ class _ToolRequest:
     ref: str
     args: Object
     span_id: str
-    reply: "asyncio.Future[Reply | None]"
+    reply: Reply | None = None
+    settled: Signal = field(default_factory=Signal)  # There is a reply, or the engine has left.
     abandoned: bool = False
     scope: anyio.CancelScope | None = None
 
@@ -41,10 +48,6 @@ class _ToolRequest:
         self.abandoned = True
         if self.scope:
             self.scope.cancel()
-
-    def resolve(self, reply: Reply | None) -> None:
-        if not self.reply.done():
-            self.reply.set_result(reply)
 
 
 class ToolServer:
@@ -56,17 +59,24 @@ class ToolServer:
         self._answer = answer
         self._secret = secrets.token_hex(16)
         self._port = 0
-        # On trio, requests arrive on another thread's loop.
-        self._one_loop = asyncio_loop() is not None
-        self._on_run_loop = operator.call if self._one_loop else threadsafe_caller()
+        run_loop = current_loop()
+        assert run_loop
+        self._run_loop = run_loop
         self._arrive, self._arrivals = anyio.create_memory_object_stream[_ToolRequest](math.inf)
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[Self]:
+        """Keep the port open for the length of the block."""
         limited = RequestBodyLimitMiddleware(self._handle, max_body_size=MAX_ARGUMENT_BYTES)
         with self._arrive, self._arrivals:
-            async with listen(RequireToken(limited, self._secret)) as self._port:
+            guarded = RequireToken(limited, self._secret)
+            server = BackgroundServer(guarded, idle_seconds=_IDLE_SECONDS, parser="httptools")
+            try:
+                self._port = server.port
                 yield self
+            finally:
+                # Not `stop`, which would add uvicorn's 0.2 s of polling to every run.
+                await suspend(server.hang_up(), shield=True)
 
     def arguments(self) -> list[str]:
         """Return the flags that register the tools. A URL is all that the Go binary takes."""
@@ -99,11 +109,12 @@ class ToolServer:
     async def _run(self, call: _ToolRequest) -> None:
         if not call.abandoned:
             with anyio.CancelScope() as call.scope:
-                reply = await self._answer(call.ref, call.args, call.span_id)
-                if self._one_loop:
-                    call.resolve(reply)
-                else:
-                    call.reply.get_loop().call_soon_threadsafe(call.resolve, reply)
+                call.reply = await self._answer(call.ref, call.args, call.span_id)
+                call.settled.set()
+
+    def _on_run_loop(self, callback: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # The run ended meanwhile, and so did its loop.
+            self._run_loop.call_soon(callback)
 
     def _enqueue(self, call: _ToolRequest) -> None:
         with contextlib.suppress(anyio.ClosedResourceError):  # The run ended meanwhile.
@@ -124,14 +135,13 @@ class ToolServer:
         args = {} if body.strip() == b"null" else parse_object(body)
         if args is None:
             return 400, {"error": "the arguments must be a JSON object"}
-        loop = asyncio.get_running_loop()
-        call = _ToolRequest(ref, args, request.headers.get(SPAN_HEADER, ""), loop.create_future())
-        self._on_run_loop(self._enqueue, call)
+        call = _ToolRequest(ref, args, request.headers.get(SPAN_HEADER, ""))
+        self._on_run_loop(partial(self._enqueue, call))
         # An engine cancels a call by dropping its connection.
         dropped = asyncio.ensure_future(request.receive())
-        dropped.add_done_callback(lambda _: call.resolve(None))
-        reply = await call.reply
+        dropped.add_done_callback(lambda _: call.settled.set())
+        await call.settled.async_wait()
         dropped.cancel()
-        if reply is None:
+        if call.reply is None:
             self._on_run_loop(call.abandon)
-        return reply
+        return call.reply

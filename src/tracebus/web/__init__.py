@@ -1,4 +1,4 @@
-"""Serving an ASGI app from a background thread, and guards to wrap it in.
+"""Serving an ASGI app from a background loop, and guards to wrap it in.
 
     app = RequireToken(RequestBodyLimitMiddleware(app, max_body_size=1 << 20), token)
     with BackgroundServer(app) as server:
