@@ -64,10 +64,3 @@ def asyncio_loop() -> asyncio.AbstractEventLoop | None:
     """Return the current loop, or None on trio."""
     loop = anyio.lowlevel.current_token().native_token
     return loop if isinstance(loop, asyncio.AbstractEventLoop) else None
-
-
-def threadsafe_caller() -> Callable[..., object]:
-    """Return a function by which any thread can have the current loop call a function soon."""
-    loop: Any = anyio.lowlevel.current_token().native_token
-    call: Callable[..., object] = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
-    return call
