@@ -16,11 +16,13 @@ from typing import Any
 import msgspec
 
 from tracebus.analysis import Ignored, describe_difference
+from tracebus.events import OPEN_STATUSES
 from tracebus.recorder import Call
 from tracebus.replayer._errors import ReplayError
 from tracebus.replayer._identities import Identities
 from tracebus.store import (
     CallHeader,
+    CallRecord,
     Run,
     Step,
     build_tree,
@@ -66,7 +68,7 @@ class Tape:
         self.calls: list[RecordedCall] = []
         # Every step, with the call that it belongs to, if any: as an attempt, or inside one.
         self.owners: dict[Place, RecordedCall | None] = {}
-        # The tools that an ECP adaptor of format 1 only watched, and whose inner calls are here.
+        # The tools of ECP adaptors that run again, and whose inner calls are here.
         self.watched_tools: set[str] = set()
         self._ignored = Ignored(ignore)
         self._identities: dict[tuple[str | None, str], Identities] = {}
@@ -111,14 +113,13 @@ class Tape:
     def _outermost_calls(self, steps: list[Step]) -> list[tuple[Step, CallHeader]]:
         found = []
         pending = build_tree(steps)
+        self.watched_tools |= _tools_that_run_again(steps)
         for step in pending:
             header = stored_call(step, CallHeader)
-            if header.kind:
+            if header.kind and not (step.source == "ecp" and step.name in self.watched_tools):
                 found.append((step, header))
-                continue
-            pending += step.children
-            if (step.phase, step.source) == ("tool", "ecp"):
-                self.watched_tools.add(step.name)
+            else:
+                pending += step.children
         return sorted(found, key=lambda entry: entry[0].step_id)
 
     def compares(self, argument: str) -> bool:
@@ -204,6 +205,30 @@ class Tape:
                     by_step[stored.get("step_id")].append((time, snapshot_id))
             self._snapshots[run] = dict(by_step)
         return self._snapshots[run].get(step.step_id, [])
+
+
+def _tools_that_run_again(steps: list[Step]) -> set[str]:
+    """Those that an adaptor only watched, or whose end is lost but which wrap decorated calls."""
+    watched, lost, wrapping = set(), set(), set()
+    for step in steps:
+        if (step.phase, step.source) != ("tool", "ecp") or step.status in OPEN_STATUSES:
+            continue  # A step has no record of its call until it ends.
+        record = stored_call(step, CallRecord)
+        shape = record.error.shape if record.error and step.status == "cancelled" else record.shape
+        if not record.kind:
+            watched.add(step.name)
+        elif shape and shape.has_lost_part():
+            lost.add(step.name)
+        if _holds_decorated_call(step):
+            wrapping.add(step.name)
+    return watched | (lost & wrapping)
+
+
+def _holds_decorated_call(step: Step) -> bool:
+    inside = list(step.children)
+    for inner in inside:
+        inside += inner.children
+    return any(each.source != "ecp" and stored_call(each, CallHeader).kind for each in inside)
 
 
 def _words(arguments: bytes) -> Counter[bytes]:

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import shutil
 import threading
 from pathlib import Path
 from typing import Annotated
@@ -30,6 +31,7 @@ from llama_index.core.query_engine import CustomQueryEngine
 from llama_index.core.tools import FunctionTool, QueryEngineTool
 from llama_index.core.workflow import Context, HumanResponseEvent
 from pydantic_ai.capabilities import Hooks
+from recorded import eventually
 
 import tracebus
 from ecp.adaptors import (
@@ -170,6 +172,54 @@ def test_an_override_reaches_the_model(framework):
 def test_a_decorated_call_is_replayed_along_with_the_tool_around_it(framework):
     record_and_replay(lambda: framework.adaptor(wrapping()))
     assert ran == ["outer", "inner"]
+
+
+class Opaque(str):
+    """A result that no replay can make again."""
+
+    def __new__(cls, value):
+        made = super().__new__(cls, value)
+        made.lock = threading.Lock()
+        return made
+
+
+def test_a_tool_whose_result_is_lost_runs_again_around_its_decorated_call(framework):
+    with tracebus.session() as run:
+        framework.adaptor(wrapping(Opaque)).step(QUESTION)
+    with tracebus.replay(run) as replay:
+        framework.adaptor(wrapping(Opaque)).step(QUESTION)
+    assert ran == ["outer", "inner", "outer"]
+    assert told_to_the_model(replay) == told_to_the_model(run)
+
+
+def test_a_tool_with_no_decorated_call_never_runs_again():
+    def multiply(a: int, b: int):
+        """Multiply two numbers."""
+        ran.append(a)
+        return Opaque(a * b)
+
+    adaptor = langchain_adaptor(multiply)()
+    with tracebus.session() as run:
+        adaptor.step(QUESTION)
+    with pytest.raises(tracebus.ReplayError, match="faithfully"), tracebus.replay(run):
+        adaptor.step(QUESTION)
+    assert ran == [15]
+
+
+def test_a_tool_that_was_under_way_when_its_run_ended_does_not_run_again(tmp_path):
+    def multiply(a: int, b: int) -> int:
+        """Multiply two numbers."""
+        ran.append(a)
+        eventually(lambda: len(ran) > 1 or steps_of(run, "tool"))
+        shutil.copytree(run.path, tmp_path / "cut", dirs_exist_ok=True)
+        return a * b
+
+    adaptor = langchain_adaptor(multiply)()
+    with tracebus.session() as run:
+        adaptor.step(QUESTION)
+    with pytest.raises(tracebus.ReplayDivergence), tracebus.replay(tmp_path / "cut"):
+        adaptor.step(QUESTION)
+    assert ran == [15]
 
 
 def test_a_run_whose_tool_calls_were_only_watched_replays_as_it_did(framework):
