@@ -80,11 +80,10 @@ class _FolderDelivery(Delivery[_Item]):
             due.pop(writer, None)
             try:
                 seconds = self._write(writer, events)
+                if seconds is not None:
+                    due[writer] = monotonic() + seconds
             except BaseException as error:  # Were this thread to end, every run would hang.
                 self._log_failure(error)
-                continue
-            if seconds is not None:
-                due[writer] = monotonic() + seconds
 
 
 @cache

@@ -12,8 +12,7 @@ def write_file(
     path: str | Path, pieces: Iterable[bytes], mode: int = os.O_TRUNC, fsync: bool = False
 ) -> None:
     """All or nothing, so that a full disk leaves no half line for the next one to join."""
-    # Not open(), which makes three more system calls. Each gives up the GIL, and a busy agent is
-    # slow to hand it back.
+    # open() would make three more system calls, and after each a busy agent keeps the GIL for 5 ms.
     descriptor = os.open(path, _CREATE | mode, 0o600)
     written = 0
     try:

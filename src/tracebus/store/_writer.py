@@ -20,15 +20,7 @@ from typing import Any
 
 import msgspec
 
-from tracebus.events import (
-    EMPTY,
-    Event,
-    MemoryUpdated,
-    RunFinished,
-    RunStarted,
-    StepFinished,
-    StepStarted,
-)
+from tracebus.events import Event, MemoryUpdated, RunFinished, RunStarted, StepFinished, StepStarted
 from tracebus.store import _blobs, _format
 from tracebus.store._disk import replace_file, sync, write_file
 from tracebus.store._format import Meta, Snapshot, StepLine, add_usage, utc
@@ -94,8 +86,7 @@ class FolderWriter:
             self._attempt(self._remove_open_steps)
         elif finished and self._open_bytes > _LEAST_BYTES_TO_COMPACT + 2 * self._open_bytes_kept:
             self._attempt(self._compact_open_steps)
-        if self._recently_opened:
-            self._attempt(self._record_slow_steps)
+        self._attempt(self._record_slow_steps)
         if self._meta and (meta_changed or (finished and self._meta.end_time)):
             self._attempt(self._write_meta, self._meta)
         oldest = next(iter(self._recently_opened.values()), None)
@@ -131,8 +122,8 @@ class FolderWriter:
                 self._meta.truncated = True
 
     def _create_layout(self) -> None:
-        for name in (_format.SNAPSHOTS, _format.TOOLS):
-            self._create_folder(name)
+        self._create_folder(_format.SNAPSHOTS)
+        self._create_folder(_format.TOOLS)
         self._append(_format.STEPS, ())
         if self._fsync:
             sync(self.path.parent)
@@ -239,7 +230,7 @@ def _finished_line(step: StepFinished) -> StepLine:
         step.error,
         step.model,
         step.usage,
-        step.replay_json if len(step.replay_json) > len(EMPTY) else msgspec.UNSET,
+        step.replay_json if len(step.replay_json) > len(b"{}") else msgspec.UNSET,
     )
 
 

@@ -2,12 +2,13 @@
 
 Most values hold none, so text goes through three checks, each run only if the one before hits:
 
-1. one pass over the encoded JSON for the *leads*, the three bytes before a shape's anchor;
-2. each shape's *hint*, also on the encoded JSON;
+1. one pass over the encoded JSON for a *lead*: three bytes, such as ``ghp``, and then an *anchor*,
+   the rarest byte of a shape, such as ``_``. Shapes that have no lead start at the next check;
+2. each shape's *hint*, a loose expression, also on the encoded JSON;
 3. that shape's *patterns*, on the decoded text, so that no match cuts through an escape.
 
-The first two may raise a false alarm, but must never miss what a pattern would find. All three
-take time in proportion to the text, which is why repeats are bounded or possessive.
+The first two may raise a false alarm, but must never miss what a pattern would find. The built-in
+rules take time in proportion to the text, which is why their repeats are bounded or possessive.
 """
 
 import re
@@ -17,12 +18,8 @@ from typing import NamedTuple
 
 from tracebus.events import MASK
 
-# As `_normal` spells them. Each one's last three letters must be in _NAME_ENDINGS.
-_SECRET_NAMES = (
-    *("password", "secret", "apikey", "privatekey"),
-    *("accesstoken", "refreshtoken", "authorization", "cookie"),
-)
-_NAME_ENDINGS = "ord|ret|key|ken|ion|kie"
+_SECRET_NAMES = "password|secret|apikey|privatekey|accesstoken|refreshtoken|authorization|cookie"
+_NAME_ENDINGS = "|".join(name[-3:] for name in _SECRET_NAMES.split("|"))
 
 _MOST_REMEMBERED_KEYS = 10_000
 _LONGEST_NAME = 64
@@ -108,12 +105,8 @@ def _named_shapes(names: Iterable[str]) -> tuple[SecretShape, ...]:
     )
 
 
-_NAMED = _named_shapes(_SECRET_NAMES)
+_NAMED = _named_shapes(_SECRET_NAMES.split("|"))
 _hint_at = re.compile(b"|".join(s.hint.pattern for s in (*_KEYS, _AUTHORIZATION, *_NAMED))).match
-
-
-def _unhinted(*patterns: str | re.Pattern[str]) -> SecretShape:
-    return _shape('"', "", *patterns)  # All JSON with text in it has a quotation mark.
 
 
 def _normal(name: str) -> str:
@@ -127,15 +120,14 @@ class Masking:
         with tracebus.session(masking=masking):
             ...
 
-    Secrets become ``[masked]`` in files and sinks, while the program keeps the real values.
-
     *patterns* are regular expressions, as text or compiled, that are tried on all recorded text.
     The whole match is masked, or only its group ``secret`` if the pattern has one.
 
     *names* mask the value of any parameter or key that is or ends in one of them, ignoring case,
     ``-`` and ``_``. They also apply in header pairs, to quoted values in text, and in URL queries.
 
-    Raises ValueError for an invalid pattern or an empty name. Runs and threads may share one.
+    Secrets become ``[masked]`` in files and sinks, while the program keeps the real values. Runs
+    and threads may share one ``Masking``. An invalid pattern or an empty name raises ValueError.
     """
 
     def __init__(
@@ -149,10 +141,11 @@ class Masking:
         if not all(isinstance(name, str) and _normal(name) for name in names):
             raise ValueError(f"Masking names must be text that is not empty, not {names!r}.")
         own_names = [_normal(name) for name in names]
-        before = [_unhinted(_compile(pattern)) for pattern in patterns]
-        after = [_unhinted(*s.patterns) for s in _named_shapes(own_names)] if own_names else []
-        self._names = (*_SECRET_NAMES, *own_names)
-        # In the order in which they are applied.
+        own_shapes = _named_shapes(own_names) if own_names else ()
+        # With a quotation mark for anchor and an empty hint, these are tried on all text.
+        before = [_shape('"', "", _compile(pattern)) for pattern in patterns]
+        after = [_shape('"', "", *shape.patterns) for shape in own_shapes]
+        self._names = (*_SECRET_NAMES.split("|"), *own_names)
         self._shapes = [*before, *_KEYS, _BEARER, _AUTHORIZATION, _URL_PASSWORD, *_NAMED, *after]
         self._shapes_without_lead = [*before, _BEARER, _URL_PASSWORD, *after]
         self._safe_keys: set[str] = set()
@@ -228,7 +221,7 @@ def mask_text(text: str, patterns: Iterable[re.Pattern[str]]) -> str:
 
 
 def mask_across(pieces: Sequence[str], patterns: Iterable[re.Pattern[str]]) -> list[str]:
-    """Mask the secrets that appear only once *pieces* are joined, keeping their number."""
+    """Mask the secrets that show when *pieces* are joined, in each piece that holds a part."""
     pieces = list(pieces)
     for pattern in patterns:
         joined = "".join(pieces)

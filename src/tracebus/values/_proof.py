@@ -14,8 +14,8 @@ def is_plain(value: object, masking: Masking) -> bool:
     """Prove that msgspec writes *value* faithfully, and that no key in it is secret.
 
     Left to itself it turns infinities into null, repeats keys, and can crash on shared values.
+    Every recorded value passes here, so the checks are written out rather than called.
     """
-    # Every recorded value passes here, so the walk is one function with its checks written out.
     safe_keys = masking._safe_keys
     values, characters, depth = _MOST_QUICK_VALUES, _MOST_QUICK_CHARACTERS, 0
     level: list[Any] = [value]
