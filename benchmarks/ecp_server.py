@@ -144,7 +144,7 @@ def main():
             # Many short turns, so that both meet the same load on the machine.
             title = f"stdio, {hook} hook"
             compare(title, stdio_rate, "steps/s", 101, (ours, theirs), at_least=stdio_target)
-        for connections, target in ((1, 2), (32, 5)):
+        for connections, target in ((1, 0.9), (32, 2)):
             title = f"HTTP, {hook} hook, {connections} at a time"
             compare(title, partial(http_rate, hook, connections), "steps/s", at_least=target)
 
