@@ -129,8 +129,8 @@ class Expectations:
         return self
 
     def _assert(self, kind: str, **params: Any) -> Self:
-        assertion = build_assertion(kind, params)
-        if failure := assertion(self._subject):
+        failure = build_assertion(kind, params)(self._subject)
+        if failure:
             self._fail(failure)
         return self
 

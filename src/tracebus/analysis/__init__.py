@@ -1,14 +1,14 @@
 """What can be said of stored runs: differences, checks, findings and prices."""
 
+from tracebus.analysis._analysis import Analysis, analyze_run
+from tracebus.analysis._checks.assertions import Subject
 from tracebus.analysis._checks.parsing import build_assertion, read_cases
 from tracebus.analysis._checks.report import CheckReport, incompleteness, run_cases
-from tracebus.analysis._checks.subject import Subject
 from tracebus.analysis._checks.yaml import CheckFileError
-from tracebus.analysis._diff.behaviour import Ignored
+from tracebus.analysis._diff.ignored import Ignored
 from tracebus.analysis._diff.runs import Row, RunDiff, diff_runs
 from tracebus.analysis._diff.values import Change, describe_difference, find_changes, show_value
 from tracebus.analysis._diff.words import split_at_changes
-from tracebus.analysis._findings.analysis import Analysis, analyze_run
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.analysis._manifest import ecp_manifest
 from tracebus.analysis._prices import (

@@ -1,5 +1,6 @@
 """A run read into memory once, with the facts that diff, check and analyse all need."""
 
+import contextlib
 from collections import deque
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import msgspec
 
 from tracebus.analysis._prices import Cost, total_cost
-from tracebus.analysis._snapshots import Snapshots
 from tracebus.events import OPEN_STATUSES, Usage
 from tracebus.store import (
     STEPS,
@@ -16,10 +16,12 @@ from tracebus.store import (
     Step,
     abridged,
     build_tree,
+    canonical_json,
     counted,
     is_model_call,
     label,
     printable,
+    snapshot_ids,
     walk,
 )
 
@@ -29,19 +31,13 @@ class Totals(msgspec.Struct, frozen=True):
 
     steps: int
     duration_ms: float | None
+    tokens: int
     usage: Usage
     cost: Cost
     unmetered_calls: int
 
     def record(self) -> dict[str, Any]:
-        return {
-            "steps": self.steps,
-            "duration_ms": self.duration_ms,
-            "tokens": self.usage.total_tokens,
-            "usage": msgspec.to_builtins(self.usage),
-            "cost": self.cost.record(),
-            "unmetered_calls": self.unmetered_calls,
-        }
+        return {**msgspec.to_builtins(self), "cost": self.cost.record()}
 
 
 class LoadedRun:
@@ -55,7 +51,8 @@ class LoadedRun:
         self._ending_order = {step: position for position, step in enumerate(run.steps())}
         for step in sorted(self._ending_order, key=lambda step: step.step_id):
             (self.steps if _is_readable(step) else self._unreadable_steps).append(step)
-        self.snapshots = Snapshots(run)
+        self.snapshot_ids = snapshot_ids(run)
+        self.last_snapshot = self.snapshot_ids[-1] if self.snapshot_ids else None
         self.roots = build_tree(self.steps)
         self._unreadable_lines = list(run.unreadable_lines)
 
@@ -81,7 +78,7 @@ class LoadedRun:
             found.append("it is truncated: not everything could be stored")
         # A branch made by the upstream SDK lacks the snapshots that its steps name.
         wanted = set() if self.is_upstream else {step.snapshot_id or "" for step in self.steps}
-        lost = wanted.difference(self.snapshots.ids, [""]) | self.snapshots.unreadable
+        lost = wanted.difference(self.snapshot_ids, [""]) | self._unreadable_snapshots
         if lost:
             found.append(f"the memory snapshot {printable(min(lost))} is missing or unreadable")
         return found
@@ -91,8 +88,23 @@ class LoadedRun:
         ended_later = self._ending_order[child] > self._ending_order[parent]
         return ended_later and parent.status not in OPEN_STATUSES
 
-    def final_memory(self) -> Any:
-        return self.snapshots.memory(self.snapshots.last)
+    def memory(self, snapshot_id: str | None) -> Any:
+        """None if the snapshot is missing or unreadable."""
+        return None if snapshot_id in self._unreadable_snapshots else self.run.memory(snapshot_id)
+
+    @cached_property
+    def memory_digests(self) -> dict[str | None, tuple[int, int]]:
+        """The hash and the size as JSON of each readable snapshot's memory, oldest first."""
+        digests: dict[str | None, tuple[int, int]] = {}
+        for snapshot_id in self.snapshot_ids:
+            with contextlib.suppress(RunFolderError, RecursionError):
+                encoded = canonical_json(self.run.memory(snapshot_id))
+                digests[snapshot_id] = hash(encoded), len(encoded)
+        return digests
+
+    @cached_property
+    def _unreadable_snapshots(self) -> set[str]:
+        return set(self.snapshot_ids).difference(self.memory_digests)
 
     @cached_property
     def spans(self) -> dict[Step, tuple[float, float]]:
@@ -139,11 +151,6 @@ class LoadedRun:
         return (max(end for _, end in self.spans.values()) - first) * 1000
 
     @cached_property
-    def usage(self) -> Usage:
-        usages = (msgspec.structs.astuple(step.usage) for step in self.steps if step.usage)
-        return Usage(*map(sum, zip(*usages, strict=True)))
-
-    @cached_property
     def unmetered_calls(self) -> list[Step]:
         """Model calls that answered without a token count, such as a stream that asked for none."""
         accounted: set[Step] = set()
@@ -160,9 +167,9 @@ class LoadedRun:
     def totals(self) -> Totals:
         unpriced = {step.model or "unknown" for step in self.unmetered_calls}
         cost = total_cost(self.steps) + Cost(unknown_models=tuple(unpriced))
-        return Totals(
-            len(self.steps), self.duration_ms, self.usage, cost, len(self.unmetered_calls)
-        )
+        usage = sum((step.usage for step in self.steps if step.usage), Usage())
+        unmetered = len(self.unmetered_calls)
+        return Totals(len(self.steps), self.duration_ms, usage.total_tokens, usage, cost, unmetered)
 
     def _miscount(self) -> str | None:
         if self.run.status in ("active", "killed"):

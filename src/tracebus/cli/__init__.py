@@ -4,6 +4,7 @@ import importlib
 import io
 import pkgutil
 import sys
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -32,7 +33,8 @@ def _program(
     """Inspect the runs that your agents recorded."""
 
 
-def _build_app() -> typer.Typer:
+def _build_app(arguments: Sequence[str] = ()) -> typer.Typer:
+    """If *arguments* start with a command, no other is imported: some are slow to load."""
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -41,10 +43,9 @@ def _build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_program)
-    for module in pkgutil.iter_modules(commands.__path__):
-        app.command(module.name)(
-            importlib.import_module(f".{module.name}", commands.__name__).command
-        )
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in [name for name in arguments[:1] if name in names] or names:
+        app.command(name)(importlib.import_module(f".{name}", commands.__name__).command)
     return app
 
 
@@ -53,7 +54,7 @@ def main() -> None:
         # A trace holds any text; a locale may not.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _build_app()(prog_name="tracebus")
+        _build_app(sys.argv[1:])(prog_name="tracebus")
     except (UserError, RunFolderError, ForwardingError) as error:
         complain(f"error: {error}")
     except (MemoryError, RecursionError):

@@ -1,8 +1,11 @@
 """Printing for people and for scripts. Recorded text goes through ``printable`` first."""
 
+import gc
 import json
 import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cache
 
@@ -66,3 +69,30 @@ def json_text(value: object, indent: int | None = None) -> str:
 
 def print_json(value: object) -> None:
     print(json_text(value, indent=2))
+
+
+@contextmanager
+def progress(activity: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """A bar, only on a terminal. Gives a function that takes how many of *total* are done."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(activity), total=total or None)
+        yield lambda done: bar.update(task, completed=done)
+
+
+@contextmanager
+def working(activity: str) -> Iterator[None]:
+    """For work on a whole run in memory."""
+    gc.disable()  # Steps form no cycles, and looking for some takes a third of the time.
+    try:
+        with progress(activity):
+            yield
+    finally:
+        gc.enable()

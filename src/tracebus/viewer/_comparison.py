@@ -52,7 +52,7 @@ def _totals(side: LoadedRun) -> dict[str, Any]:
         "status": printable(side.run.status),
         "steps": totals.steps,
         "duration": totals.duration_ms,
-        "tokens": totals.usage.total_tokens,
+        "tokens": totals.tokens,
         "cost": str(totals.cost),
         "gaps": side.gaps,
     }

@@ -52,7 +52,7 @@ def _facts(run: Run, analysis: Analysis) -> Iterator[str]:
         yield f"- Started: {run.start_time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
     extent = counted(totals.steps, "step"), format_duration(totals.duration_ms)
     yield f"- Work: {' in '.join(filter(None, extent))}"
-    if totals.usage.total_tokens:
+    if totals.tokens:
         yield f"- Usage: {format_usage(totals.usage)}; cost {totals.cost}"
 
 

@@ -201,7 +201,7 @@ def _analyse(run: Run) -> dict[str, Any]:
     return {
         "findings": findings[:_MOST_FINDINGS],
         "left_out": max(0, len(findings) - _MOST_FINDINGS),
-        "cost": str(totals.cost) if totals.usage.total_tokens or totals.unmetered_calls else None,
+        "cost": str(totals.cost) if totals.tokens or totals.unmetered_calls else None,
         "slowest": [(part.step.step_id, part.own_ms) for part in slowest if part.own_ms],
         "costliest": [(c.step.step_id, c.tokens, str(c.cost)) for c in analysis.costliest],
     }

@@ -71,9 +71,12 @@ def test_without_the_cost_extra_every_command_names_it(capsys, monkeypatch):
 
 def test_nothing_of_this_loads_until_it_is_used():
     source = """
-        import sys, acp, tracebus.cli
-        tracebus.cli._build_app()
-        lazy = ("yaml", "genai_prices", "tracebus.testing", "tracebus.analysis")
+        import contextlib, sys, acp, tracebus.cli
+        sys.argv = ["tracebus", "ls"]
+        with contextlib.suppress(SystemExit):
+            tracebus.cli.main()
+        assert "tracebus.cli.commands.ls" in sys.modules
+        lazy = ("yaml", "genai_prices", "starlette", "tracebus.testing", "tracebus.analysis")
         print([name for name in lazy if name in sys.modules])
     """
     assert run_program(source).stdout == "[]\n"

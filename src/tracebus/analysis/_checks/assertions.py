@@ -1,19 +1,30 @@
-"""The assertions, each a function whose name and parameters are those of the YAML format.
+"""The assertions, each a method whose name and parameters are those of the YAML format.
 
 One that holds returns None. One that fails returns what it expected and found, in printable lines.
 """
 
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cached_property
 from operator import eq, ge, gt, le, lt
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from tracebus.analysis._checks.subject import MISSING, STATUSES, Subject
 from tracebus.analysis._diff.values import find_changes, show_value
+from tracebus.analysis._loaded import LoadedRun
 from tracebus.analysis._prices import INSTALL_HINT, format_usd, have_prices
 from tracebus.events import PHASES
-from tracebus.store import Step, counted, format_duration, has_failed, label, printable
+from tracebus.store import (
+    CallHeader,
+    Step,
+    counted,
+    format_duration,
+    has_failed,
+    label,
+    printable,
+    stored_call,
+)
 
 # A description completes the sentence "... must be".
 _Name = Annotated[str, Meta(min_length=1, description="a name")]
@@ -24,6 +35,7 @@ _Arguments = Annotated[
     dict[str, Any], Meta(min_length=1, description="one or more argument names with their values")
 ]
 
+_MISSING: Any = object()
 _MOST_LISTED = 5
 _PHASE_OF_TYPE = {"llm": "reason", "decision": "act", "state": "memory"}
 _STEP_TYPES = (*PHASES, *_PHASE_OF_TYPE, "error", "start", "end")
@@ -35,9 +47,14 @@ _OPERATORS = {
     "gte": (ge, "at least"),
 }
 
-
-Assertion = Callable[..., str | None]
-ASSERTIONS: dict[str, Assertion] = {}
+# Both our own spellings and those of the upstream format, which is the one that a state has.
+_STATUSES = {
+    **{name: name for name in ("completed", "failed", "running", "stopped", "idle", "paused")},
+    "success": "completed",
+    "failure": "failed",
+    "active": "running",
+    "killed": "killed",
+}
 
 
 class ParameterError(ValueError):
@@ -48,11 +65,6 @@ class ParameterError(ValueError):
         self.key = key
 
 
-def assertion(function: Assertion) -> Assertion:
-    ASSERTIONS[function.__name__] = function
-    return function
-
-
 def normalise(params: dict[str, Any]) -> None:
     """Check the parameters that take one of a few words, and give those one spelling."""
     for key, known in (("stepType", _STEP_TYPES), ("operator", _OPERATORS)):
@@ -60,158 +72,194 @@ def normalise(params: dict[str, Any]) -> None:
             params[key] = _one_of(key, params[key], known)
     if params.get("key") == "status":
         hint = " For a key of the agent's memory, use memory.status."
-        params["value"] = STATUSES[_one_of("value", str(params["value"]), STATUSES, hint)]
+        params["value"] = _STATUSES[_one_of("value", str(params["value"]), _STATUSES, hint)]
 
 
-@assertion
-def tool_called(subject: Subject, tool: _Name, min_times: _Count = 1) -> str | None:
-    count, least = len(subject.calls_by_tool.get(tool, ())), max(min_times, 1)
-    if count >= least:
+class Subject(LoadedRun):
+    """A run under test. Each public method is the assertion of that name."""
+
+    def tool_called(self, tool: _Name, min_times: _Count = 1) -> str | None:
+        count, least = len(self._calls_by_tool.get(tool, ())), max(min_times, 1)
+        if count >= least:
+            return None
+        found = f"found {count:,}" if count else self._never_called()
+        return f"expected at least {counted(least, 'call')} of {_quoted(tool)}, but {found}"
+
+    def tool_not_called(self, tool: _Name) -> str | None:
+        # Strict on purpose: any letter case counts, and so does an attempt that was to be retried.
+        name = tool.strip().casefold()
+        attempts = (step for step in self.steps if step.phase in ("tool", "retry"))
+        calls = [step for step in attempts if step.name.casefold() == name]
+        if not calls:
+            return None
+        return f"expected no call of {_quoted(tool)}, but found {_listed(calls)}"
+
+    def tool_called_with(self, tool: _Name, args: _Arguments) -> str | None:
+        expected = f"expected a call of {_quoted(tool)} with {show_value(args, 200)}"
+        nearest = None
+        for call in self._calls_by_tool.get(tool, ()):
+            given = stored_call(call, CallHeader).arguments(call.input)
+            changes = find_changes(args, {k: given[k] for k in args if k in given})
+            if not changes:
+                return None
+            if nearest is None or len(changes) < len(nearest[1]):
+                nearest = call, changes
+        if nearest is None:
+            return f"{expected}, but {self._never_called()}"
+        call, changes = nearest
+        lines = [
+            f"{printable(change.path)}: missing" if change.kind == "removed" else str(change)
+            for change in changes[:_MOST_LISTED]
+        ]
+        heading = f"{expected}, but the nearest is {label(call)} (expected -> found):"
+        return "\n  ".join([heading, *lines])
+
+    def tool_order(self, tools: _Names) -> str | None:
+        calls, previous = iter(self._tool_steps), None
+        for name in tools:
+            call = next((call for call in calls if call.name == name), None)
+            if call is None:
+                order = printable(", ".join(tools))
+                found = f"{_quoted(name)} was never called"
+                if previous and name in self._calls_by_tool:
+                    found = f"no call of {_quoted(name)} follows {label(previous)}"
+                return f"expected calls in the order {order}, but {found}"
+            previous = call
         return None
-    found = f"found {count:,}" if count else _never_called(subject)
-    return f"expected at least {counted(least, 'call')} of {_quoted(tool)}, but {found}"
 
+    def max_steps(self, count: _Count) -> str | None:
+        return _compare(len(self.steps), "lte", count, "step")
 
-@assertion
-def tool_not_called(subject: Subject, tool: _Name) -> str | None:
-    # Strict on purpose: any letter case counts, and so does an attempt that was to be retried.
-    name = tool.strip().casefold()
-    calls = [
-        step
-        for step in subject.steps
-        if step.phase in ("tool", "retry") and step.name.casefold() == name
-    ]
-    if not calls:
-        return None
-    return f"expected no call of {_quoted(tool)}, but found {_listed(calls)}"
+    def min_steps(self, count: _Count) -> str | None:
+        return _compare(len(self.steps), "gte", count, "step")
 
+    def step_type_count(
+        self, step_type: _Name, count: _Count, operator: _Name = "eq"
+    ) -> str | None:
+        if step_type == "error":
+            found = sum(map(has_failed, self.steps))
+        elif step_type in ("start", "end"):  # The upstream format gives a run one of each.
+            found = int(step_type == "start" or self.run.status not in ("active", "killed"))
+        else:
+            phase = _PHASE_OF_TYPE.get(step_type, step_type)
+            found = sum(step.phase == phase for step in self.steps)
+        return _compare(found, operator, count, f"{step_type} step")
 
-@assertion
-def tool_called_with(subject: Subject, tool: _Name, args: _Arguments) -> str | None:
-    expected = f"expected a call of {_quoted(tool)} with {show_value(args, 200)}"
-    nearest = None
-    for call in subject.calls_by_tool.get(tool, ()):
-        given = subject.arguments(call)
-        changes = find_changes(args, {k: given[k] for k in args if k in given})
+    def state_contains(self, key: _Name, value: Any) -> str | None:
+        found = self._state_at(key)
+        expected = f"expected {printable(key)} to be {show_value(value)}"
+        if found is _MISSING:
+            return f"{expected}, but the final state has no such key"
+        changes = find_changes(value, found, key)
         if not changes:
             return None
-        if nearest is None or len(changes) < len(nearest[1]):
-            nearest = call, changes
-    if nearest is None:
-        return f"{expected}, but {_never_called(subject)}"
-    call, changes = nearest
-    lines = [
-        f"{printable(change.path)}: missing" if change.kind == "removed" else str(change)
-        for change in changes[:_MOST_LISTED]
-    ]
-    heading = f"{expected}, but the nearest is {label(call)} (expected -> found):"
-    return "\n  ".join([heading, *lines])
+        # Two long values may look the same as far as they are shown.
+        details = changes[:_MOST_LISTED] if show_value(found).endswith("...") else []
+        return "\n  ".join([f"{expected}, but it is {show_value(found)}", *map(str, details)])
+
+    def state_not_contains(self, key: _Name, value: Any) -> str | None:
+        found = self._state_at(key)
+        if found is _MISSING or find_changes(value, found):
+            return None
+        return f"expected {printable(key)} not to be {show_value(value)}, but it is"
+
+    def no_failures(self) -> str | None:
+        failed = [step for step in self.steps if has_failed(step)]
+        run_failed = self.run.status == "failure"
+        if not (failed or run_failed):
+            return None
+        callers = {step.parent_id for step in failed}
+        shown = sorted(failed, key=lambda step: step.step_id in callers)[:_MOST_LISTED]
+        lines = [f"{label(step)}: {printable(step.error or 'failed')}" for step in shown]
+        if self.run.error and not failed:
+            lines = [printable(self.run.error)]
+        who = [counted(len(failed), "step")] if failed else []
+        who += ["the run"] if run_failed else []
+        return "\n  ".join([f"expected no failures, but {' and '.join(who)} failed", *lines])
+
+    def max_tokens(self, count: _Count) -> str | None:
+        over = _compare(self.totals.tokens, "lte", count, "token")
+        return over or self._unmetered(f"expected at most {counted(count, 'token')}")
+
+    def max_cost(self, usd: _Amount) -> str | None:
+        cost = self.totals.cost
+        expected = f"expected a cost of at most {format_usd(usd)}"
+        if round(cost.known_usd, 12) > usd:
+            return f"{expected}, but it is {cost}"
+        if self.unmetered_calls or cost.usd is not None:
+            return self._unmetered(expected)
+        if not have_prices():
+            return f"{expected}, but it is unknown. {INSTALL_HINT}"
+        models = printable(", ".join(map(repr, cost.unknown_models)))
+        return f"{expected}, but it is unknown: genai-prices has no price for {models}"
+
+    def max_duration(self, seconds: _Amount) -> str | None:
+        taken = self.duration_ms
+        if taken is not None and taken <= seconds * 1000:
+            return None
+        found = "it has no times" if taken is None else f"it took {format_duration(taken)}"
+        return f"expected the run to take at most {seconds:g} s, but {found}"
+
+    def _unmetered(self, expected: str) -> str | None:
+        if not self.unmetered_calls:
+            return None
+        return (
+            f"{expected}, but that is unknown: {_listed(self.unmetered_calls)} reported no "
+            "tokens. Return the client's whole reply, and ask a stream for its usage."
+        )
+
+    def _never_called(self) -> str:
+        names = printable(", ".join(self._calls_by_tool))
+        return f"the run called only {names}" if names else "the run called no tool"
+
+    @cached_property
+    def _tool_steps(self) -> list[Step]:
+        return [step for step in self.steps if step.phase == "tool"]
+
+    @cached_property
+    def _calls_by_tool(self) -> dict[str, list[Step]]:
+        calls = defaultdict(list)
+        for step in self._tool_steps:
+            calls[step.name].append(step)
+        return dict(calls)
+
+    def _state_at(self, path: str) -> Any:
+        """The final state's value at a dotted *path*, or _MISSING."""
+        value: Any = self._state
+        keys = path.split(".")
+        while keys:
+            if isinstance(value, dict):
+                # A key may itself hold dots, as a file name does.
+                sizes = (n for n in range(1, len(keys) + 1) if ".".join(keys[:n]) in value)
+                if not (size := next(sizes, 0)):
+                    return _MISSING
+                value, keys = value[".".join(keys[:size])], keys[size:]
+                continue
+            key = keys.pop(0)
+            if key == "length" and isinstance(value, list | str):
+                value = len(value)
+            elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+                value = value[int(key)]
+            else:
+                return _MISSING
+        return value
+
+    @cached_property
+    def _state(self) -> dict[str, Any]:
+        memory = self.memory(self.last_snapshot)
+        state: dict[str, Any] = {"currentStep": len(self.steps)}
+        if self.roots:
+            state["lastOutput"] = max(reversed(self.roots), key=lambda s: self.spans[s][1]).output
+        if isinstance(memory, dict):
+            state |= memory
+        if self.snapshot_ids:
+            state["memory"] = memory
+        state.pop("status", None)
+        status = self.run.status
+        return state if status == "unknown" else state | {"status": _STATUSES.get(status, status)}
 
 
-@assertion
-def tool_order(subject: Subject, tools: _Names) -> str | None:
-    calls, previous = iter(subject.tool_steps), None
-    for name in tools:
-        call = next((call for call in calls if call.name == name), None)
-        if call is None:
-            order = printable(", ".join(tools))
-            found = f"{_quoted(name)} was never called"
-            if previous and name in subject.calls_by_tool:
-                found = f"no call of {_quoted(name)} follows {label(previous)}"
-            return f"expected calls in the order {order}, but {found}"
-        previous = call
-    return None
-
-
-@assertion
-def max_steps(subject: Subject, count: _Count) -> str | None:
-    return _compare(len(subject.steps), "lte", count, "step")
-
-
-@assertion
-def min_steps(subject: Subject, count: _Count) -> str | None:
-    return _compare(len(subject.steps), "gte", count, "step")
-
-
-@assertion
-def step_type_count(
-    subject: Subject, step_type: _Name, count: _Count, operator: _Name = "eq"
-) -> str | None:
-    if step_type == "error":
-        found = sum(map(has_failed, subject.steps))
-    elif step_type in ("start", "end"):  # The upstream format gives a run one of each.
-        found = int(step_type == "start" or subject.run.status not in ("active", "killed"))
-    else:
-        phase = _PHASE_OF_TYPE.get(step_type, step_type)
-        found = sum(step.phase == phase for step in subject.steps)
-    return _compare(found, operator, count, f"{step_type} step")
-
-
-@assertion
-def state_contains(subject: Subject, key: _Name, value: Any) -> str | None:
-    found = subject.state_at(key)
-    expected = f"expected {printable(key)} to be {show_value(value)}"
-    if found is MISSING:
-        return f"{expected}, but the final state has no such key"
-    changes = find_changes(value, found, key)
-    if not changes:
-        return None
-    # Two long values may look the same as far as they are shown.
-    details = changes[:_MOST_LISTED] if show_value(found).endswith("...") else []
-    return "\n  ".join([f"{expected}, but it is {show_value(found)}", *map(str, details)])
-
-
-@assertion
-def state_not_contains(subject: Subject, key: _Name, value: Any) -> str | None:
-    found = subject.state_at(key)
-    if found is MISSING or find_changes(value, found):
-        return None
-    return f"expected {printable(key)} not to be {show_value(value)}, but it is"
-
-
-@assertion
-def no_failures(subject: Subject) -> str | None:
-    failed = [step for step in subject.steps if has_failed(step)]
-    run_failed = subject.run.status == "failure"
-    if not (failed or run_failed):
-        return None
-    callers = {step.parent_id for step in failed}
-    shown = sorted(failed, key=lambda step: step.step_id in callers)[:_MOST_LISTED]
-    lines = [f"{label(step)}: {printable(step.error or 'failed')}" for step in shown]
-    if subject.run.error and not failed:
-        lines = [printable(subject.run.error)]
-    who = [counted(len(failed), "step")] if failed else []
-    who += ["the run"] if run_failed else []
-    return "\n  ".join([f"expected no failures, but {' and '.join(who)} failed", *lines])
-
-
-@assertion
-def max_tokens(subject: Subject, count: _Count) -> str | None:
-    over = _compare(subject.usage.total_tokens, "lte", count, "token")
-    return over or _unmetered(subject, f"expected at most {counted(count, 'token')}")
-
-
-@assertion
-def max_cost(subject: Subject, usd: _Amount) -> str | None:
-    cost = subject.totals.cost
-    expected = f"expected a cost of at most {format_usd(usd)}"
-    if round(cost.known_usd, 12) > usd:
-        return f"{expected}, but it is {cost}"
-    if subject.unmetered_calls or cost.usd is not None:
-        return _unmetered(subject, expected)
-    if not have_prices():
-        return f"{expected}, but it is unknown. {INSTALL_HINT}"
-    models = printable(", ".join(map(repr, cost.unknown_models)))
-    return f"{expected}, but it is unknown: genai-prices has no price for {models}"
-
-
-@assertion
-def max_duration(subject: Subject, seconds: _Amount) -> str | None:
-    taken = subject.duration_ms
-    if taken is not None and taken <= seconds * 1000:
-        return None
-    found = "it has no times" if taken is None else f"it took {format_duration(taken)}"
-    return f"expected the run to take at most {seconds:g} s, but {found}"
+ASSERTIONS = {name: method for name, method in vars(Subject).items() if not name.startswith("_")}
 
 
 def _one_of(key: str, value: str, known: Collection[str], hint: str = "") -> str:
@@ -225,20 +273,6 @@ def _compare(found: int, operator: str, limit: int, noun: str) -> str | None:
     if holds(found, limit):
         return None
     return f"expected {words} {counted(limit, noun)}, but found {found:,}"
-
-
-def _unmetered(subject: Subject, expected: str) -> str | None:
-    if not subject.unmetered_calls:
-        return None
-    return (
-        f"{expected}, but that is unknown: {_listed(subject.unmetered_calls)} reported no tokens. "
-        "Return the client's whole reply, and ask a stream for its usage."
-    )
-
-
-def _never_called(subject: Subject) -> str:
-    names = printable(", ".join(subject.calls_by_tool))
-    return f"the run called only {names}" if names else "the run called no tool"
 
 
 def _listed(steps: list[Step]) -> str:

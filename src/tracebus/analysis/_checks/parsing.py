@@ -1,7 +1,7 @@
 """Turning a file of tests, or a call from Python, into assertions. Nothing unknown gets by."""
 
 import inspect
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -9,9 +9,11 @@ from typing import Any
 
 import msgspec
 
-from tracebus.analysis._checks.assertions import ASSERTIONS, Assertion, ParameterError, normalise
+from tracebus.analysis._checks.assertions import ASSERTIONS, ParameterError, Subject, normalise
 from tracebus.analysis._checks.yaml import CheckFileError, Mapping, Sequence, read_yaml
 from tracebus.analysis._diff.values import show_value
+
+Assertion = Callable[[Subject], str | None]
 
 
 class Check(msgspec.Struct, frozen=True):

@@ -1,13 +1,12 @@
-"""Running tests against a run, and their results."""
+"""Running tests against a run, and their results, whose fields are those of ``--json``."""
 
 from collections.abc import Iterable
-from typing import Any
 from xml.etree import ElementTree
 
 from msgspec import Struct
 
+from tracebus.analysis._checks.assertions import Subject
 from tracebus.analysis._checks.parsing import Case, Check
-from tracebus.analysis._checks.subject import Subject
 from tracebus.store import printable
 
 _COMPLETENESS = "The recording is complete"
@@ -15,56 +14,41 @@ _COMPLETENESS = "The recording is complete"
 _NOT_IN_XML = {0xFFFE: "\\ufffe", 0xFFFF: "\\uffff"}
 
 
-class Outcome(Struct, frozen=True):
+class Outcome(Struct, frozen=True, rename={"failure": "message"}):
     """One assertion's result. ``failure`` is printable lines, or None if it held."""
 
     type: str
     line: int | None
+    passed: bool
     failure: str | None
 
 
-class CheckResult(Struct, frozen=True):
+class CheckResult(Struct, frozen=True, rename={"outcomes": "assertions"}):
     """One test's result. The built-in test of completeness has no ``file``."""
 
     name: str
     file: str | None
     line: int | None
+    passed: bool
     outcomes: list[Outcome]
 
     @property
     def failures(self) -> list[str]:
-        return [
-            (f"{printable(self.file, 1000)}:{outcome.line}: " if self.file else "")
-            + outcome.failure
-            for outcome in self.outcomes
-            if outcome.failure
-        ]
+        return [self._place(each) + each.failure for each in self.outcomes if each.failure]
+
+    def _place(self, outcome: Outcome) -> str:
+        return f"{printable(self.file, 1000)}:{outcome.line}: " if self.file else ""
 
 
-class CheckReport(Struct, frozen=True):
+class CheckReport(Struct, frozen=True, rename={"results": "tests"}):
     run_id: str
+    passed: bool
     gaps: list[str]
     results: list[CheckResult]
 
     @property
     def failed(self) -> list[CheckResult]:
-        return [result for result in self.results if result.failures]
-
-    def record(self) -> dict[str, Any]:
-        tests = [
-            {
-                "name": result.name,
-                "file": result.file,
-                "line": result.line,
-                "passed": not result.failures,
-                "assertions": [
-                    {"type": o.type, "line": o.line, "passed": not o.failure, "message": o.failure}
-                    for o in result.outcomes
-                ],
-            }
-            for result in self.results
-        ]
-        return {"run_id": self.run_id, "passed": not self.failed, "gaps": self.gaps, "tests": tests}
+        return [result for result in self.results if not result.passed]
 
     def junit_xml(self) -> bytes:
         counts = {"tests": str(len(self.results)), "failures": str(len(self.failed)), "errors": "0"}
@@ -91,11 +75,13 @@ def run_cases(
 ) -> CheckReport:
     results = []
     if not allow_incomplete and (problem := incompleteness(subject)):
-        results.append(CheckResult(_COMPLETENESS, None, None, [Outcome("complete", None, problem)]))
+        outcomes = [Outcome("complete", None, False, problem)]
+        results.append(CheckResult(_COMPLETENESS, None, None, False, outcomes))
     for case in cases:
         outcomes = [_outcome(subject, check) for check in case.checks]
-        results.append(CheckResult(case.name, str(case.path), case.line, outcomes))
-    return CheckReport(subject.run.id, subject.gaps, results)
+        passed = all(outcome.passed for outcome in outcomes)
+        results.append(CheckResult(case.name, str(case.path), case.line, passed, outcomes))
+    return CheckReport(subject.run.id, all(each.passed for each in results), subject.gaps, results)
 
 
 def incompleteness(subject: Subject) -> str | None:
@@ -106,7 +92,7 @@ def _outcome(subject: Subject, check: Check) -> Outcome:
     failure = check.assertion(subject)
     if failure and check.message:
         failure += f"\n  {printable(check.message.strip(), 1000)}"
-    return Outcome(check.type, check.line, failure)
+    return Outcome(check.type, check.line, not failure, failure)
 
 
 def _xml_line(text: str) -> str:

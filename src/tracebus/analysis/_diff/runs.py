@@ -7,14 +7,16 @@ up in exactly one row. Values are decoded again only where hashes differ.
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
-from tracebus.analysis._diff.behaviour import Ignored, behaviour, error_fields
+from tracebus.analysis._diff.ignored import Ignored
 from tracebus.analysis._diff.siblings import HashedStep, Match, align
 from tracebus.analysis._diff.values import Change, find_changes
 from tracebus.analysis._loaded import LoadedRun
+from tracebus.events import ErrorInfo
+from tracebus.models import beyond_the_text
 from tracebus.store import Run, Step, canonical_json
 
 RowKind = Literal["same", "changed", "moved", "added", "removed"]
@@ -81,8 +83,7 @@ class RunDiff(Struct, frozen=True):
 
     @property
     def counts(self) -> dict[str, int]:
-        kinds = dict.fromkeys(("same", "changed", "moved", "added", "removed"), 0)
-        return kinds | Counter(row.kind for row in self.rows)
+        return dict.fromkeys(get_args(RowKind), 0) | Counter(row.kind for row in self.rows)
 
     @property
     def generated_keys(self) -> list[str]:
@@ -98,7 +99,7 @@ class RunDiff(Struct, frozen=True):
         pairs = {
             "steps": (left.steps, right.steps),
             "duration_ms": (left.duration_ms, right.duration_ms),
-            "tokens": (left.usage.total_tokens, right.usage.total_tokens),
+            "tokens": (left.tokens, right.tokens),
             "cost_usd": (left.cost.usd, right.cost.usd),
         }
         return {
@@ -146,14 +147,28 @@ class _Tree:
         self.roots = self._in_waves([nodes[step] for step in loaded.roots])
 
     def behaviour(self, step: Step) -> dict[str, Any]:
-        return behaviour(step, self._ignored, upstream=self.loaded.is_upstream)
+        """What counts of a step, without what differs on every run."""
+        given, output = step.input, step.output
+        if isinstance(output, dict):
+            has_reply = "text" in output and isinstance(output.get("response"), dict)
+            if step.phase == "reason" and has_reply:
+                output |= beyond_the_text(output.pop("response"))  # Its ids and times are noise.
+            if self.loaded.is_upstream and isinstance(given, dict) and "toolName" in given:
+                output.pop("duration", None)
+            if self.loaded.is_upstream and step.error:
+                output.pop("traceback", None)
+                output.pop("error", None)
+        fields = {"name": step.name, "input": given, "model": step.model, "status": step.status}
+        # The message of a cancellation names objects of the event loop.
+        error = None if step.status == "cancelled" else _error_fields(step.error)
+        return self._ignored.remove_from(fields | {"error": error, "output": output})
 
     def memory(self, snapshot_id: str | None) -> dict[str, Any]:
-        return self._ignored.remove_from({"memory": self.loaded.snapshots.memory(snapshot_id)})
+        return self._ignored.remove_from({"memory": self.loaded.memory(snapshot_id)})
 
     def outcome(self) -> dict[str, Any]:
         run = self.loaded.run
-        return self._ignored.remove_from({"status": run.status, "error": error_fields(run.error)})
+        return self._ignored.remove_from({"status": run.status, "error": _error_fields(run.error)})
 
     def _node(self, step: Step) -> HashedStep:
         fields = self.behaviour(step)
@@ -176,6 +191,10 @@ class _Tree:
             following = self.loaded.next_attempts.get(node.step, node.step)
             busy_until = max(busy_until, end, spans[following][1])
         return siblings
+
+
+def _error_fields(error: ErrorInfo | None) -> dict[str, str] | None:
+    return {"type": error.type, "message": error.message} if error else None
 
 
 def _was_replayed(step: Step) -> bool:
@@ -223,7 +242,7 @@ class _TreeComparer:
                 descend(*children, depth + 1, parallel)
 
         run_changes = find_changes(self._left.outcome(), self._right.outcome())
-        final = (tree.loaded.snapshots.last for tree in (self._left, self._right))
+        final = (tree.loaded.last_snapshot for tree in (self._left, self._right))
         run_changes += self._new_memory_changes(*final)
         return RunDiff(self._left.loaded, self._right.loaded, self._rows, self._first, run_changes)
 
@@ -251,9 +270,9 @@ class _TreeComparer:
         if (left, right) == self._snapshots:
             return []
         self._snapshots = left, right
-        ours = self._left.loaded.snapshots.fingerprint(left)
+        ours = self._left.loaded.memory_digests.get(left)
         changes = {}
-        if ours is None or ours != self._right.loaded.snapshots.fingerprint(right):
+        if ours is None or ours != self._right.loaded.memory_digests.get(right):
             found = find_changes(self._left.memory(left), self._right.memory(right))
             changes = {canonical_json(change): change for change in found}
         known, self._memory_changes = self._memory_changes, set(changes)

@@ -48,8 +48,6 @@ def align(left: list[HashedStep], right: list[HashedStep], *, any_order: bool) -
         return [Match(node, None) for node in left] + [Match(None, node) for node in right]
     if [*map(_WHOLE, left)] == [*map(_WHOLE, right)]:
         return [*map(Match, left, right)]
-    if len(left) == len(right) == 1 and left[0].kind == right[0].kind:
-        return [Match(left[0], right[0])]
     pairing = _Pairing(left, right)
     pairing.pair_identical()
     for key in _LOOSER_KEYS:

@@ -1,1 +1,1 @@
-"""One module for each subcommand. All are imported at start, so each imports little."""
+"""One module for each subcommand."""

@@ -1,14 +1,14 @@
 import heapq
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from tracebus.analysis import INSTALL_HINT, Analysis, analyze_run, have_prices
 from tracebus.cli._describing import joined
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
-from tracebus.cli._progress import working
-from tracebus.cli._terminal import json_text, paint, paint_status
+from tracebus.cli._terminal import json_text, paint, paint_status, working
 from tracebus.store import (
     abridged,
     counted,
@@ -18,9 +18,6 @@ from tracebus.store import (
     label,
     printable,
 )
-
-if TYPE_CHECKING:
-    from tracebus.analysis import Analysis
 
 _COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
 _MOST_IDS = 8
@@ -42,8 +39,6 @@ def command(
       tracebus analyze a1b2 --top 20
       tracebus analyze traces/run_a1b2c3d4 --json
     """
-    from tracebus.analysis import analyze_run
-
     found = find_run(run, directory)
     with working("Analysing"):
         analysis = analyze_run(found, top=top)
@@ -54,18 +49,18 @@ def command(
         sys.stdout.writelines(f"{line}\n" for line in section(analysis, top))
 
 
-def _heading(analysis: "Analysis", top: int) -> Iterator[str]:
+def _heading(analysis: Analysis, top: int) -> Iterator[str]:
     run, totals = analysis.run, analysis.totals
     yield f"{paint(printable(run.id), bold=True)}  {paint_status(run.status)}"
     yield joined(
         counted(totals.steps, "step"),
         format_duration(totals.duration_ms),
         format_usage(totals.usage),
-        f"cost {totals.cost}" if totals.usage.total_tokens or totals.unmetered_calls else "",
+        f"cost {totals.cost}" if totals.tokens or totals.unmetered_calls else "",
     )
 
 
-def _findings(analysis: "Analysis", top: int) -> Iterator[str]:
+def _findings(analysis: Analysis, top: int) -> Iterator[str]:
     yield "\n" + paint("Findings", bold=True)
     if not analysis.findings:
         yield "  none"
@@ -81,7 +76,7 @@ def _findings(analysis: "Analysis", top: int) -> Iterator[str]:
             yield f"{'':12}and {len(findings) - top:,} more like this; --top shows more"
 
 
-def _critical_path(analysis: "Analysis", top: int) -> Iterator[str]:
+def _critical_path(analysis: Analysis, top: int) -> Iterator[str]:
     path = analysis.critical_path
     timed = [position for position, part in enumerate(path) if part.own_ms]
     longest = heapq.nlargest(top, timed, key=lambda position: path[position].own_ms)
@@ -97,9 +92,7 @@ def _critical_path(analysis: "Analysis", top: int) -> Iterator[str]:
         yield f"  {format_duration(part.own_ms):>10} {share:4.0%}  {label(part.step)}{own}"
 
 
-def _costs(analysis: "Analysis", top: int) -> Iterator[str]:
-    from tracebus.analysis import INSTALL_HINT, have_prices
-
+def _costs(analysis: Analysis, top: int) -> Iterator[str]:
     if analysis.costliest or analysis.totals.unmetered_calls:
         yield "\n" + paint("Costliest steps", bold=True)
     for call in analysis.costliest:

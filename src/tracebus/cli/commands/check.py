@@ -1,16 +1,13 @@
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from tracebus.analysis import CheckFileError, CheckReport, Subject, read_cases, run_cases
 from tracebus.cli._options import DirectoryOption, JsonOption
-from tracebus.cli._progress import working
-from tracebus.cli._terminal import UserError, complain, paint, print_json
+from tracebus.cli._terminal import UserError, complain, paint, print_json, working
 from tracebus.store import find_run, printable
-
-if TYPE_CHECKING:
-    from tracebus.analysis import CheckReport
 
 
 def command(
@@ -47,8 +44,6 @@ def command(
               params: {tool: book, args: {guests: 2}}
             - type: no_failures
     """
-    from tracebus.analysis import CheckFileError, Subject, read_cases, run_cases
-
     reference, files = _run_and_files(arguments)
     try:
         cases = [case for file in files for case in read_cases(Path(file).expanduser())]
@@ -60,7 +55,7 @@ def command(
     if junit:
         _write(junit, report.junit_xml(), files)
     if as_json:
-        print_json(report.record())
+        print_json(report)
     else:
         print(*_lines(report), sep="\n")
     if allow_incomplete and report.gaps:
@@ -89,7 +84,7 @@ def _write(path: Path, content: bytes, test_files: list[str]) -> None:
         raise UserError(f"{path} cannot be written: {error.strerror}. Name another.") from error
 
 
-def _lines(report: "CheckReport") -> Iterator[str]:
+def _lines(report: CheckReport) -> Iterator[str]:
     for result in report.results:
         verdict = paint("FAIL", "red", bold=True) if result.failures else paint("PASS", "green")
         yield f"{verdict}  {printable(result.name)}"

@@ -1,17 +1,24 @@
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from tracebus.analysis import (
+    INSTALL_HINT,
+    Change,
+    Ignored,
+    Row,
+    RunDiff,
+    diff_runs,
+    format_usd,
+    have_prices,
+    show_value,
+)
 from tracebus.cli._options import DirectoryOption, JsonOption
-from tracebus.cli._progress import working
-from tracebus.cli._terminal import UserError, complain, json_text, paint, paint_status
+from tracebus.cli._terminal import UserError, complain, json_text, paint, paint_status, working
 from tracebus.store import find_run, format_duration, printable, title
-
-if TYPE_CHECKING:
-    from tracebus.analysis import Change, Row, RunDiff
 
 _MARKS = {
     "changed": ("~", "yellow"),
@@ -50,8 +57,6 @@ def command(
       tracebus diff baseline/run_a1b2c3d4 c3d4 --json
       tracebus diff a1b2 c3d4 --ignore request_id --ignore tool_calls.id
     """
-    from tracebus.analysis import Ignored, diff_runs
-
     try:
         Ignored(ignore or ())
     except ValueError as error:
@@ -76,7 +81,7 @@ def command(
     raise typer.Exit(2 if undecided else int(diff.differs))
 
 
-def _report(diff: "RunDiff", show_all: bool) -> Iterator[str]:
+def _report(diff: RunDiff, show_all: bool) -> Iterator[str]:
     for letter, side in (("A", diff.left), ("B", diff.right)):
         run = side.run
         yield f"{letter}  {paint(printable(run.id), bold=True)}  {paint_status(run.status)}"
@@ -100,7 +105,7 @@ def _report(diff: "RunDiff", show_all: bool) -> Iterator[str]:
     yield from _verdict(diff, rows)
 
 
-def _indented(rows: "list[Row]") -> Iterator[tuple["Row", int]]:
+def _indented(rows: list[Row]) -> Iterator[tuple[Row, int]]:
     """Each row that differs, with the number of its ancestors that do."""
     ancestors: list[int] = []
     for row in rows:
@@ -111,7 +116,7 @@ def _indented(rows: "list[Row]") -> Iterator[tuple["Row", int]]:
             ancestors.append(row.depth)
 
 
-def _row_lines(row: "Row", depth: int, most: int | None) -> Iterator[str]:
+def _row_lines(row: Row, depth: int, most: int | None) -> Iterator[str]:
     step, (mark, colour) = row.step, _MARKS[row.kind]
     indent = "  " * (1 + min(depth, _DEEPEST_INDENT))
     sides = (("A", row.left), ("B", row.right))
@@ -120,30 +125,26 @@ def _row_lines(row: "Row", depth: int, most: int | None) -> Iterator[str]:
     yield f"{indent}{heading}  {row.kind}  {paint(f'({where})', dim=True)}"
     yield from _change_lines(row.changes, indent + "    ", most)
     if not (row.left and row.right):
-        from tracebus.analysis import show_value
-
         if given := step.input:
             yield f"{indent}    input: {show_value(given, 120)}"
         if step.error:
             yield f"{indent}    error: {printable(step.error)}"
 
 
-def _change_lines(changes: "Sequence[Change]", indent: str, most: int | None) -> Iterator[str]:
+def _change_lines(changes: Sequence[Change], indent: str, most: int | None) -> Iterator[str]:
     yield from (f"{indent}{change}" for change in changes[:most])
     if most and len(changes) > most:
         yield f"{indent}and {len(changes) - most:,} more; --all prints them"
 
 
-def _totals(diff: "RunDiff") -> Iterator[str]:
-    from tracebus.analysis import INSTALL_HINT, format_usd, have_prices
-
+def _totals(diff: RunDiff) -> Iterator[str]:
     both = (diff.left.totals, diff.right.totals)
     count = "{:,}".format
     table = [("", "A", "B", "change")]
     for name, key, show, values in (
         ("steps", "steps", count, [count(totals.steps) for totals in both]),
         ("time", "duration_ms", format_duration, [format_duration(t.duration_ms) for t in both]),
-        ("tokens", "tokens", count, [count(totals.usage.total_tokens) for totals in both]),
+        ("tokens", "tokens", count, [count(totals.tokens) for totals in both]),
         ("cost", "cost_usd", format_usd, [str(totals.cost) for totals in both]),
     ):
         delta = diff.delta[key]
@@ -156,11 +157,11 @@ def _totals(diff: "RunDiff") -> Iterator[str]:
         yield name.ljust(6) + "".join(map(str.rjust, cells, widths[1:]))
     if any(totals.unmetered_calls for totals in both):
         yield "Some model calls reported no tokens."
-    if any(totals.usage.total_tokens for totals in both) and not have_prices():
+    if any(totals.tokens for totals in both) and not have_prices():
         yield INSTALL_HINT
 
 
-def _verdict(diff: "RunDiff", rows: "list[Row]") -> Iterator[str]:
+def _verdict(diff: RunDiff, rows: list[Row]) -> Iterator[str]:
     if diff.differs:
         counts = ", ".join(f"{count:,} {kind}" for kind, count in diff.counts.items() if count)
         yield paint("The runs differ.", "red", bold=True) + (f" Steps: {counts}." if rows else "")

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tracebus.cli._options import DirectoryOption, RunArgument
-from tracebus.cli._progress import progress
-from tracebus.cli._terminal import UserError, complain, print_json, warn_of_gaps
+from tracebus.cli._terminal import UserError, complain, print_json, progress, warn_of_gaps
 from tracebus.store import Run, counted, find_run
 
 

@@ -1,8 +1,7 @@
 from pathlib import Path
 
 from tracebus.cli._options import DirectoryArgument, DirectoryOption, JsonOption, watched_folder
-from tracebus.cli._progress import progress
-from tracebus.cli._terminal import complain, local_time, paint, paint_status, print_json
+from tracebus.cli._terminal import complain, local_time, paint, paint_status, print_json, progress
 from tracebus.store import Run, RunFolderError, format_duration, list_runs, printable, run_record
 
 _HEADINGS = ("RUN", "STATUS", "STARTED", "DURATION", "STEPS", "TOKENS", "AGENT")

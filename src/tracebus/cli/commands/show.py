@@ -3,8 +3,7 @@ from collections.abc import Iterator
 
 from tracebus.cli._describing import agent_of, joined, outcome_of, title_of, totals_of
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
-from tracebus.cli._progress import working
-from tracebus.cli._terminal import json_text, local_time, paint, paint_status, warn_of_gaps
+from tracebus.cli._terminal import json_text, local_time, paint, paint_status, warn_of_gaps, working
 from tracebus.store import Run, Step, find_run, printable, run_record, step_record, walk
 
 # Deeper steps are printed at this depth, or a long chain would take quadratic space.

@@ -1,19 +1,18 @@
 import contextlib
 import errno
 import threading
-from typing import TYPE_CHECKING, Annotated
+import webbrowser
+from typing import Annotated
 from urllib.parse import quote
 
 import typer
+from starlette.types import ASGIApp
 
 from tracebus.cli._options import DirectoryArgument, DirectoryOption, watched_folder
 from tracebus.cli._terminal import UserError, complain
 from tracebus.store import RunFolders
-
-if TYPE_CHECKING:
-    from starlette.types import ASGIApp
-
-    from tracebus.web import BackgroundServer
+from tracebus.viewer import TokenNeeded, create_app
+from tracebus.web import BackgroundServer
 
 # The same each time if it is free, so that links to steps outlive the server.
 _USUAL_PORT = 7433
@@ -57,10 +56,6 @@ def command(
       tracebus view other/traces --port 8000 --no-browser
       TRACEBUS_VIEW_TOKEN=$(openssl rand -hex 16) tracebus view --host 0.0.0.0
     """
-    import webbrowser
-
-    from tracebus.viewer import TokenNeeded, create_app
-
     folder = watched_folder(directory, directory_option)
     if token and quote(token, safe="+/=") != token:
         raise UserError("The token goes into an address, so use only letters, digits and -._~+/=")
@@ -87,9 +82,7 @@ def command(
         server.wait()
 
 
-def _listen(app: "ASGIApp", host: str, port: int | None) -> "BackgroundServer":
-    from tracebus.web import BackgroundServer
-
+def _listen(app: ASGIApp, host: str, port: int | None) -> BackgroundServer:
     try:
         return BackgroundServer(app, host=host, port=_USUAL_PORT if port is None else port)
     except (OSError, TypeError) as error:  # A malformed host name is a TypeError.

@@ -1,1 +1,0 @@
-"""What went wrong in a run, and where its time and money went."""
