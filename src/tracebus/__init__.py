@@ -18,48 +18,18 @@ Each name loads its subpackage on first use, so the pytest plugin costs other pr
 import importlib
 from typing import TYPE_CHECKING
 
-_ROOM_OF = {
-    "BatchSink": "bus",
-    "Listener": "bus",
-    "Sink": "bus",
-    "Statistics": "bus",
-    "Subscription": "bus",
-    "aflush": "bus",
-    "flush": "bus",
-    "listen": "bus",
-    "subscribe": "bus",
-    "ErrorInfo": "events",
-    "Event": "events",
-    "MemoryUpdated": "events",
-    "Notice": "events",
-    "RunFinished": "events",
-    "RunStarted": "events",
-    "StepFinished": "events",
-    "StepStarted": "events",
-    "Usage": "events",
-    "instrument": "integrations",
-    "Session": "recorder",
-    "StepContext": "recorder",
-    "bind": "recorder",
-    "boundary": "recorder",
-    "init": "recorder",
-    "llm_wrapper": "recorder",
-    "retry_block": "recorder",
-    "session": "recorder",
-    "step": "recorder",
-    "stop": "recorder",
-    "tool": "recorder",
-    "update_memory": "recorder",
-    "Replay": "replayer",
-    "ReplayDivergence": "replayer",
-    "ReplayError": "replayer",
-    "replay": "replayer",
-    "Run": "store",
-    "RunFolderError": "store",
-    "Step": "store",
-    "load_run": "store",
-    "Masking": "values",
+_NAMES_BY_ROOM = {
+    "bus": "BatchSink Listener Sink Statistics Subscription aflush flush listen subscribe",
+    "events": "ErrorInfo Event MemoryUpdated Notice RunFinished RunStarted StepFinished "
+    "StepStarted Usage",
+    "integrations": "instrument",
+    "recorder": "Session StepContext bind boundary init llm_wrapper retry_block session step stop "
+    "tool update_memory",
+    "replayer": "Replay ReplayDivergence ReplayError replay",
+    "store": "Run RunFolderError Step load_run",
+    "values": "Masking",
 }
+_ROOM_OF = {name: room for room, names in _NAMES_BY_ROOM.items() for name in names.split()}
 
 if TYPE_CHECKING:
     from tracebus.bus import (

@@ -16,7 +16,7 @@ import anyio
 from msgspec import Struct
 
 from tracebus.concurrency import current_loop
-from tracebus.events import NOT_RECORDED, ErrorInfo
+from tracebus.events import NOT_RECORDED
 from tracebus.recorder._call import Call
 from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._interception import (
@@ -75,23 +75,21 @@ class Attempts(Struct):
     function: Callable[[], Any]
     number: int = 0
     step: OpenStep | None = None
+    # With `only_failures`, the attempt's step waits here, and starts only if the attempt fails.
+    unstarted: OpenStep | None = None
     may_repeat: bool = True
 
     def run(self) -> Any:
         while True:
-            step = self._begin()
-            token = current.set(step) if step else None
+            self._begin()
             try:
-                try:
-                    result = self.function()
-                finally:
-                    if token:
-                        current.reset(token)
+                result = self._call_function()
             except BaseException as error:
                 if not self.failed(error):
                     raise
             else:
-                if type(result) is CoroutineType and (self.step or self.call.options.attempts > 1):
+                matters = self.step or self.unstarted or self.call.options.attempts > 1
+                if type(result) is CoroutineType and matters:
                     return self._continued(result)
                 return self._returned(result)
             self.pause()
@@ -115,8 +113,8 @@ class Attempts(Struct):
             except BaseException as error:
                 can_await = not isinstance(error, GeneratorExit)
                 repeats = self.failed(error, wait=not can_await)
-                if step and can_await:
-                    await step.written()
+                if self.step and can_await:
+                    await self.step.written()
                 if not repeats:
                     raise
             else:
@@ -141,6 +139,8 @@ class Attempts(Struct):
         """End the attempt's step, unless it has ended, and say whether another attempt follows."""
         attempts_left = self.may_repeat and self.number < self.call.options.attempts
         repeats = attempts_left and _is_worth_repeating(error)
+        if self.unstarted:
+            self.step, self.unstarted = self.unstarted.start(), None
         if self.step and repeats:
             self.step.phase = "retry"
             self.step.finish("retry", error, wait=wait)
@@ -173,18 +173,17 @@ class Attempts(Struct):
         self.may_repeat = False
         self.failed(error)
 
-    def _begin(self) -> OpenStep | None:
-        """Start the next attempt's step. Return it if the function is to run under it."""
+    def _begin(self) -> None:
+        """Start the next attempt's step."""
         call, options, previous = self.call, self.call.options, self.step
         self.number += 1
         self.step = None
         scope = find_scope()
         if scope is None:
-            report_stray_step(call.name)
-            return None
+            return report_stray_step(call.name)
         if options.phase is not None:
             scope.recording.check_phase(options.phase)
-        step = (_FailureOnly if options.only_failures else OpenStep)(
+        step = OpenStep(
             scope,
             options.phase or ("reason" if call.kind == "model" else "tool"),
             call.name,
@@ -205,18 +204,23 @@ class Attempts(Struct):
         if call.kind == "model":
             step.model = _requested_model(call)
             step.tallies += (UsageTally(),)
-        self.step = step.start()
-        return None if options.only_failures else step
+        if options.only_failures:
+            self.unstarted = step
+        else:
+            self.step = step.start()
 
     def _call_function(self) -> Any:
         if self.step is None:
             return self.function()
-        with self.step:
+        token = current.set(self.step)  # Quicker than `with`, whose care only generators need.
+        try:
             return self.function()
+        finally:
+            current.reset(token)
 
     def _returned(self, result: Any, *, wait: bool = True) -> Any:
         step, kind = self.step, self.call.kind
-        if step is None or self.call.options.only_failures:
+        if step is None:
             return result
         try:
             is_stream_here = is_stream if kind == "model" else is_generator
@@ -235,7 +239,7 @@ class Attempts(Struct):
 
     def _watched(self, stream: Any) -> Any:
         step, call = self.step, self.call
-        if step is None or call.options.only_failures:
+        if step is None:
             return stream
         step.stream = StreamLog(
             step.recording,
@@ -264,30 +268,6 @@ def _requested_model(call: Call) -> str | None:
     keywords = request.get(call.options.keywords, {})
     model = request.get("model", keywords.get("model"))
     return model if type(model) is str else None
-
-
-class _FailureOnly(OpenStep):
-    """A step that exists only if it fails, and so is never the current one."""
-
-    def start(self) -> OpenStep:
-        return self
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *exc_info: object) -> None:
-        pass
-
-    def finish(
-        self,
-        status: str = "success",
-        error: BaseException | ErrorInfo | None = None,
-        *,
-        wait: bool = True,
-    ) -> None:
-        if error is not None and self.step_id is None:
-            super().start()
-            super().finish(status, error, wait=wait)
 
 
 class _Unawaited:
