@@ -108,3 +108,14 @@ def test_a_pool_is_reused_in_python_and_by_the_command(stored, agent, model_serv
     ]
     assert "hello world" in run_command(command, env=model_server.environment()).stdout
     assert model_server.requests == []
+
+
+def test_calls_that_were_stored_without_identities_replay(monkeypatch, caplog):
+    monkeypatch.syspath_prepend(HERE)
+    import promised_calls
+
+    run, live = load(HERE / "stored/first-calls"), promised_calls.agent()
+    promised_calls.ran.clear()
+    with acp.replay(run) as replay:
+        assert promised_calls.agent() == live
+    assert promised_calls.ran == replay.unused == caplog.records == []
