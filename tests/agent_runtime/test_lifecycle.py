@@ -250,6 +250,23 @@ def test_an_interrupted_run_keeps_what_it_banked(runtime, children):
     assert list(prior.banked.values()) == [{"_goto": "a"}]
 
 
+@pytest.mark.parametrize("engine", ["isolated"], indirect=True)
+def test_an_engine_that_is_slow_to_stop_still_saves_what_it_banked(runtime, children):
+    def stall_and_stop(event):
+        if event.event == "tool_start":
+            ((pid, _),) = children
+            os.kill(pid, signal.SIGSTOP)
+            threading.Timer(2, os.kill, [pid, signal.SIGCONT]).start()
+            raise ValueError
+
+    runtime.tool("hang")(anyio.sleep_forever)
+    nodes = {"gate": node("router", branches=[{"default": True, "goto": "a"}]), "a": call("hang")}
+    prior = PriorOutputs()
+    with pytest.raises(ValueError):
+        runtime.run(write_bundle(nodes), on_event=stall_and_stop, prior_outputs=prior)
+    assert list(prior.banked.values()) == [{"_goto": "a"}]
+
+
 @pytest.mark.anyio
 async def test_long_lines_noise_and_a_flood_on_stderr(children):
     engine = script(

@@ -2,14 +2,18 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import BinaryIO
 
 import anyio
 import anyio.abc
 import msgspec
+
+from tracebus.concurrency import unpatched
 
 from .._bundle.model import Bundle, Prompt
 from .._command import cannot_start
@@ -20,12 +24,17 @@ from .._tools import Toolbox
 from .._types import RunError
 from .._values import Object
 from .callbacks import Callbacks
+from .gevent_process import SpawnedProcess
 from .spans import Spans
 from .tool_server import ToolServer
 from .workspace import Workspace
 
-# Between asking the child to stop, which lets ours save what it has banked, and killing it.
+# Between asking the child to stop and killing it.
 _SECONDS_TO_STOP = 1.0
+# The same, if it has banked outputs to save. A busy machine can hold it up for seconds.
+_SECONDS_TO_SAVE = 30.0
+
+_Process = anyio.abc.Process | SpawnedProcess
 
 
 async def run_in_subprocess(
@@ -53,7 +62,8 @@ async def run_in_subprocess(
                 )
                 command += server.arguments()
                 group.start_soon(server.serve)
-            async with _child(command, env, workspace.stderr) as process:
+            patience = _SECONDS_TO_SAVE if job.prior_outputs else _SECONDS_TO_STOP
+            async with _child(command, env, workspace.stderr, patience) as process:
                 await _read_events(process, callbacks, server)
                 code = await process.wait()
             group.cancel()
@@ -73,14 +83,12 @@ def _offered_signatures(bundle: Bundle | None, tools: Toolbox) -> Object:
 
 @contextlib.asynccontextmanager
 async def _child(
-    command: list[str], env: dict[str, str], stderr: Path
-) -> AsyncIterator[anyio.abc.Process]:
+    command: list[str], env: dict[str, str], stderr: Path, patience: float
+) -> AsyncIterator[_Process]:
     try:
         # A file never fills up, as a pipe would with a line for every event.
         with stderr.open("wb") as log, anyio.CancelScope(shield=True):
-            process = await anyio.open_process(
-                command, stdin=subprocess.DEVNULL, stderr=log, env=env
-            )
+            process = await _start(command, env, log)
     except OSError as error:
         raise cannot_start(command, error) from None
     try:
@@ -91,7 +99,7 @@ async def _child(
                 if process.returncode is None:
                     with contextlib.suppress(ProcessLookupError):
                         process.terminate()
-                    with anyio.move_on_after(_SECONDS_TO_STOP):
+                    with anyio.move_on_after(patience):
                         await _drain(process)
             finally:
                 if process.returncode is None:
@@ -100,7 +108,13 @@ async def _child(
                 await process.aclose()
 
 
-async def _drain(process: anyio.abc.Process) -> None:
+async def _start(command: list[str], env: dict[str, str], log: BinaryIO) -> _Process:
+    if os.name == "posix" and subprocess.Popen is not unpatched("subprocess", "Popen"):
+        return SpawnedProcess(command, env, log)
+    return await anyio.open_process(command, stdin=subprocess.DEVNULL, stderr=log, env=env)
+
+
+async def _drain(process: _Process) -> None:
     assert process.stdout
     async for _ in process.stdout:
         pass
@@ -114,9 +128,7 @@ def _decode(line: str) -> object:
         return json.loads(line)  # Slower, but it takes a lone surrogate.
 
 
-async def _read_events(
-    process: anyio.abc.Process, callbacks: Callbacks, server: ToolServer | None
-) -> None:
+async def _read_events(process: _Process, callbacks: Callbacks, server: ToolServer | None) -> None:
     def take(line: bytes) -> None:
         text = line.decode(errors="replace")
         try:
