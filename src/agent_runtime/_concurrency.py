@@ -8,9 +8,8 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
-import anyio.lowlevel
 
-from tracebus.concurrency import set_ctrl_c
+from tracebus.concurrency import running_asyncio_loop, set_ctrl_c
 
 from ._failure import Failure
 
@@ -37,7 +36,8 @@ async def task_group() -> AsyncIterator[Tasks]:
     """A task group that raises its gravest error as itself, not in an exception group."""
     set_ctrl_c(_task, at_checkpoints=True)
     # On trio, anyio would begin each task with a cancel scope of its own that Ctrl-C can break.
-    opened = anyio.create_task_group() if asyncio_loop() else sys.modules["trio"].open_nursery()
+    on_asyncio = running_asyncio_loop() and asyncio.current_task()
+    opened = anyio.create_task_group() if on_asyncio else sys.modules["trio"].open_nursery()
     try:
         async with opened as group:
             yield Tasks(group)
@@ -58,9 +58,3 @@ async def call_user(function: Callable[..., Any], *args: Any) -> Any:
     set_ctrl_c(call_user, at_checkpoints=False)
     result = function(*args)
     return await result if inspect.isawaitable(result) else result
-
-
-def asyncio_loop() -> asyncio.AbstractEventLoop | None:
-    """Return the current loop, or None on trio."""
-    loop = anyio.lowlevel.current_token().native_token
-    return loop if isinstance(loop, asyncio.AbstractEventLoop) else None

@@ -1,10 +1,9 @@
 """Recording a server's requests: each as a step, in the run of its scenario."""
 
-import threading
 from typing import Any
 
 from ecp._calls import CallLog
-from tracebus.concurrency import Waits
+from tracebus.concurrency import Waits, os_rlock
 from tracebus.events import ErrorInfo
 from tracebus.recorder import (
     OpenStep,
@@ -36,7 +35,7 @@ class Scenarios:
         )
         self._own: Scope | None = None
         self._error: BaseException | None = None
-        self._lock = threading.RLock()
+        self._lock = os_rlock()
 
     def begin(self, method: str, params: object) -> "Request":
         parent = find_scope() or self.outer

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self
 
-from tracebus.concurrency import Signal, start_thread
+from tracebus.concurrency import Signal, raise_in_main, start_thread
 
 # For exit handlers and threads that will not end. After this the process is simply gone.
 _GRACE_SECONDS = 1.5
@@ -22,7 +22,7 @@ class SigtermReceived(BaseException):
 
 
 def _unwind() -> None:
-    raise SigtermReceived
+    raise_in_main(SigtermReceived())
 
 
 def _exit_after_grace(code: int) -> None:

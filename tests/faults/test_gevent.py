@@ -193,6 +193,7 @@ AGENT = """
             {pause}
             return ecp.Result(public_output=tracebus.tool(str.upper)(text))
 
+    ecp._sigterm._GRACE_SECONDS = 99  # A busy machine must not meet the deadline.
     tracebus.init()
 """
 AGENTS = {
@@ -202,20 +203,23 @@ AGENTS = {
 
 
 @pytest.mark.parametrize("hook", AGENTS)
-def test_an_ecp_agent_answers_on_stdio(source, hook):
+@pytest.mark.parametrize("ending", ["end of input", "SIGTERM"])
+def test_an_ecp_agent_answers_on_stdio(source, hook, ending):
     with Child(program(source(AGENTS[hook] + "    ecp.serve(Agent())"))) as child:
         assert [child.say(text) for text in "ab"] == ["A", "B"]
+        if ending == "SIGTERM":
+            child.terminate()
+            child.wait()
         assert child.communicate() == (b"", b"") and child.returncode == 0
     assert only_folder().column("phase").count("tool") == 2
 
 
 @pytest.mark.parametrize("hook", AGENTS)
 def test_an_ecp_agent_answers_on_http_until_sigterm(source, hook):
-    patient = "    ecp._sigterm._GRACE_SECONDS = 99\n"  # A busy machine must not meet the deadline.
     serve = "    ecp.serve_http(Agent(), port=0)"
-    with listening(program(source(AGENTS[hook] + patient + serve))) as child:
+    with listening(program(source(AGENTS[hook] + serve))) as child:
         replies = [httpx2.post(child.url, content=line(step(text)), timeout=60) for text in "ab"]
         assert [reply.json()["result"]["public_output"] for reply in replies] == ["A", "B"]
         child.terminate()
-        assert child.wait() == 0
+        assert (child.stderr.read(), child.wait()) == (b"", 0)
     assert only_folder().column("phase").count("tool") == 2

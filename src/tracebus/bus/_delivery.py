@@ -57,8 +57,7 @@ class Delivery(Generic[T]):
     """A queue and its worker: a thread for a plain sink, a detached task for an async one.
 
     With no *drain_timeout* nothing is ever dropped: producers wait for room, and flush and exit
-    wait for the sink. *pause* is the least time between batches while nobody waits for them. For
-    *prompt*, see `Queue`.
+    wait for the sink. For *prompt*, see `Queue`.
     """
 
     def __init__(
@@ -68,8 +67,6 @@ class Delivery(Generic[T]):
         drain_timeout: float | None,
         types: EventTypes = Event,
         max_bytes: int = MAX_QUEUE_BYTES,
-        background: BackgroundLoop = _sink_loop,
-        pause: float = 0.0,
         prompt: bool = False,
     ) -> None:
         lossless = drain_timeout is None
@@ -77,8 +74,6 @@ class Delivery(Generic[T]):
         self._sink = SharedSink.acquire(sink)
         self.queue.name = self._sink.name
         self.drain_timeout = drain_timeout
-        self._background = background
-        self._pause = pause
         self._reset()
         open_deliveries.add(self)
 
@@ -122,7 +117,7 @@ class Delivery(Generic[T]):
 
     def _spawn(self, loop: EventLoop | None) -> None:
         if self._sink.is_async:
-            self._loop = self._loop or loop or self._background.get()
+            self._loop = self._loop or loop or _sink_loop.get()
             self._thread_id = self._loop.thread_id
             self._loop.spawn(self._run_task)
         else:
@@ -225,9 +220,7 @@ class Delivery(Generic[T]):
                 await self._deliver_taken()
             finally:
                 turn.end()
-            if self._pause:
-                await self.queue.urgency().async_wait(self._pause)
-            elif self._sink.is_async and self.queue.has_items:  # Or else it is about to wait.
+            if self._sink.is_async and self.queue.has_items:  # Or else it is about to wait.
                 await anyio.lowlevel.checkpoint()
 
     async def _deliver_taken(self) -> None:

@@ -15,6 +15,7 @@ from tracebus.concurrency._threads import (
     os_lock,
     os_rlock,
     os_thread_id,
+    raise_in_main,
     start_thread,
     unpatched,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "os_lock",
     "os_rlock",
     "os_thread_id",
+    "raise_in_main",
     "run_in_thread",
     "running_asyncio_loop",
     "set_ctrl_c",

@@ -1,5 +1,8 @@
 """One face for asyncio's and trio's loops, neither of which is imported here.
 
+`call_soon` and `spawn` are safe from any thread, and raise RuntimeError once the loop has closed.
+`sleep` hands *on_wake* a function that any thread may call, and suspends the task until one does.
+
 Tasks start detached. A task group would put a cancel scope around the user's block, and inside an
 async generator that cancels the caller on asyncio and crashes trio.
 """
@@ -9,7 +12,7 @@ import sys
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from tracebus.concurrency._threads import os_thread_id
 
@@ -18,20 +21,6 @@ if TYPE_CHECKING:
 
 Callback = Callable[[], object]
 TaskBody = Callable[[], Coroutine[Any, Any, None]]
-
-
-class EventLoop(Protocol):
-    """Safe from any thread. Raises RuntimeError once the loop has closed."""
-
-    thread_id: int
-
-    def call_soon(self, callback: Callback) -> None: ...
-
-    def spawn(self, body: TaskBody) -> None:
-        """Start a task, in an empty context."""
-
-    async def sleep(self, on_wake: Callable[[Callback], None], timeout: float | None) -> None:
-        """Give *on_wake* a function that any thread may call, and suspend until one does."""
 
 
 # asyncio refers to its tasks only weakly.
@@ -117,6 +106,9 @@ class _TrioLoop:
         on_wake(partial(self.call_soon, woken.set))
         with contextlib.nullcontext() if timeout is None else self._trio.move_on_after(timeout):
             await woken.wait()
+
+
+EventLoop = AsyncioLoop | _TrioLoop
 
 
 def running_asyncio_loop() -> "asyncio.AbstractEventLoop | None":

@@ -6,8 +6,10 @@ come before or after our import, so either the original is fetched or the questi
 """
 
 import _thread
+import atexit
 import contextlib
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -33,11 +35,18 @@ os_rlock: Callable[[], threading.RLock] = _thread.RLock  # type: ignore[attr-def
 os_thread_id: Callable[[], int] = unpatched("_thread", "get_ident")
 
 
+# Python 3.12 crashes if it ends while a thread destroys its hub, so exit takes this lock for good.
+_destroying_hub = os_lock()
+atexit.register(_destroying_hub.acquire, timeout=5)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_destroying_hub._at_fork_reinit)  # type: ignore[attr-defined]
+
+
 def _is_patched() -> bool:
     return threading.get_ident is not os_thread_id
 
 
-def gevent_hub() -> Any:
+def _gevent_hub() -> Any:
     """What runs the greenlets of this thread in a patched program. None if there are none."""
     hubs = sys.modules.get("gevent._hub_local")  # The public `get_hub` would create one.
     return hubs.get_hub_if_exists() if hubs and _is_patched() else None
@@ -51,13 +60,22 @@ def start_thread(name: str, body: Callable[[], object]) -> None:
         try:
             body()
         finally:
-            if hub := gevent_hub():  # Its descriptors would outlive the thread.
-                hub.destroy(destroy_loop=True)
+            if hub := _gevent_hub():  # Its descriptors would outlive the thread.
+                with _destroying_hub:
+                    hub.destroy(destroy_loop=True)
 
     if _is_patched():
         unpatched("_thread", "start_new_thread")(run, ())
     else:
         threading.Thread(target=run, name=name, daemon=True).start()
+
+
+def raise_in_main(error: BaseException) -> None:
+    """For a signal handler, which gevent runs in whichever greenlet happens to be current."""
+    hub = _gevent_hub()
+    if hub is None or hub.parent is sys.modules["gevent"].getcurrent():
+        raise error
+    hub.loop.run_callback_threadsafe(hub.parent.throw, error)
 
 
 def wait_until_woken(
@@ -68,7 +86,7 @@ def wait_until_woken(
     Other greenlets run meanwhile, unless the caller is the hub, which cannot switch to them.
     """
     seconds = threading.TIMEOUT_MAX if timeout is None else min(timeout, threading.TIMEOUT_MAX)
-    hub = gevent_hub()
+    hub = _gevent_hub()
     if hub is None or hub is sys.modules["gevent"].getcurrent():
         gate = os_lock()
         gate.acquire()

@@ -11,13 +11,13 @@ import inspect
 import logging
 import pkgutil
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from tracebus.concurrency import os_rlock
 from tracebus.recorder import Call, Scope, aperform, perform
 
 Function = Callable[..., Any]
@@ -41,7 +41,7 @@ class ToolHook:
         self.plugins: list[Any] = []  # For a framework that takes its hook as a run's argument.
         self._package = package
         self._install: Callable[[], None] | None = install
-        self._lock = threading.Lock()
+        self._lock = os_rlock()
         self._fits = True
 
     @contextmanager

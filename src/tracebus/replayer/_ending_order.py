@@ -1,18 +1,17 @@
 """Letting async calls that are under way together end in the order in which they were recorded."""
 
 import bisect
-import threading
 
 import anyio.lowlevel
 
-from tracebus.concurrency import Signal
+from tracebus.concurrency import Signal, os_lock
 
 
 class EndingOrder:
     """It never waits for a call that has not been made, so it cannot hang."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = os_lock()
         self._ranks: list[int] = []  # Negated, so that the earliest is last.
         self._sleepers: dict[int, Signal] = {}
 

@@ -9,14 +9,13 @@
 import contextlib
 import dataclasses
 import logging
-import threading
 from collections.abc import Iterable, Mapping
 from contextvars import Token, copy_context
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from tracebus.concurrency import Waits, block
+from tracebus.concurrency import Waits, block, os_rlock
 from tracebus.events import NOT_RECORDED
 from tracebus.recorder import (
     Call,
@@ -95,7 +94,7 @@ class Replayer(Interceptor):
         self._recordings: list[Recording] = []
 
         self.problem: ReplayError | None = None
-        self._lock = threading.RLock()
+        self._lock = os_rlock()
         self._state = "new"
         self._enclosing: Recording | None = None
         self._token: Token[Interceptor | None] | None = None

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
+from tracebus.concurrency import start_thread
 from tracebus.store import Run, RunFolderError, RunFolders, RunFollower, RunRewritten, printable
 from tracebus.viewer._cursor import Cursors
 from tracebus.viewer._summary import address_name, price, summarise, summarise_damage
@@ -90,7 +91,7 @@ class RunList:
             with contextlib.suppress(RunFolderError):  # The page will be told when it asks.
                 self.changes("")
 
-        threading.Thread(target=read, name="tracebus list", daemon=True).start()
+        start_thread("tracebus list", read)
 
     def _refresh(self) -> None:
         self._version += 1

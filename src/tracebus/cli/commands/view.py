@@ -1,6 +1,5 @@
 import contextlib
 import errno
-import threading
 import webbrowser
 from typing import Annotated
 from urllib.parse import quote
@@ -10,6 +9,7 @@ from starlette.types import ASGIApp
 
 from tracebus.cli._options import DirectoryArgument, DirectoryOption, watched_folder
 from tracebus.cli._terminal import UserError, complain
+from tracebus.concurrency import start_thread
 from tracebus.store import RunFolders
 from tracebus.viewer import TokenNeeded, create_app
 from tracebus.web import BackgroundServer
@@ -78,7 +78,7 @@ def command(
         print(url, flush=True)
         if browser:
             # On a thread, since it waits for a browser that runs in the terminal.
-            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+            start_thread("tracebus browser", lambda: webbrowser.open(url))
         server.wait()
 
 
