@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from tracebus.concurrency import running_asyncio_loop, set_ctrl_c
+from tracebus.concurrency import allow_ctrl_c, defer_ctrl_c, running_asyncio_loop
 
 from ._failure import Failure
 
@@ -34,7 +34,7 @@ async def _task(function: Callable[[], Awaitable[object]]) -> None:
 @asynccontextmanager
 async def task_group() -> AsyncIterator[Tasks]:
     """A task group that raises its gravest error as itself, not in an exception group."""
-    set_ctrl_c(_task, at_checkpoints=True)
+    defer_ctrl_c(_task)
     # On trio, anyio would begin each task with a cancel scope of its own that Ctrl-C can break.
     on_asyncio = running_asyncio_loop() and asyncio.current_task()
     opened = anyio.create_task_group() if on_asyncio else sys.modules["trio"].open_nursery()
@@ -55,6 +55,6 @@ def _mildness(error: BaseException) -> int:
 
 async def call_user(function: Callable[..., Any], *args: Any) -> Any:
     """Call a plain or async function of the user's, which Ctrl-C may interrupt anywhere."""
-    set_ctrl_c(call_user, at_checkpoints=False)
+    allow_ctrl_c(call_user)
     result = function(*args)
     return await result if inspect.isawaitable(result) else result

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import anyio
 
 from tracebus.bus import is_async
-from tracebus.concurrency import run_in_thread, set_ctrl_c
+from tracebus.concurrency import defer_ctrl_c, run_in_thread
 from tracebus.recorder import ask_to_run
 
 from . import _engine
@@ -190,7 +190,7 @@ class Runtime:
         )
 
     async def _perform(self, job: Job, deliver: Deliver | None, timeout: float | None) -> Object:
-        set_ctrl_c(Runtime._perform, at_checkpoints=True)
+        defer_ctrl_c(Runtime._perform)
         async with record_flow(job, self._trace_dir) as recording:
             feed = Feed(recording, deliver)
             with anyio.move_on_after(timeout):

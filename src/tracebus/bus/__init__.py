@@ -4,10 +4,9 @@ from tracebus.bus._channel import Channel
 from tracebus.bus._delivery import DRAIN_TIMEOUT, Delivery
 from tracebus.bus._flushing import aflush, flush, shut_down
 from tracebus.bus._listener import Listener, listen
-from tracebus.bus._lock import exclusively
 from tracebus.bus._queue import FollowUps, Statistics
 from tracebus.bus._sink import BatchSink, Sink, check_sink, is_async
-from tracebus.bus._subscription import Subscription, closing, start_for_run, subscribe
+from tracebus.bus._subscription import Subscription, close_all, start_for_run, subscribe
 
 __all__ = [
     "DRAIN_TIMEOUT",
@@ -21,8 +20,7 @@ __all__ = [
     "Subscription",
     "aflush",
     "check_sink",
-    "closing",
-    "exclusively",
+    "close_all",
     "flush",
     "is_async",
     "listen",

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from msgspec.structs import force_setattr
 
-from tracebus.bus._lock import changes, exclusively, lock
+from tracebus.bus._lock import atomic, changes, lock
 from tracebus.bus._queue import FollowUps, Queue
 from tracebus.events import Event
 
@@ -21,14 +21,14 @@ Queues = tuple[Queue[Event], ...]
 _process_wide: Queues = ()
 
 
-@exclusively
+@atomic
 def attach(queue: Queue[Event]) -> None:
     """Give *queue* the events of every run."""
     global _process_wide
     _process_wide += (queue,)
 
 
-@exclusively
+@atomic
 def detach(queue: Queue[Event]) -> None:
     global _process_wide
     _process_wide = tuple(other for other in _process_wide if other is not queue)
@@ -56,7 +56,7 @@ class Channel:
 
     def publish(self, event: Event) -> None:
         """Set the ``seq`` of *event* and enqueue it. Safe from any thread or loop."""
-        # `exclusively` is spelled out, which saves every event a call.
+        # `atomic` is spelled out, which saves every event a call.
         with lock:
             if changes.in_progress:
                 changes.postponed.append(partial(self.publish, event))

@@ -22,7 +22,7 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
-from tracebus.bus._lock import exclusively, lock, may_wait
+from tracebus.bus._lock import atomic, lock, may_wait
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, logger
 from tracebus.bus._sink import SharedSink, Turn
 from tracebus.concurrency import (
@@ -88,7 +88,7 @@ class Delivery(Generic[T]):
         self._given_up = Signal()
         self._stopped = Signal()
 
-    @exclusively
+    @atomic
     def _wait_to_start(self) -> None:
         """The next item, or a drain, starts the worker."""
         self._running = False

@@ -49,7 +49,7 @@ class _Changes:
 changes = _Changes()
 
 
-def exclusively(function: Callable[P, T]) -> Callable[P, T]:
+def atomic(function: Callable[P, T]) -> Callable[P, T]:
     """Make *function* one change: it holds the lock, and no event is published in its midst."""
 
     @wraps(function)

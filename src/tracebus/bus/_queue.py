@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Generic, TypeAlias, TypeVar
 
-from tracebus.bus._lock import exclusively, lock, may_wait
+from tracebus.bus._lock import atomic, lock, may_wait
 from tracebus.concurrency import Signal
 from tracebus.events import EVENT_TYPES, Event
 
@@ -137,7 +137,7 @@ class Queue(Generic[T]):
             self._wake()
         return follow_ups
 
-    @exclusively
+    @atomic
     def take(self) -> list[T] | Signal | None:
         """The next batch, or else a signal to wait for. None once closed and empty."""
         if not self.has_items:
@@ -169,7 +169,7 @@ class Queue(Generic[T]):
             if self._waiters:
                 self._release_waiters()
 
-    @exclusively
+    @atomic
     def drained(self) -> Signal:
         """A signal for when all that is queued now has been settled."""
         signal = Signal()
@@ -187,7 +187,7 @@ class Queue(Generic[T]):
             self._urgency = Signal(is_set=bool(self._waiters or self._sealed))
             return self._urgency
 
-    @exclusively
+    @atomic
     def close(self) -> None:
         """Refuse new items. Those already queued can still be taken."""
         self.closed = True
@@ -199,7 +199,7 @@ class Queue(Generic[T]):
         if lost:
             logger.warning("tracebus dropped %d events for %s: %s.", lost, self.name, why)
 
-    @exclusively
+    @atomic
     def _drop_the_rest(self) -> int:
         self.close()
         lost = self._accepted - self._settled
@@ -212,7 +212,7 @@ class Queue(Generic[T]):
             self._vacancy.set()
         return lost
 
-    @exclusively
+    @atomic
     def statistics(self) -> Statistics:
         dropped = self._refused + self._abandoned
         queued = self._accepted - self._settled

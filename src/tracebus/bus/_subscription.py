@@ -14,7 +14,7 @@ from tracebus.concurrency import (
     can_await,
     checked_seconds,
     current_loop,
-    set_ctrl_c,
+    defer_ctrl_c,
     suspend,
 )
 from tracebus.events import Event
@@ -50,11 +50,11 @@ class Subscription:
         What is left then is dropped and counted. This does not wait for an async sink on the
         caller's own loop: use `aclose` there. Closing twice does no harm.
         """
-        block(closing([self], blocking=True))
+        block(close_all([self], blocking=True))
 
     async def aclose(self) -> None:
         """Like `close`, without blocking the loop. It drains even when cancelled."""
-        await suspend(closing([self], blocking=False), shield=True)
+        await suspend(close_all([self], blocking=False), shield=True)
 
     def __enter__(self) -> Self:
         self._delivery.start()
@@ -64,7 +64,7 @@ class Subscription:
         self.close()
 
     async def __aenter__(self) -> Self:
-        set_ctrl_c(Subscription.__aenter__, Subscription.__aexit__, at_checkpoints=True)
+        defer_ctrl_c(Subscription.__aenter__, Subscription.__aexit__)
         self._delivery.start(current_loop())
         return self
 
@@ -82,7 +82,7 @@ def start_for_run(subscriptions: Sequence[Subscription], *, on_this_loop: bool) 
     return tuple(subscription._delivery.queue for subscription in subscriptions)
 
 
-def closing(subscriptions: Iterable[Subscription], *, blocking: bool) -> Waits:
+def close_all(subscriptions: Iterable[Subscription], *, blocking: bool) -> Waits:
     """Close all of *subscriptions* now, so that their timeouts run side by side."""
     waits = []
     for subscription in subscriptions:

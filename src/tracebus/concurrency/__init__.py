@@ -3,10 +3,11 @@
 from tracebus.concurrency._background_loop import BackgroundLoop
 from tracebus.concurrency._calls import BackgroundCall
 from tracebus.concurrency._interruptions import (
+    allow_ctrl_c,
     can_await,
+    defer_ctrl_c,
     is_cancellation,
     is_stray_cancellation,
-    set_ctrl_c,
 )
 from tracebus.concurrency._loops import EventLoop, current_loop, running_asyncio_loop
 from tracebus.concurrency._pool import run_in_thread, unlimited_pool
@@ -36,11 +37,13 @@ __all__ = [
     "Inbox",
     "Signal",
     "Waits",
+    "allow_ctrl_c",
     "block",
     "can_await",
     "checked_seconds",
     "current_loop",
     "deadline_after",
+    "defer_ctrl_c",
     "inside_sink",
     "is_cancellation",
     "is_stray_cancellation",
@@ -50,7 +53,6 @@ __all__ = [
     "raise_in_main",
     "run_in_thread",
     "running_asyncio_loop",
-    "set_ctrl_c",
     "start_thread",
     "suspend",
     "unlimited_pool",

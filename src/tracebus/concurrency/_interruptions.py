@@ -7,20 +7,26 @@ from functools import cache
 from typing import Any
 
 
-def set_ctrl_c(*functions: Callable[..., Any], at_checkpoints: bool) -> None:
-    """Tell trio whether Ctrl-C must wait for a checkpoint in *functions* and all that they call.
+def defer_ctrl_c(*functions: Callable[..., Any]) -> None:
+    """On trio, make Ctrl-C wait for a checkpoint in *functions* and all that they call.
 
     Trio raises it at any line, and is left hanging if that is inside one of anyio's scopes. A
     decorator would have to import trio.
     """
     if lowlevel := getattr(sys.modules.get("trio"), "lowlevel", None):
-        _mark(lowlevel, functions, at_checkpoints)
+        _decorate_once(lowlevel.enable_ki_protection, functions)
+
+
+def allow_ctrl_c(*functions: Callable[..., Any]) -> None:
+    """Undo `defer_ctrl_c` inside *functions*, which call the user's code."""
+    if lowlevel := getattr(sys.modules.get("trio"), "lowlevel", None):
+        _decorate_once(lowlevel.disable_ki_protection, functions)
 
 
 @cache
-def _mark(lowlevel: Any, functions: tuple[Callable[..., Any], ...], protected: bool) -> None:
+def _decorate_once(mark: Callable[..., Any], functions: tuple[Callable[..., Any], ...]) -> None:
     for function in functions:
-        (lowlevel.enable_ki_protection if protected else lowlevel.disable_ki_protection)(function)
+        mark(function)
 
 
 def is_cancellation(error: BaseException) -> bool:

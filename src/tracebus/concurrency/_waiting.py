@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 import anyio
 
-from tracebus.concurrency._interruptions import is_cancellation, set_ctrl_c
+from tracebus.concurrency._interruptions import defer_ctrl_c, is_cancellation
 from tracebus.concurrency._loops import Callback, current_loop
 from tracebus.concurrency._threads import wait_until_woken
 
@@ -106,7 +106,7 @@ async def suspend(waits: Waits, *, shield: bool = False) -> None:
     """Like `block`, in a task. With *shield*, a cancellation takes effect after the last wait."""
     if current_loop() is None:
         return block(waits)
-    set_ctrl_c(suspend, at_checkpoints=True)
+    defer_ctrl_c(suspend)
     postponed: BaseException | None = None
     with anyio.CancelScope(shield=shield):
         for signal, deadline in waits:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from msgspec import Raw
 
-from tracebus.bus import Channel, Subscription, closing, start_for_run
+from tracebus.bus import Channel, Subscription, close_all, start_for_run
 from tracebus.concurrency import Waits, block, inside_sink
 from tracebus.events import NULL, PHASES, STATUSES, Event, MemoryUpdated, RunFinished, RunStarted
 from tracebus.recorder._settings import Settings, resolve_masking
@@ -247,7 +247,7 @@ class Recording:
             raise
 
     def _closing_sinks(self, *, blocking: bool) -> Waits:
-        return closing(self.subscriptions if self._owns_sinks else (), blocking=blocking)
+        return close_all(self.subscriptions if self._owns_sinks else (), blocking=blocking)
 
 
 class StrictValueError(RuntimeError, ValueError):

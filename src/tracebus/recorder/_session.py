@@ -5,7 +5,7 @@ from types import TracebackType
 from typing import Self
 
 from tracebus.bus import Subscription
-from tracebus.concurrency import Waits, block, can_await, set_ctrl_c, suspend
+from tracebus.concurrency import Waits, block, can_await, defer_ctrl_c, suspend
 from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._process import find_scope, hook_worker_exit, open_run
 from tracebus.recorder._recording import Recording
@@ -62,7 +62,7 @@ class Session:
         return self
 
     async def __aenter__(self) -> Self:
-        set_ctrl_c(Session.__aenter__, Session.__aexit__, at_checkpoints=True)
+        defer_ctrl_c(Session.__aenter__, Session.__aexit__)
         recording = self._open(on_this_loop=True)
         try:
             await suspend(recording.lines_written(), shield=True)

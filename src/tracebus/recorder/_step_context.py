@@ -3,7 +3,7 @@
 from types import TracebackType
 from typing import Any, Self
 
-from tracebus.concurrency import can_await, set_ctrl_c
+from tracebus.concurrency import can_await, defer_ctrl_c
 from tracebus.recorder._process import find_scope, report_stray_step
 from tracebus.recorder._step import OpenStep
 
@@ -59,7 +59,7 @@ class StepContext:
         self._finish(error, wait=True)
 
     async def __aenter__(self) -> Self:
-        set_ctrl_c(StepContext.__aenter__, StepContext.__aexit__, at_checkpoints=True)
+        defer_ctrl_c(StepContext.__aenter__, StepContext.__aexit__)
         return self.__enter__()
 
     async def __aexit__(
