@@ -24,7 +24,7 @@ import anyio
 
 from tracebus.bus._lock import atomic, lock, may_wait
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, logger
-from tracebus.bus._sink import SharedSink, Turn
+from tracebus.bus._sink import SharedSink, SinkTurn
 from tracebus.concurrency import (
     BackgroundCall,
     BackgroundLoop,
@@ -160,7 +160,7 @@ class Delivery(Generic[T]):
         self._given_up.set()
         open_deliveries.discard(self)
 
-    def _stop(self, last_turn: Turn | None) -> None:
+    def _stop(self, last_turn: SinkTurn | None) -> None:
         if last_turn:
             last_turn.end()
         open_deliveries.discard(self)

@@ -59,7 +59,7 @@ def is_async(function: Any) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
-class Turn(NamedTuple):
+class SinkTurn(NamedTuple):
     """The right to call a sink. Its holder waits for ``begins``, and must see ``over`` set."""
 
     begins: Signal
@@ -96,7 +96,7 @@ class SharedSink:
             shared._subscriptions += 1
         return shared
 
-    def release(self) -> Turn | None:
+    def release(self) -> SinkTurn | None:
         """End one subscription. The last one gets a turn in which to close the sink."""
         with lock:
             self._subscriptions -= 1
@@ -112,11 +112,11 @@ class SharedSink:
             if not self._subscriptions and _in_use.get(self._key) is self:
                 del _in_use[self._key]
 
-    def next_turn(self) -> Turn:
+    def next_turn(self) -> SinkTurn:
         over = Signal()
         with lock:
             begins, self._last_turn = self._last_turn, over
-        return Turn(begins, over)
+        return SinkTurn(begins, over)
 
 
 _in_use: dict[Hashable, SharedSink] = {}
