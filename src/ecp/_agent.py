@@ -51,6 +51,13 @@ class Agent:
         self.instance = instance
         names = _hook_names(instance)
         self.step_hook, self.reset_hook = names.get("step"), names.get("reset")
+        meta = getattr(instance, "_ecp_meta", None) or {}
+        self.name: str = meta.get("name", "Unknown")
+        self.capabilities: dict[str, Any] = dict(meta.get("capabilities") or {})
+        if self.reset_hook:
+            self.capabilities.setdefault("reset", {})
+        else:
+            self.capabilities.pop("reset", None)
 
     def step(self) -> Callable[..., Any]:
         """The step hook, as the instance has it now."""
@@ -58,20 +65,3 @@ class Agent:
             owner = type(self.instance).__name__
             raise NotImplementedError(f"{owner} has no step hook. Put @on_step on a method.")
         return getattr(self.instance, self.step_hook)  # type: ignore[no-any-return]
-
-    @property
-    def name(self) -> str:
-        return self._meta.get("name", "Unknown")  # type: ignore[no-any-return]
-
-    @property
-    def capabilities(self) -> dict[str, Any]:
-        capabilities = dict(self._meta.get("capabilities") or {})
-        if self.reset_hook:
-            capabilities.setdefault("reset", {})
-        else:
-            capabilities.pop("reset", None)
-        return capabilities
-
-    @property
-    def _meta(self) -> Any:
-        return getattr(self.instance, "_ecp_meta", None) or {}

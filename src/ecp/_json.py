@@ -53,11 +53,11 @@ def encode(value: object) -> tuple[str, Any]:
         return _encode(value), value
 
 
-def as_text(value: object) -> str:
+def as_text(value: object, convert: Callable[[object], str] = str) -> str:
     try:
         if isinstance(value, bytes | bytearray):
             return value.decode(errors="backslashreplace")
-        return str(value)
+        return convert(value)
     except Exception:
         return f"<{type(value).__name__}>"
 

@@ -180,8 +180,6 @@ def _step_result(returned: object, calls: CallLog) -> Any:
 
 
 def _refusal(method: str, params: Any) -> RefusedRequest | None:
-    if method == "agent/step" and type(params) is dict and type(params.get("input")) is str:
-        return None
     if method not in _METHODS:
         known = ", ".join(_METHODS)
         return RefusedRequest(
@@ -189,7 +187,7 @@ def _refusal(method: str, params: Any) -> RefusedRequest | None:
         )
     if type(params) is not dict:
         return RefusedRequest(INVALID_PARAMS, "Invalid params: params must be an object.")
-    if method == "agent/step":
+    if method == "agent/step" and type(params.get("input")) is not str:
         return RefusedRequest(INVALID_PARAMS, "Invalid params: input must be a string.")
     if method == "agent/initialize" and "protocol_version" in params:
         version = params["protocol_version"]

@@ -40,14 +40,9 @@ class Scenarios:
     def begin(self, method: str, params: object) -> "Request":
         parent = find_scope() or self.outer
         if parent is None or parent.recording.stopped:
-            parent = self._own or self._open()
+            with self._lock:
+                parent = self._own = self._own or open_run(self._settings)
         return Request(self, parent, method, params)
-
-    def _open(self) -> Scope:
-        with self._lock:
-            if self._own is None:
-                self._own = open_run(self._settings)
-            return self._own
 
     def hook_failed(self, recording: Recording, error: BaseException) -> None:
         if self._own and recording is self._own.recording:

@@ -3,9 +3,8 @@
 import base64
 import contextlib
 import inspect
-import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from datetime import date, datetime, time
 from enum import Enum
 from typing import Any
@@ -50,7 +49,7 @@ _MISSING: Any = object()
 class RecordedObject:
     """Stands in for a recorded object. ``vars()`` gives its attributes and nothing else."""
 
-    __slots__ = ("__dict__", "_methods", "_text", "_type_name")
+    __slots__ = ("__dict__", "_dumps", "_returned", "_text", "_type_name")
 
     def __init__(
         self,
@@ -62,17 +61,17 @@ class RecordedObject:
     ) -> None:
         self._type_name = type_name
         self._text: str | None = None
-        self._methods = {name: _returning(value) for name, value in (methods or {}).items()}
-        for name, present in (("model_dump", has_model_dump), ("dict", has_dict)):
-            if present:
-                self._methods[name] = lambda **_: dict(vars(self))
+        self._returned = dict(methods or {})
+        self._dumps = {"model_dump": has_model_dump, "dict": has_dict}
         vars(self).update(attrs)
 
     def __getattr__(self, name: str) -> Any:
         if name in RecordedObject.__slots__:  # A copy that is still being built.
             raise AttributeError(name)
-        if name in self._methods:
-            return self._methods[name]
+        if self._dumps.get(name):
+            return lambda **_: dict(vars(self))
+        if name in self._returned:
+            return lambda: self._returned[name]
         raise AttributeError(f"The recorded {self._type_name} has no attribute {name!r}.")
 
     def __repr__(self) -> str:
@@ -80,10 +79,6 @@ class RecordedObject:
 
     def __str__(self) -> str:
         return repr(self) if self._text is None else self._text
-
-
-def _returning(value: object) -> Callable[..., Any]:
-    return lambda: value
 
 
 def record(value: object, *, max_depth: int = DEFAULT_MAX_DEPTH) -> Any:
@@ -106,8 +101,6 @@ class _Recorder:
     def record(self, value: Any, depth: int) -> Any:
         if isinstance(value, Enum):
             return self.record(value.value, depth)
-        if isinstance(value, float) and not math.isfinite(value):
-            return None
         if value is None or isinstance(value, str | numbers.Real):
             return plain(value)
         for name, kind in _TIMES.items():
@@ -117,7 +110,7 @@ class _Recorder:
             return {"__kind__": "bytes", "value": base64.b64encode(value).decode()}
         self._room -= 1
         if depth <= 0 or self._room < 0:
-            return {"__kind__": "truncated", "repr": _repr(value)}
+            return {"__kind__": "truncated", "repr": as_text(value, repr)[:_LONGEST_REPR]}
         if isinstance(value, Mapping):
             return {"__kind__": "dict", "items": self._members(value, depth)}
         if isinstance(value, Set):
@@ -142,7 +135,8 @@ class _Recorder:
         for name in self._called:
             if callable(method := _read(value, name)):
                 # pydantic-ai's usage is now the value itself, which warns when it is called.
-                is_value = not inspect.isroutine(method) and _is_property(value, name)
+                is_property = isinstance(inspect.getattr_static(value, name, None), property)
+                is_value = is_property and not inspect.isroutine(method)
                 with contextlib.suppress(Exception):
                     methods[name] = method if is_value else method()
         recorded = {
@@ -164,17 +158,6 @@ def _read(value: object, name: str) -> Any:
         return getattr(value, name)
     except Exception:
         return _MISSING
-
-
-def _is_property(value: object, name: str) -> bool:
-    return isinstance(inspect.getattr_static(value, name, None), property)
-
-
-def _repr(value: object) -> str:
-    try:
-        return repr(value)[:_LONGEST_REPR]
-    except Exception:
-        return f"<{type(value).__name__}>"
 
 
 def _tagged(data: Any) -> Any:

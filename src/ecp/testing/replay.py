@@ -3,17 +3,21 @@
 import json
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from datetime import UTC, datetime
 from functools import partial
+from inspect import isawaitable
 from pathlib import Path
 from typing import Any, Self
 
 from ecp import adaptors
+from ecp._agent import Agent
+from ecp._hosts import finish_on_hook_loop
 from ecp._json import plain
+from ecp.adaptors._core import Adaptor, current_turn
+from ecp.adaptors._reading import get, items
 from ecp.decorators import Result
-from ecp.testing._harness import StandIn, capture, take_step
 from ecp.testing.fixtures import rebuild, record_for_adaptors
 
 __all__ = [
@@ -37,6 +41,10 @@ SOURCE_RECORDED = "recorded"
 _RESULT_FIELDS = ("status", "public_output", "evaluation_context", "tool_calls", "usage")
 # Recordings by adaptors that could not see these have null for them.
 _NULL_IS_UNKNOWN = ("tool_calls", "usage")
+# The event that says that a registered adaptor's client returned an awaitable.
+_AWAITED = "awaited"
+
+_Events = list[tuple[str, Any]]
 
 
 @dataclass
@@ -108,11 +116,9 @@ def register_adapter(key: str, factory: Callable[..., Any], call_site: str) -> N
 
 def _register(key: str, load_factory: Callable[[], Any], call_site: str) -> None:
     def drive(fixture: AdapterFixture, response: Any) -> Result:
-        events = [
-            (event["method"], rebuild(event.get("payload"))) for event in fixture.events or ()
-        ]
-        client = StandIn(call_site, response, events)
-        return take_step(load_factory()(client, **fixture.adapter_kwargs or {}), fixture.input)
+        events = [(each["method"], rebuild(each.get("payload"))) for each in fixture.events or ()]
+        client = _StandIn(call_site, response, events)
+        return _take_step(load_factory()(client, **fixture.adapter_kwargs or {}), fixture.input)
 
     _factories[key], CALL_SITES[key], DRIVERS[key] = load_factory, call_site, drive
 
@@ -166,14 +172,15 @@ def record_fixture(
     reads something that a fixture cannot hold.
     """
     factory = _look_up(_factories, adapter)()
-    captured = capture(factory, client, CALL_SITES[adapter], input_text, dict(adapter_kwargs or {}))
+    options = dict(adapter_kwargs or {})
+    result, response, events = _capture(factory, client, CALL_SITES[adapter], input_text, options)
     fixture = AdapterFixture(
         adapter,
         input_text,
-        record_for_adaptors(captured.response),
-        result_to_dict(captured.result),
-        [{"method": kind, "payload": record_for_adaptors(data)} for kind, data in captured.events],
-        _storable(adapter_kwargs),
+        record_for_adaptors(response),
+        result_to_dict(result),
+        [{"method": kind, "payload": record_for_adaptors(data)} for kind, data in events],
+        _storable(options),
         framework_version,
         datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         SOURCE_RECORDED,
@@ -210,3 +217,83 @@ def diff_expected(fixture: AdapterFixture) -> list[str]:
         if expected != got:
             differences.append(f"{key}: expected {expected!r}, got {got!r}")
     return differences
+
+
+def _take_step(adaptor: Any, input_text: str) -> Result:
+    returned = finish_on_hook_loop(getattr(adaptor, Agent(adaptor).step_hook or "step")(input_text))
+    return returned if isinstance(returned, Result) else Result(public_output=str(returned))
+
+
+def _capture(
+    factory: Callable[..., Any], client: Any, call_site: str, text: str, options: dict[str, Any]
+) -> tuple[Result, Any, _Events]:
+    """The result of a live step, with the response and the events that the adaptor read."""
+    if isinstance(factory, type) and issubclass(factory, Adaptor) and factory.step is Adaptor.step:
+        result, turn = factory(client, **options)._take_turn(text)
+        return result, turn.response, turn.events
+    tap = _Tap(client, call_site)
+    result = _take_step(factory(tap, **options), text)
+    if len(tap._responses) != 1:
+        raise RuntimeError(
+            f"The adaptor called {call_site}() on its client {len(tap._responses)} times, but a "
+            "fixture holds one response. Register the method that it calls once in each step."
+        )
+    return result, tap._responses[0], tap._events
+
+
+class _Tap:
+    """Passes for the client, which is never changed, and notes what one method returns."""
+
+    def __init__(self, client: Any, call_site: str, root: "_Tap | None" = None) -> None:
+        self._client, self._call_site = client, call_site
+        self._root = self if root is None else root
+        self._responses: list[Any] = []
+        self._events: _Events = []
+
+    def __getattr__(self, name: str) -> Any:
+        first, _, rest = self._call_site.partition(".")
+        member = getattr(self._client, name)
+        if name != first:
+            return member
+        return _Tap(member, rest, self._root) if rest else partial(self._root._tapped, member)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__getattr__("__call__")(*args, **kwargs)
+
+    def _tapped(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if turn := current_turn.get():  # A subclass of a bundled adaptor.
+            self._events = turn.events
+        response = method(*args, **kwargs)
+        if isawaitable(response):
+            return self._awaited(response)
+        self._responses.append(response)
+        return response
+
+    async def _awaited(self, awaitable: Awaitable[Any]) -> Any:
+        response = await awaitable
+        self._responses.append(response)
+        self._events.append((_AWAITED, None))
+        return response
+
+
+class _StandIn:
+    """A client whose one method plays *events* and returns *response*."""
+
+    def __init__(self, call_site: str, response: Any, events: _Events) -> None:
+        self._response, self._events = response, events
+        for name in call_site.split("."):
+            setattr(self, name, self)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        turn = current_turn.get()
+        callbacks = items(get(kwargs, "config", "callbacks"))
+        for kind, payload in self._events:
+            if kind.startswith("on_"):
+                for handler in callbacks:
+                    getattr(handler, kind)(payload)
+            elif turn:
+                turn.report(kind, payload)
+        return self._later() if _AWAITED in dict(self._events) else self._response
+
+    async def _later(self) -> Any:
+        return self._response
