@@ -58,7 +58,13 @@ class LoadedRun:
 
     @cached_property
     def gaps(self) -> list[str]:
-        return self.damage + self._unfinished()
+        if self.run.status == "killed":
+            return [*self.damage, "its process died before the run ended"]
+        if self.run.status == "active":
+            reason = "it has not ended: it is still running, or tracebus.stop() was never called"
+            return [*self.damage, reason]
+        still_open = [step for step in self.steps if step.status in OPEN_STATUSES]
+        return self.damage + [f"{label(step)} never ended" for step in still_open[-1:]]
 
     @cached_property
     def damage(self) -> list[str]:
@@ -186,14 +192,6 @@ class LoadedRun:
         file = self.run._file(STEPS)
         deque(file.read(), maxlen=0)
         return file.ends_in_half_a_line
-
-    def _unfinished(self) -> list[str]:
-        if self.run.status == "killed":
-            return ["its process died before the run ended"]
-        if self.run.status == "active":
-            return ["it has not ended: it is still running, or tracebus.stop() was never called"]
-        still_open = [step for step in self.steps if step.status in OPEN_STATUSES]
-        return [f"{label(still_open[-1])} never ended"] if still_open else []
 
 
 def _is_readable(step: Step) -> bool:

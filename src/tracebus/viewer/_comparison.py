@@ -9,8 +9,8 @@ from tracebus.viewer._values import change_list
 
 
 class Comparison:
-    def __init__(self, left: Run, right: Run, ignore: list[str]) -> None:
-        self._diff = diff_runs(left, right, ignore=ignore)
+    def __init__(self, left: Run, right: Run, ignore: str) -> None:
+        self._diff = diff_runs(left, right, ignore=ignore.split(",") if ignore else ())
 
     def overview(self) -> dict[str, Any]:
         diff = self._diff
@@ -46,16 +46,8 @@ def _one_sided(row: Row) -> list[Change]:
 
 
 def _totals(side: LoadedRun) -> dict[str, Any]:
-    totals = side.totals
-    return {
-        "id": printable(side.run.id),
-        "status": printable(side.run.status),
-        "steps": totals.steps,
-        "duration": totals.duration_ms,
-        "tokens": totals.tokens,
-        "cost": str(totals.cost),
-        "gaps": side.gaps,
-    }
+    heading = {"id": printable(side.run.id), "status": printable(side.run.status)}
+    return side.totals.record() | heading | {"cost": str(side.totals.cost), "gaps": side.gaps}
 
 
 def _cell(step: Step | None) -> tuple[Any, ...] | None:

@@ -8,7 +8,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tracebus.viewer._page import security_policy
+from tracebus.viewer._html import security_policy
 from tracebus.web import is_loopback
 
 _POLICY = security_policy(script="'self'", style="'self'", connect="'self'")

@@ -1,20 +1,59 @@
-"""A run's page as one file that needs no server and no network."""
+"""The page's files, as they are served, and as one file that needs no server and no network."""
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from html import escape
+from pathlib import Path
 
 import msgspec
 
-from tracebus.store import Run, RunFolderError
+from tracebus.store import Run, RunFolderError, load_run
 from tracebus.viewer import _run_page
 from tracebus.viewer._memory import MemoryHistory
-from tracebus.viewer._page import joined_modules, read_static, security_policy
-from tracebus.viewer._summary import address_name
+from tracebus.viewer._run_list import address_name
+
+_STATIC = Path(__file__).with_name("static")
+_IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export ((?:async )?(?:function|class|const) (\w+))", re.MULTILINE)
 
 # Browsers hold the data as one string, and V8's strings end at 512 MiB.
 MAX_DATA_BYTES = 400 * 2**20
+
+
+def joined_modules() -> str:
+    """The modules as one script, each in a scope of its own, after those that it imports.
+
+    An exported file cannot import modules, and one script also loads quicker.
+    """
+    bundled: dict[str, str] = {}
+
+    def add(name: str) -> None:
+        source = read_static(name)
+        for _, needed in _IMPORT.findall(source):
+            if needed not in bundled:
+                add(needed)
+        exports = ", ".join(exported for _, exported in _EXPORT.findall(source))
+        body = _EXPORT.sub(r"\1", _IMPORT.sub(r'const \1 = modules["\2"];', source))
+        bundled[name] = f'modules["{name}"] = (() => {{\n{body}return {{ {exports} }};\n}})();\n'
+
+    add("main.js")
+    return "const modules = {};\n" + "".join(bundled.values())
+
+
+def read_static(name: str) -> str:
+    return (_STATIC / name).read_text(encoding="utf-8")
+
+
+def security_policy(*, script: str, style: str, connect: str) -> str:
+    """Trusted types with no policy make the browser refuse every way of parsing text as markup."""
+    return (
+        f"default-src 'none'; script-src {script}; style-src {style}; connect-src {connect}; "
+        "img-src data:; base-uri 'none'; form-action 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    )
 
 
 def html_report(run: Run, progress: Callable[[int], None] = lambda done: None) -> bytes:
@@ -46,7 +85,7 @@ def html_report(run: Run, progress: Callable[[int], None] = lambda done: None) -
 
 def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[tuple[str, object]]:
     """Each question that the page can ask, as its route and parameters, with the answer."""
-    page = _run_page.RunPage(name, run)
+    page = _run_page.RunPage(name, partial(load_run, run.path))
     page.catch_up()
     run, history = page.run, MemoryHistory(run)
     yield "run", page.changes_since("")
@@ -63,11 +102,12 @@ def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[t
         pairs.update([(before, start)] if before else [], [(start or "", end)] if end else [])
         progress(done)
     for snapshot_id in sorted(memories):
-        yield f"memory {snapshot_id}", (packet := _run_page.memory_value(run, snapshot_id))
+        packet = history.value(snapshot_id)
+        yield f"memory {snapshot_id}", packet
         if "bytes" in packet:
-            yield f"memory {snapshot_id} 1", _run_page.memory_value(run, snapshot_id, whole=True)
+            yield f"memory {snapshot_id} 1", history.value(snapshot_id, whole=True)
     for before, after in sorted(pairs):
-        yield f"changes {before} {after}", _run_page.memory_changes(run, before, after)
+        yield f"changes {before} {after}", history.changes(before, after)
     # Last, since it reads every value, and a run that is too large is refused before that.
     yield "analysis", page.analysis()
 

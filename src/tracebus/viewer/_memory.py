@@ -1,20 +1,23 @@
-"""Which snapshots of the agent's memory belong to a step."""
+"""The agent's memory as a page sees it: the snapshots around a step, and what changed in them."""
 
 import bisect
 import os
 from datetime import timedelta
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
+from tracebus.analysis import find_changes
 from tracebus.events import OPEN_STATUSES
-from tracebus.store import Run, Step, parse_time, snapshot_ids, stored_snapshot
+from tracebus.store import Run, RunFolderError, Step, parse_time, snapshot_ids, stored_snapshot
+from tracebus.viewer._values import UNREADABLE, change_list, packet, problem
 
 
 class MemoryHistory:
-    """A run's snapshots as they are now. Each is read at most once, and only if need be."""
+    """A run's snapshots as they are now. Only those that a question needs are read."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._origins: dict[str, tuple[float, object]] = {}
+        self._origin = cache(self._read_origin)
 
     @cached_property
     def _ids(self) -> list[str]:
@@ -24,17 +27,37 @@ class MemoryHistory:
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self._ids)}
 
-    def around(self, step: Step) -> dict[str, str | None]:
+    def around(self, step: Step) -> dict[str, Any]:
         """The snapshot at the step's ``start``, the one ``before``, and a newer at its ``end``."""
         start = step.snapshot_id
-        # The upstream SDK refers to a snapshot by its path.
-        at = self._positions.get(os.path.basename(start or "").removesuffix(".json"), -1)
-        last = at if start and at < 0 else self._last_during(step, at)
+        try:
+            # The upstream SDK refers to a snapshot by its path.
+            at = self._positions.get(os.path.basename(start or "").removesuffix(".json"), -1)
+            last = at if start and at < 0 else self._last_during(step, at)
+        except UNREADABLE as error:
+            return problem(error)
         return {
             "before": self._ids[at - 1] if at > 0 else None,
             "start": start,
             "end": self._ids[last] if last > at else None,
         }
+
+    def value(self, snapshot_id: str, *, whole: bool = False) -> dict[str, Any]:
+        return packet(lambda: self._memory(snapshot_id), whole=whole)
+
+    def changes(self, before: str | None, after: str) -> dict[str, Any]:
+        try:
+            new = self._memory(after)
+            # With no earlier snapshot, every member is an addition.
+            old = self._memory(before) if before else type(new)() if new else None
+            return change_list(find_changes(old, new, "memory"))
+        except UNREADABLE as error:
+            return problem(error)
+
+    def _memory(self, snapshot_id: str) -> Any:
+        if snapshot := stored_snapshot(self._run, snapshot_id):
+            return snapshot.get("memory")
+        raise RunFolderError(f"The snapshot {snapshot_id} is missing. Copy a run folder whole.")
 
     def _last_during(self, step: Step, at: int) -> int:
         if step.status in OPEN_STATUSES:
@@ -48,10 +71,8 @@ class MemoryHistory:
             later += 1
         return later - 1
 
-    def _origin(self, name: str) -> tuple[float, object]:
+    def _read_origin(self, name: str) -> tuple[float, object]:
         """When a snapshot was taken, and in which step."""
-        if name not in self._origins:
-            record = stored_snapshot(self._run, name)
-            time = parse_time(record.get("timestamp"))
-            self._origins[name] = time.timestamp() if time else float("inf"), record.get("step_id")
-        return self._origins[name]
+        record = stored_snapshot(self._run, name)
+        time = parse_time(record.get("timestamp"))
+        return time.timestamp() if time else float("inf"), record.get("step_id")

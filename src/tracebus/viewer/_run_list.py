@@ -1,27 +1,44 @@
 """The runs of one trace folder: which may be served, and their list, kept up to date."""
 
 import contextlib
+import json
 import os
+import secrets
 import threading
 import time
 from collections import deque
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
+from tracebus.analysis import run_cost
 from tracebus.concurrency import start_thread
 from tracebus.store import Run, RunFolderError, RunFolders, RunFollower, RunRewritten, printable
-from tracebus.viewer._cursor import Cursors
-from tracebus.viewer._summary import address_name, price, summarise, summarise_damage
 
 # A writer makes a run's folder a moment before its meta.json.
 _CREATION_SECONDS = 2.0
 
+_SEARCHED_METADATA_CHARACTERS = 500
+
 
 class NotFound(Exception):
     """There is no such run or step. The message is for the page to show."""
+
+
+class Cursors:
+    """Positions that a page hands back, to get only what is new. Another object's mean nothing."""
+
+    def __init__(self) -> None:
+        self._epoch = secrets.token_hex(4)
+
+    def at(self, position: int) -> str:
+        return f"{self._epoch}.{position}"
+
+    def position(self, cursor: str) -> int | None:
+        epoch, _, position = cursor.partition(".")
+        return int(position) if epoch == self._epoch and position.isdecimal() else None
 
 
 class _Entry(Struct):
@@ -45,7 +62,7 @@ class RunList:
         self._lock = threading.Lock()
 
     def folder(self, name: str) -> Path:
-        """Where the run that an address calls *name* is. Pass that to :meth:`load`."""
+        """Where the run that an address calls *name* is."""
         plain = unquote(name, errors="surrogateescape")
         folder = self._folders.directory / plain
         is_child = folder.name == plain and plain not in ("", "..")
@@ -55,7 +72,10 @@ class RunList:
             )
         return folder
 
-    def load(self, folder: Path) -> Run:
+    def load(self, name: str) -> Run:
+        return self._load(self.folder(name))
+
+    def _load(self, folder: Path) -> Run:
         target = os.path.islink(folder) and Path(os.path.realpath(folder))
         if target and not target.is_relative_to(self._folders.path):
             raise RunFolderError(
@@ -106,20 +126,20 @@ class RunList:
                     entry.summary, entry.version = summary, self._version
             elif self._pricing and entry.summary and (run := entry.unpriced):
                 entry.unpriced = None
-                entry.summary, entry.version = entry.summary | price(run), self._version
+                entry.summary, entry.version = entry.summary | _price(run), self._version
         self._removed |= dict.fromkeys(map(address_name, earlier), self._version)
 
     def _summarise(self, folder: Path, entry: _Entry) -> dict[str, Any] | None:
         follower, entry.follower, entry.unpriced = entry.follower, None, None
         try:
-            run = self.load(folder)
+            run = self._load(folder)
             if run.status == "active":
                 follower = follower or RunFollower(run)
                 deque(follower.poll(), maxlen=0)
                 run, entry.follower = follower.run, follower
             summary = summarise(address_name(folder.name), run)
             if self._pricing:
-                return summary | price(run)
+                return summary | _price(run)
             entry.unpriced = run if summary["tokens"] else None
             return summary
         except RunRewritten:
@@ -135,3 +155,46 @@ def _is_new(folder: Path) -> bool:
         return abs(time.time() - folder.stat().st_mtime) < _CREATION_SECONDS
     except OSError:
         return False
+
+
+def address_name(folder_name: str) -> str:
+    """What addresses call a run: its folder's name, which need not even be valid text."""
+    return quote(folder_name, safe="", errors="surrogateescape")
+
+
+def summarise(name: str, run: Run) -> dict[str, Any]:
+    """A run as one row of the list, and as the heading of its page."""
+    meta, usage = run.meta, run.usage_by_model
+    tokens = sum(each.total_tokens for each in usage.values())
+    tags = meta.get("tags")
+    metadata = json.dumps(meta["metadata"], ensure_ascii=False) if meta.get("metadata") else ""
+    models = [*usage] or [str(meta.get("llm") or "")]
+    return {
+        "name": name,
+        "id": printable(run.id),
+        "status": printable(run.status),
+        "start": run.start_time and run.start_time.timestamp() * 1000,
+        "duration": run.duration_ms,
+        "steps": run.step_count,
+        "tokens": tokens,
+        "agent": printable(meta.get("agent_version") or ""),
+        "models": [printable(model) for model in models if model and model != "unknown"],
+        "tags": [printable(tag) for tag in tags] if isinstance(tags, list) else [],
+        "error": run.error and printable(run.error, 500),
+        "metadata": metadata[:_SEARCHED_METADATA_CHARACTERS],
+    }
+
+
+def _price(run: Run) -> dict[str, Any]:
+    """The rest of a summary. It is apart because the first call takes half a second."""
+    cost = run_cost(run) if run.usage_by_model else None
+    return {"usd": cost and cost.usd, "cost": cost and str(cost)}
+
+
+def summarise_damage(folder: Path, error: Exception) -> dict[str, Any]:
+    return {
+        "name": address_name(folder.name),
+        "id": printable(folder.name),
+        "status": "damaged",
+        "problem": printable(error, 2000),
+    }

@@ -5,27 +5,26 @@ import json
 import re
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import msgspec
 
-from tracebus.analysis import INSTALL_HINT, analyze_run, find_changes, have_prices, step_cost
+from tracebus.analysis import INSTALL_HINT, analyze_run, have_prices, step_cost
 from tracebus.store import (
     Run,
     RunFolderError,
     RunFollower,
+    RunRewritten,
     Step,
     abridged,
     printable,
     step_record,
-    stored_snapshot,
 )
-from tracebus.viewer._cursor import Cursors
 from tracebus.viewer._memory import MemoryHistory
-from tracebus.viewer._run_list import NotFound
-from tracebus.viewer._summary import summarise
-from tracebus.viewer._values import UNREADABLE, change_list, packet, problem
+from tracebus.viewer._run_list import Cursors, NotFound, summarise
+from tracebus.viewer._values import UNREADABLE, packet, problem
 
 VALUE_FIELDS = ("input", "output", "metadata")
 
@@ -42,16 +41,20 @@ _encode = msgspec.json.encode
 class RunPage:
     """Holds no step's values, so a run of gigabytes takes little memory. Safe across threads."""
 
-    def __init__(self, name: str, run: Run) -> None:
+    def __init__(self, name: str, load: Callable[[], Run]) -> None:
         self._name = name
-        self._follower = RunFollower(run)
-        # A step that was seen open has a later row too, which takes the first one's place.
-        self._rows: list[tuple[Any, ...]] = []
-        self._origin = run.start_time.timestamp() if run.start_time else None
-        self._cursors = Cursors()
-        self._lock = threading.Lock()
+        self._load = load
+        self._lock = threading.RLock()
         self._analysis_lock = threading.Lock()
         self._analysis: tuple[object, dict[str, Any]] = (None, {})
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._follower = RunFollower(self._load())
+        # A step that was seen open has a later row too, which takes the first one's place.
+        self._rows: list[tuple[Any, ...]] = []
+        self._origin = self.run.start_time.timestamp() if self.run.start_time else None
+        self._cursors = Cursors()
 
     @property
     def run(self) -> Run:
@@ -59,7 +62,13 @@ class RunPage:
 
     def catch_up(self) -> None:
         with self._lock:
-            self._rows.extend(map(self._row, self._follower.poll()))
+            try:
+                self._rows.extend(map(self._row, self._follower.poll()))
+            except RunFolderError as error:
+                self._start_over()
+                if not isinstance(error, RunRewritten):
+                    raise
+                self.catch_up()
 
     def changes_since(self, cursor: str) -> dict[str, Any]:
         with self._lock:
@@ -105,48 +114,24 @@ class RunPage:
 
     def analysis(self) -> dict[str, Any]:
         with self._analysis_lock:
-            version = len(self._rows), self.run.status
+            version = self._cursors.at(len(self._rows)), self.run.status
             if self._analysis[0] != version:
                 self._analysis = version, _analyse(self.run)
             return self._analysis[1]
 
 
 def describe_step(step: Step, history: MemoryHistory) -> dict[str, Any]:
-    try:
-        memory: dict[str, Any] = history.around(step)
-    except UNREADABLE as error:
-        memory = problem(error)
     cost = step_cost(step)
     return {
         "step": step_record(step, values=False),
         "cost": cost and str(cost),
         "values": {field: step_value(step, field) for field in VALUE_FIELDS},
-        "memory": memory,
+        "memory": history.around(step),
     }
 
 
 def step_value(step: Step, field: str, *, whole: bool = False) -> dict[str, Any]:
     return packet(lambda: getattr(step, field), whole=whole)
-
-
-def memory_value(run: Run, snapshot_id: str, *, whole: bool = False) -> dict[str, Any]:
-    return packet(lambda: _memory(run, snapshot_id), whole=whole)
-
-
-def memory_changes(run: Run, before: str | None, after: str) -> dict[str, Any]:
-    try:
-        new = _memory(run, after)
-        # With no earlier snapshot, every member is an addition.
-        old = _memory(run, before) if before else type(new)() if new else None
-        return change_list(find_changes(old, new, "memory"))
-    except UNREADABLE as error:
-        return problem(error)
-
-
-def _memory(run: Run, snapshot_id: str) -> Any:
-    if snapshot := stored_snapshot(run, snapshot_id):
-        return snapshot.get("memory")
-    raise RunFolderError(f"The snapshot {snapshot_id} is missing. Copy a run folder whole.")
 
 
 def search(run: Run, text: str) -> list[int]:

@@ -1,10 +1,9 @@
 """The viewer as an ASGI app. Every route is a GET, and those under ``/api`` are internal."""
 
 import socket
-import threading
 from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from starlette.applications import Starlette
@@ -14,23 +13,19 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp
 
-from tracebus.store import Run, RunFolderError, RunRewritten
+from tracebus.store import Run
 from tracebus.viewer import _run_page
 from tracebus.viewer._comparison import Comparison
 from tracebus.viewer._guards import Guard
+from tracebus.viewer._html import joined_modules, read_static
 from tracebus.viewer._memory import MemoryHistory
-from tracebus.viewer._page import joined_modules, read_static
-from tracebus.viewer._run_list import NotFound, RunList
+from tracebus.viewer._run_list import NotFound, RunList, summarise_damage
 from tracebus.viewer._run_page import VALUE_FIELDS, RunPage
-from tracebus.viewer._summary import summarise_damage
 from tracebus.viewer._values import UNREADABLE, problem
 from tracebus.web import RequireToken, is_loopback
 
 _KEPT_PAGES = 16
 _KEPT_COMPARISONS = 2
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 
 class TokenNeeded(ValueError):
@@ -66,10 +61,7 @@ def create_app(
 
 
 def _text_route(path: str, content: str, media_type: str) -> Route:
-    async def endpoint(request: Request) -> Response:
-        return Response(content, media_type=media_type)
-
-    return Route(path, endpoint)
+    return Route(path, Response(content, media_type=media_type), methods=["GET"])
 
 
 def _json_route(name: str, answer: Callable[[QueryParams], object]) -> Route:
@@ -91,9 +83,13 @@ class _Answers:
 
     def __init__(self, runs: RunList) -> None:
         self._runs = runs
-        self._pages: dict[Path, RunPage] = {}
-        self._comparisons: dict[tuple[Path, Path, str], Comparison] = {}
-        self._lock = threading.Lock()
+        # A link's target is part of the key, since the link may be pointed at another run.
+        self._page = lru_cache(_KEPT_PAGES)(
+            lambda name, target: RunPage(name, partial(runs.load, name))
+        )
+        self._comparison = lru_cache(_KEPT_COMPARISONS)(
+            lambda a, b, ignore: Comparison(runs.load(a), runs.load(b), ignore)
+        )
 
     def runs(self, query: QueryParams) -> object:
         return self._runs.changes(query.get("cursor", ""))
@@ -118,11 +114,11 @@ class _Answers:
         return _run_page.step_value(step, field, whole=True)
 
     def memory(self, query: QueryParams) -> object:
-        run = self._load(query)
-        return _run_page.memory_value(run, query.get("id", ""), whole="whole" in query)
+        history = MemoryHistory(self._load(query))
+        return history.value(query.get("id", ""), whole="whole" in query)
 
     def changes(self, query: QueryParams) -> object:
-        return _run_page.memory_changes(self._load(query), query.get("a"), query.get("b", ""))
+        return MemoryHistory(self._load(query)).changes(query.get("a"), query.get("b", ""))
 
     def search(self, query: QueryParams) -> object:
         return _run_page.search(self._load(query), query.get("text", ""))
@@ -131,44 +127,20 @@ class _Answers:
         return self._read(query).analysis()
 
     def diff(self, query: QueryParams) -> object:
-        return self._compare(query, afresh=True).overview()
+        self._comparison.cache_clear()  # The runs may have grown.
+        return self._compare(query).overview()
 
     def pair(self, query: QueryParams) -> object:
         left, right = (int(query[side]) if query.get(side) else None for side in ("left", "right"))
-        return self._compare(query, afresh=False).changes(left, right)
+        return self._compare(query).changes(left, right)
 
-    def _load(self, query: QueryParams, key: str = "run") -> Run:
-        return self._runs.load(self._runs.folder(query.get(key, "")))
+    def _load(self, query: QueryParams) -> Run:
+        return self._runs.load(query.get("run", ""))
 
     def _read(self, query: QueryParams) -> RunPage:
-        run = self._load(query)
-        with self._lock:
-            page = self._pages.get(run.path) or RunPage(query["run"], run)
-            _keep(self._pages, run.path, page, _KEPT_PAGES)
-        try:
-            page.catch_up()
-        except RunFolderError as error:
-            with self._lock:
-                self._pages.pop(run.path, None)
-            if isinstance(error, RunRewritten):
-                return self._read(query)
-            raise
+        page = self._page(query.get("run", ""), self._load(query).path)
+        page.catch_up()
         return page
 
-    def _compare(self, query: QueryParams, *, afresh: bool) -> Comparison:
-        left, right = self._load(query, "a"), self._load(query, "b")
-        ignore = query.get("ignore", "")
-        key = left.path, right.path, ignore
-        comparison = None if afresh else self._comparisons.get(key)
-        comparison = comparison or Comparison(left, right, ignore.split(",") if ignore else [])
-        with self._lock:
-            _keep(self._comparisons, key, comparison, _KEPT_COMPARISONS)
-        return comparison
-
-
-def _keep(cache: dict[K, V], key: K, value: V, most: int) -> None:
-    """Put *value* in as the latest, and forget the earliest beyond *most*."""
-    cache.pop(key, None)
-    cache[key] = value
-    if len(cache) > most:
-        del cache[next(iter(cache))]
+    def _compare(self, query: QueryParams) -> Comparison:
+        return self._comparison(*(query.get(key, "") for key in ("a", "b", "ignore")))

@@ -201,6 +201,22 @@ def test_only_news_is_sent_until_the_run_is_rewritten(connect):
     assert shapes == [(True, 8), (False, 0), (True, 7)]
 
 
+def test_a_link_shows_the_run_to_which_it_now_leads(connect):
+    link, client = Path("traces/run_latest"), connect()
+    for run in book_trip(), book_trip():
+        link.unlink(missing_ok=True)
+        link.symlink_to(run.path)
+        assert client.get("/api/run?run=run_latest").json()["run"]["id"] == run.id
+
+
+def test_runs_are_compared_as_they_now_are(connect):
+    left, right, client = book_trip(), book_trip(), connect()
+    question = f"/api/diff?a={left.id}&b={right.id}"
+    assert client.get(question).json()["same"]
+    (right.path / "steps.jsonl").write_text("")
+    assert not client.get(question).json()["same"]
+
+
 @pytest.mark.parametrize(
     ("question", "status"),
     [("step?id=99", 404), ("step?id=x", 422), ("step?", 422), ("value?id=1&field=_line", 404)],

@@ -206,12 +206,12 @@ class _TreeComparer:
         self._left, self._right = left, right
         # Replayed calls take no time, so nothing shows which of them were parallel.
         self._any_order = ignore_order or left.is_replay or right.is_replay
-        self._rows: list[Row] = []
-        self._first: int | None = None
         self._snapshots: tuple[str | None, str | None] = (None, None)
         self._memory_changes: set[bytes] = set()
 
     def result(self) -> RunDiff:
+        rows: list[Row] = []
+        first: int | None = None
         # A number is the position of a changed row, whose children have all been visited.
         pending: list[tuple[Match, int, bool] | int] = []
 
@@ -225,18 +225,18 @@ class _TreeComparer:
         while pending:
             entry = pending.pop()
             if isinstance(entry, int):
-                self._diverged(entry)
+                first = entry if first is None else first
                 continue
             match, depth, parallel = entry
             left, right = match.left, match.right
             parallel = parallel or match.crossed or any(n and n.overlaps for n in (left, right))
             row = self._row(match, depth, parallel)
-            if row.kind != "same" and self._first is None:
+            if row.kind != "same" and first is None:
                 if _differs_from_the_start(row, moved=match.moved and not self._any_order):
-                    self._diverged(len(self._rows))
+                    first = len(rows)
                 else:
-                    pending.append(len(self._rows))
-            self._rows.append(row)
+                    pending.append(len(rows))
+            rows.append(row)
             children = left.children if left else [], right.children if right else []
             if any(children):
                 descend(*children, depth + 1, parallel)
@@ -244,11 +244,7 @@ class _TreeComparer:
         run_changes = find_changes(self._left.outcome(), self._right.outcome())
         final = (tree.loaded.last_snapshot for tree in (self._left, self._right))
         run_changes += self._new_memory_changes(*final)
-        return RunDiff(self._left.loaded, self._right.loaded, self._rows, self._first, run_changes)
-
-    def _diverged(self, position: int) -> None:
-        if self._first is None:
-            self._first = position
+        return RunDiff(self._left.loaded, self._right.loaded, rows, first, run_changes)
 
     def _row(self, match: Match, depth: int, parallel: bool) -> Row:
         left, right = match.left, match.right

@@ -115,12 +115,9 @@ function part(value) {
   const result = isResult ? value : (value.function_response ?? value.functionResponse);
   if (result) {
     const returned = jsonTree(decoded(result.content ?? result.output ?? result.response ?? null));
-    const names = labels(
-      result.name,
-      result.tool,
-      result.tool_use_id ?? result.call_id ?? result.id,
-    );
-    return card(result.is_error ? "error from" : "result of", names, returned);
+    const id = result.tool_use_id ?? result.call_id ?? result.id;
+    const title = result.is_error ? "error from" : "result of";
+    return card(title, labels(result.name, result.tool, id), returned);
   }
   const { image_url: image, source } = value;
   const src = image?.url ?? image ?? textOf`data:${source?.media_type};base64,${source?.data}`;

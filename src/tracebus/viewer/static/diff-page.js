@@ -1,9 +1,8 @@
 // Two runs side by side, with what differs in each pair of steps.
 
-import { changeList } from "./changes.js";
 import {
   awaiting,
-  emptyState,
+  deadEnd,
   facts,
   fill,
   h,
@@ -15,9 +14,10 @@ import {
   statusBadge,
 } from "./dom.js";
 import { count, dollars, duration } from "./format.js";
-import { diffLink, runLink, runsLink, stepLink } from "./links.js";
+import { diffLink, runLink, stepLink } from "./links.js";
 import { Rows } from "./rows.js";
 import { ask } from "./source.js";
+import { changeList } from "./values.js";
 import { stepLabel } from "./waterfall.js";
 
 const SIGNS = { changed: "≠", moved: "↕", added: "+", removed: "−" };
@@ -33,10 +33,7 @@ export function diffPage({ signal, setTitle }, a, b, ignore) {
   setTitle("Compare");
   ask("diff", { a, b, ignore }, signal).then(
     (diff) => (page.onKey = drawDiff(page.element, [a, b], ignore, diff)),
-    (error) => {
-      const back = h("a.button", { href: runsLink() }, "See all runs");
-      fill(page.element, emptyState("These runs cannot be compared", h("p", error.message), back));
-    },
+    (error) => fill(page.element, deadEnd("These runs cannot be compared", error.message)),
   );
   return page;
 }
@@ -56,7 +53,7 @@ function heading({ same, sides: [left, right], delta, counts }) {
     figure("Cost", "cost", delta.cost_usd, dollars),
   ];
   const figures = facts(
-    figure("Duration", "duration", delta.duration_ms, duration),
+    figure("Duration", "duration_ms", delta.duration_ms, duration),
     figure("Steps", "steps", delta.steps, count),
     ...(left.tokens || right.tokens ? usage : []),
   );
@@ -66,7 +63,7 @@ function heading({ same, sides: [left, right], delta, counts }) {
 /** Ids that a model makes up differ in every run, and would hide where two runs really part. */
 function ignoring([a, b], ignore, generated) {
   const offer = (text, keys, action) =>
-    notice("info", h("span", text, h("a", { href: diffLink(a, b, keys) }, action)));
+    notice("info", [text, h("a", { href: diffLink(a, b, keys) }, action)]);
   const all = [ignore, ...generated].filter(Boolean).join(",");
   return [
     ignore && offer(`Left out: ${ignore.replaceAll(",", ", ")}. `, "", "Compare everything"),
@@ -123,27 +120,18 @@ function drawDiff(element, names, ignore, diff) {
 
   function pairPanel({ index, kind, steps }) {
     const [step, [left, right]] = [steps[0] ?? steps[1], steps.map((each) => each?.id ?? "")];
-    const close = h(
-      ".actions",
-      iconButton("close", "Close (Esc)", () => select(undefined)),
-    );
+    const close = iconButton("close", "Close (Esc)", () => select(undefined));
     const first = index === diff.first && h("span.tag.bad", "first divergence");
-    const link = (each, at) => {
-      return (
-        each &&
-        h("a", { href: stepLink(names[at], each.id) }, `#${each.id} in ${diff.sides[at].id}`)
-      );
-    };
+    const link = (id, at) =>
+      id !== "" && h("a", { href: stepLink(names[at], id) }, `#${id} in ${diff.sides[at].id}`);
     const changes = (answer) => answer.changes.length > 0 && changeList(answer);
     const body = [
-      facts(["First run", link(steps[0], 0)], ["Second run", link(steps[1], 1)]),
+      facts(["First run", link(left, 0)], ["Second run", link(right, 1)]),
       REMARKS[kind] && h("p", REMARKS[kind]),
       kind !== "same" && awaiting(ask("pair", { a, b, ignore, left, right }), changes),
     ];
-    return [
-      h("header.title", phaseChip(step.phase), h("h2", step.name), first, close),
-      h(".body", body),
-    ];
+    const title = [phaseChip(step.phase), h("h2", step.name), first, h(".actions", close)];
+    return [h("header.title", title), h(".body", body)];
   }
 
   function goToDifference(backwards) {
@@ -177,17 +165,13 @@ function drawDiff(element, names, ignore, diff) {
   const [leftHead, rightHead] = diff.sides.map(({ id, status }, at) => {
     return h("div", h("a", { href: runLink(names[at]) }, id), statusBadge(status));
   });
-  const gaps = diff.sides.flatMap(({ id, gaps }) =>
-    gaps.map((gap) => `${id} is incomplete: ${gap}.`),
+  const warnings = diff.sides.map(({ id, gaps }) =>
+    gaps.map((gap) => notice("warning", `${id} is incomplete: ${gap}.`)),
   );
   fill(
     element,
     h(".banner", heading(diff), actions),
-    h(
-      ".notices",
-      gaps.map((gap) => notice("warning", h("span", gap))),
-      ignoring(names, ignore, diff.generated),
-    ),
+    h(".notices", warnings, ignoring(names, ignore, diff.generated)),
     split(h(".main", h(".head", leftHead, h("span"), rightHead), rows.element), panel),
   );
   rows.show(all);

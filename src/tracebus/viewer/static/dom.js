@@ -1,5 +1,8 @@
 // Building elements. Text only ever enters the page as text nodes; nothing here parses markup.
 
+import { count } from "./format.js";
+import { runsLink } from "./links.js";
+
 const ICONS = {
   alert: "M8 2 1.5 13.5h13zM8 6.5v3M8 11.5v.01",
   bulb: "M6 14h4M6 11.5c0-2-2.2-2.5-2.2-5.3a4.2 4.2 0 0 1 8.4 0c0 2.8-2.2 3.3-2.2 5.3z",
@@ -98,6 +101,12 @@ export function phaseChip(phase) {
   return h("span.phase", { "data-phase": phase }, phase);
 }
 
+/** A filter, with the `number` of things that it would leave. */
+export function chip(label, number, pressed, onclick, title) {
+  const attributes = { "aria-pressed": `${pressed}`, title, onclick };
+  return h("button.chip", attributes, label, h("b", count(number)));
+}
+
 /** Labelled figures, from `[label, value, tooltip]`. Those without a value are left out. */
 export function facts(...entries) {
   const fact = ([label, value, title]) => h("div", { title }, h("dt", label), h("dd", value));
@@ -108,12 +117,18 @@ export function section(title, body, ...tools) {
   return h("section", { "aria-label": title }, h("header", h("h3", title), tools), body);
 }
 
-export function notice(tone, ...content) {
+export function notice(tone, text) {
+  const content = text instanceof Element ? text : h("span", text);
   return h(".notice", { "data-tone": tone }, icon(tone === "info" ? "bulb" : "alert"), content);
 }
 
-export function emptyState(title, ...content) {
-  return h(".empty", h("h2", title), content);
+export function emptyState(title, advice, ...content) {
+  return h(".empty", h("h2", title), h("p", advice), content);
+}
+
+/** What stands in for a page that cannot be shown. */
+export function deadEnd(title, reason) {
+  return emptyState(title, reason, h("a.button", { href: runsLink() }, "See all runs"));
 }
 
 /** A placeholder that `draw` replaces once `promise` is kept, or that says why it was not. */
@@ -121,7 +136,7 @@ export function awaiting(promise, draw) {
   const holder = h(".awaited", h("p.loading", "Loading…"));
   promise.then(draw).then(
     (content) => fill(holder, content),
-    (error) => fill(holder, notice("bad", h("span", error.message))),
+    (error) => fill(holder, notice("bad", error.message)),
   );
   return holder;
 }
@@ -132,7 +147,7 @@ export function paged(items, size, draw, from = 0) {
   const left = items.length - from - size;
   if (left <= 0) return drawn;
   const onclick = () => more.replaceWith(...paged(items, size, draw, from + size));
-  const more = h("button.more", { onclick }, `Show more (${left.toLocaleString("en")} left)`);
+  const more = h("button.more", { onclick }, `Show more (${count(left)} left)`);
   return [...drawn, more];
 }
 

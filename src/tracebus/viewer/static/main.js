@@ -27,24 +27,14 @@ const SHORTCUTS = [
 const crumbs = h("nav.crumbs");
 const trouble = h(".trouble", { role: "alert" });
 const outlet = h("main");
+const keyCaps = (keys) => keys.split(" ").map((key) => h("kbd", key));
+const shortcuts = SHORTCUTS.map(([keys, effect]) => [h("dt", keyCaps(keys)), h("dd", effect)]);
+const closeHelp = iconButton("close", "Close", () => help.close());
 const help = h(
   "dialog",
   { "aria-label": "Keyboard shortcuts" },
-  h(
-    "header",
-    h("h2", "Keyboard shortcuts"),
-    iconButton("close", "Close", () => help.close()),
-  ),
-  h(
-    "dl",
-    SHORTCUTS.map(([keys, effect]) => [
-      h(
-        "dt",
-        keys.split(" ").map((key) => h("kbd", key)),
-      ),
-      h("dd", effect),
-    ]),
-  ),
+  h("header", h("h2", "Keyboard shortcuts"), closeHelp),
+  h("dl", shortcuts),
 );
 
 let shown = {};
@@ -87,7 +77,7 @@ function setTitle(title) {
 }
 
 function setTrouble(error) {
-  redraw(trouble, [error?.message], () => error && notice("bad", h("span", error.message)));
+  redraw(trouble, [error?.message], () => error && notice("bad", error.message));
 }
 
 function askForToken() {
@@ -98,7 +88,7 @@ function askForToken() {
     route();
   };
   const form = h("form", { onsubmit }, input, h("button.primary", "Open"));
-  const advice = h("p", "Enter the token that was given to ", h("code", "tracebus view"), ".");
+  const advice = ["Enter the token that was given to ", h("code", "tracebus view"), "."];
   show("token", () => ({ element: emptyState("This viewer needs its token", advice, form) }));
   input.focus();
 }

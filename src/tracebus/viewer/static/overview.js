@@ -37,10 +37,8 @@ export function overview(run, details, analysis, tree, onclose) {
     return h("a.clipped", { href: stepLink(run.name, id) }, `#${id} ${name}`);
   };
   const ranking = (title, entries, describe) => {
-    const row = ([id, ...figures]) => [
-      link(id),
-      describe(...figures).map((text) => h("span", text)),
-    ];
+    const cell = (text) => h("span", text);
+    const row = ([id, ...figures]) => [link(id), describe(...figures).map(cell)];
     return entries?.length > 0 && section(title, h(".ranking", entries.map(row)));
   };
   const share = (ms) => `${Math.round((100 * ms) / Math.max(run.duration ?? 0, tree.end, ms))}%`;
@@ -50,7 +48,7 @@ export function overview(run, details, analysis, tree, onclose) {
     details.error && section("Error", errorBox(details.error)),
     ranking("Slowest on the critical path", analysis?.slowest, (ms) => [duration(ms), share(ms)]),
     ranking("Costliest", analysis?.costliest, (tokens, cost) => [plural(tokens, "token"), cost]),
-    run.tokens > 0 && details.price_hint && notice("info", h("span", details.price_hint)),
+    run.tokens > 0 && details.price_hint && notice("info", details.price_hint),
     !isEmpty(details.settings) && section("Run", jsonTree(details.settings)),
   ];
   return [h("header.title", h("h2", "Overview"), close), h(".body", body)];
@@ -58,13 +56,10 @@ export function overview(run, details, analysis, tree, onclose) {
 
 function findings(analysis, link) {
   if (!analysis) return h("p.loading", "Analysing…");
-  if (analysis.problem) return notice("bad", h("span", analysis.problem));
+  if (analysis.problem) return notice("bad", analysis.problem);
   const { findings: all, left_out: leftOut } = analysis;
   if (!all.length) return h("p.hint", "No failures, retry storms or repeated calls.");
   const rest = leftOut > 0 && h("p.hint", `And ${count(leftOut)} more: see tracebus analyze.`);
-  return h(
-    ".findings",
-    all.map((finding) => findingCard(finding, link)),
-    rest,
-  );
+  const cards = all.map((finding) => findingCard(finding, link));
+  return h(".findings", cards, rest);
 }

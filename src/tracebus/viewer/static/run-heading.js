@@ -5,71 +5,57 @@ import { count, duration, moment, tokenBreakdown } from "./format.js";
 import { runsLink, stepLink } from "./links.js";
 import { exportedRun } from "./source.js";
 
-export class RunHeading {
-  #figures = h("header.heading");
-  #actions = h(".actions");
-  #notices = h(".notices");
-  #handlers;
-  elements = [h(".banner", this.#figures, this.#actions), this.#notices];
+export function runHeading({ onfailure, onfindings }) {
+  const figures = h("header.heading");
+  const actions = h(".actions");
+  const notices = h(".notices");
 
-  constructor(handlers) {
-    this.#handlers = handlers;
-  }
-
-  draw(state) {
-    this.#drawFigures(state);
-    this.#drawActions(state);
-    this.#drawNotices(state);
-  }
-
-  #drawFigures({ run, details, analysis, tree, now }) {
-    const figures = [
+  function drawFigures({ run, details, analysis, tree, now }) {
+    const entries = [
       ["Started", moment(run.start)],
       ["Duration", duration(run.duration ?? (now || null))],
       ["Steps", count(tree.ordered.length)],
       ["Tokens", run.tokens ? count(run.tokens) : "", tokenBreakdown(details.usage)],
       ["Cost", analysis?.cost, details.price_hint],
     ];
-    redraw(this.#figures, [run, figures], () => [
+    redraw(figures, [run, entries], () => [
       h(".title", h("h1", run.id), statusBadge(run.status), h("span.hint", run.agent)),
-      facts(...figures),
+      facts(...entries),
     ]);
   }
 
-  #drawActions({ run, analysis, tree: { failures }, selected }) {
-    const { onfailure, onfindings } = this.#handlers;
+  function drawActions({ run, analysis, tree: { failures }, selected }) {
     const findings = analysis?.findings.length;
+    const tally = findings > 0 && h("b", findings);
     const at = failures.indexOf(selected);
     const place = `Failure ${count(at + 1)} of ${count(failures.length)}`;
     const jump = failures.length > 0 && (at < 0 ? "First failure" : place);
     const compare = runsLink(`tick=${encodeURIComponent(run.name)}`);
-    redraw(this.#actions, [jump, findings], () => [
+    redraw(actions, [jump, findings], () => [
       jump && h("button.danger", { onclick: onfailure }, icon("alert"), jump),
-      h(
-        "button",
-        { onclick: onfindings },
-        icon("bulb"),
-        "Findings",
-        findings > 0 && h("b", findings),
-      ),
+      h("button", { onclick: onfindings }, icon("bulb"), "Findings", tally),
       !exportedRun && h("a.button", { href: compare }, icon("columns"), "Compare"),
     ]);
   }
 
-  #drawNotices({ run, details, tree }) {
+  function draw(state) {
+    drawFigures(state);
+    drawActions(state);
+    const { run, details, tree } = state;
     const last = run.status === "killed" && tree.stoppedAt;
-    redraw(this.#notices, [run.status, run.error, last?.id, details.warnings], () => [
+    redraw(notices, [run.status, run.error, last?.id, details.warnings], () => [
       run.status === "killed" && notice("bad", whereItStopped(run, last)),
       run.error && notice("bad", h("span.clipped", { title: run.error }, run.error)),
-      details.warnings.map((warning) => notice("warning", h("span", warning))),
+      details.warnings.map((warning) => notice("warning", warning)),
     ]);
   }
+
+  return { elements: [h(".banner", figures, actions), notices], draw };
 }
 
 function whereItStopped(run, step) {
   const cause = "The process ended without closing this run.";
-  if (!step) return h("span", `${cause} It had recorded no step.`);
+  if (!step) return `${cause} It had recorded no step.`;
   const link = h("a", { href: stepLink(run.name, step.id) }, `#${step.id} ${step.name}`);
-  const where = step.status === "unfinished" ? "in" : "after";
-  return h("span", `${cause} It stopped ${where} `, link, ".");
+  return [`${cause} It stopped ${step.status === "unfinished" ? "in" : "after"} `, link, "."];
 }

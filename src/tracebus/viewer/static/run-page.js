@@ -1,6 +1,8 @@
 // One run: its heading, the waterfall, and a panel with a step or else the findings.
 
 import {
+  chip,
+  deadEnd,
   emptyState,
   fill,
   h,
@@ -13,9 +15,9 @@ import {
   split,
 } from "./dom.js";
 import { count, plural } from "./format.js";
-import { amendAddress, runLink, runsLink, stepLink } from "./links.js";
+import { amendAddress, runLink, stepLink } from "./links.js";
 import { overview } from "./overview.js";
-import { RunHeading } from "./run-heading.js";
+import { runHeading } from "./run-heading.js";
 import { ask, follow, sleep } from "./source.js";
 import { StepPanel } from "./step-panel.js";
 import { StepTree } from "./tree.js";
@@ -58,7 +60,7 @@ export class RunPage {
   #phase = null;
   #typing;
 
-  #heading = new RunHeading({
+  #heading = runHeading({
     onfailure: () => this.#nextFailure(),
     onfindings: () => this.#showFindings(),
   });
@@ -93,16 +95,11 @@ export class RunPage {
     const toolbar = h(".toolbar", search, this.#tally, this.#legend, tools);
     const panes = split(h(".main", toolbar, this.#waterfall.element), this.#panel);
     this.#layout = [this.#heading.elements, panes];
-    follow(
-      "run",
-      { run: name },
-      frame.signal,
-      (answer) => this.#update(answer),
-      (error) => {
-        frame.setTrouble(this.#run ? error : null);
-        if (error && !this.#run) this.#replaceBy("This run cannot be opened", error.message);
-      },
-    );
+    const onTrouble = (error) => {
+      frame.setTrouble(this.#run ? error : null);
+      if (error && !this.#run) this.#replaceBy("This run cannot be opened", error.message);
+    };
+    follow("run", { run: name }, frame.signal, (answer) => this.#update(answer), onTrouble);
   }
 
   visit(stepId) {
@@ -112,10 +109,7 @@ export class RunPage {
 
   #replaceBy(title, reason) {
     this.#run = undefined;
-    if (this.element.dataset.problem === reason) return;
-    this.element.dataset.problem = reason;
-    const back = h("a.button", { href: runsLink() }, "See all runs");
-    fill(this.element, emptyState(title, h("p", reason), back));
+    redraw(this.element, reason, () => deadEnd(title, reason));
   }
 
   #update({ run, details, rows, whole, now }) {
@@ -127,10 +121,7 @@ export class RunPage {
     const waterfall = this.#waterfall;
     const changed = whole || rows.length > 0 || run.status !== this.#run?.status;
     const trailing = !whole && !waterfall.selected && waterfall.rows.atEnd;
-    if (!this.#run) {
-      delete this.element.dataset.problem;
-      fill(this.element, this.#layout);
-    }
+    redraw(this.element, null, () => this.#layout);
     [this.#run, this.#details] = [run, details];
     if (whole) [this.#tree, waterfall.zoomed] = [new StepTree(), undefined];
     if (changed) this.#tree.update(rows);
@@ -184,61 +175,38 @@ export class RunPage {
   }
 
   #drawSteps({ unfold = false } = {}) {
-    const [tree, waterfall, ids, phase] = [
-      this.#tree,
-      this.#waterfall,
-      this.#foundIds,
-      this.#phase,
-    ];
+    const [tree, waterfall] = [this.#tree, this.#waterfall];
+    const [ids, phase] = [this.#foundIds, this.#phase];
     const fits = (step) => (!ids || ids.has(step.id)) && (!phase || step.phase === phase);
     const matches = ids || phase ? new Set(tree.ordered.filter(fits)) : null;
     if (unfold && matches) tree.unfoldTo(matches);
     waterfall.matches = matches;
     waterfall.show(tree.visible(matches), this.#whyNone());
     if (unfold) waterfall.rows.reveal(waterfall.selected ?? waterfall.rows.items[0]);
-    fill(
-      this.#tally,
-      matches && `${count(matches.size)} of ${plural(tree.ordered.length, "step")}`,
-    );
+    const total = plural(tree.ordered.length, "step");
+    fill(this.#tally, matches && `${count(matches.size)} of ${total}`);
 
-    const chip = ([value, number]) => {
+    const filter = ([value, number]) => {
       const onclick = () => {
         this.#phase = value === phase ? null : value;
         this.#drawSteps({ unfold: true });
       };
-      const attributes = {
-        "aria-pressed": `${value === phase}`,
-        title: "Show only this phase",
-        onclick,
-      };
-      return h("button.chip", attributes, phaseChip(value), h("b", count(number)));
+      return chip(phaseChip(value), number, value === phase, onclick, "Show only this phase");
     };
-    const phases = [...tree.phases]
-      .sort((a, b) => b[1] - a[1])
-      .slice(0, 8)
-      .sort();
-    redraw(this.#legend, [phase, phases], () => phases.map(chip));
+    const commonest = [...tree.phases].sort((a, b) => b[1] - a[1]).slice(0, 8);
+    redraw(this.#legend, [phase, commonest.sort()], () => commonest.map(filter));
   }
 
   #whyNone() {
     if (this.#tree.ordered.length) {
-      return emptyState(
-        "No step matches",
-        h("p", "Search covers names, errors, inputs and outputs."),
-      );
+      return emptyState("No step matches", "Search covers names, errors, inputs and outputs.");
     }
     if (this.#run.status === "active") {
-      return emptyState(
-        "Waiting for the first step",
-        h("p", "Steps appear here as the agent works."),
-      );
+      return emptyState("Waiting for the first step", "Steps appear here as the agent works.");
     }
-    const advice = [
-      "Mark the agent's functions with ",
-      h("code", "@tracebus.tool()"),
-      " to record their calls.",
-    ];
-    return emptyState("This run has no steps", h("p", advice));
+    const decorator = h("code", "@tracebus.tool()");
+    const advice = ["Mark the agent's functions with ", decorator, " to record their calls."];
+    return emptyState("This run has no steps", advice);
   }
 
   #drawPanel() {
@@ -254,8 +222,7 @@ export class RunPage {
     const state = [this.#stepId, this.#analysis, this.#details.error, this.#details.settings];
     const close = () => this.element.classList.remove("with-panel");
     redraw(this.#overview, state, () => [
-      this.#stepId !== null &&
-        notice("warning", h("span", `This run has no step ${this.#stepId}.`)),
+      this.#stepId !== null && notice("warning", `This run has no step ${this.#stepId}.`),
       overview(this.#run, this.#details, this.#analysis, this.#tree, close),
     ]);
     this.#overview.querySelector(".body").scrollTop = scrolled;

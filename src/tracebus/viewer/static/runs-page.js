@@ -1,6 +1,6 @@
 // The list of runs. Its search, filter and order are kept in the address.
 
-import { emptyState, fill, h, icon, redraw, searchBox, statusBadge } from "./dom.js";
+import { chip, emptyState, fill, h, icon, redraw, searchBox, statusBadge } from "./dom.js";
 import { count, duration, moment, plural } from "./format.js";
 import { amendAddress, diffLink, runLink, runsLink } from "./links.js";
 import { Rows } from "./rows.js";
@@ -68,17 +68,12 @@ export function runsPage({ signal, setTrouble }) {
     const checked = ticked.includes(run.name) && "";
     const box = h("input", { type: "checkbox", checked, "aria-label": `Compare ${run.id}` });
     const note = run.problem ?? run.error;
+    const tags = run.tags?.map((tag) => h("span.tag", tag));
+    const models = run.models?.length > 0 && h("small", run.models.join(", "));
     const cells = {
       id: [h("a", { href: runLink(run.name) }, run.id), note && h("small", { title: note }, note)],
       status: statusBadge(run.status),
-      agent: [
-        h(
-          "span",
-          run.agent,
-          run.tags?.map((tag) => h("span.tag", tag)),
-        ),
-        run.models?.length > 0 && h("small", run.models.join(", ")),
-      ],
+      agent: [h("span", run.agent, tags), models],
       start: moment(run.start),
       duration: duration(elapsed(run)),
       steps: count(run.steps),
@@ -134,46 +129,28 @@ export function runsPage({ signal, setTrouble }) {
     const status = query.get("status");
     const counts = new Map(status ? [[status, 0]] : []);
     for (const run of found) counts.set(run.status, (counts.get(run.status) ?? 0) + 1);
-    const chip = (value, label, number) => {
-      const onclick = () => change("status", value === status ? null : value);
-      return h(
-        "button.chip",
-        { "aria-pressed": `${value === status}`, onclick },
-        label,
-        h("b", count(number)),
-      );
-    };
+    const filter = (value, label, number) =>
+      chip(label, number, value === status, () => change("status", value !== status && value));
     redraw(filters, [status, ...counts], () => [
-      chip(null, "All", found.length),
-      [...counts].sort().map(([value, number]) => chip(value, statusBadge(value), number)),
+      filter(null, "All", found.length),
+      [...counts].sort().map(([value, number]) => filter(value, statusBadge(value), number)),
     ]);
   }
 
-  function drawComparing() {
-    const pair =
-      ticked.length === 2 && [...ticked].sort((a, b) => runs.get(a).start - runs.get(b).start);
-    redraw(comparing, [ticked, runs.size > 1], () => {
-      if (runs.size < 2) return null;
-      if (pair)
-        return h("a.button.primary", { href: diffLink(...pair) }, icon("columns"), "Compare");
-      return h(
-        "span.hint",
-        ticked.length ? "Tick one more run to compare" : "Tick two runs to compare",
-      );
-    });
+  function compareButton() {
+    if (ticked.length < 2) {
+      return h("span.hint", `Tick ${ticked.length ? "one more run" : "two runs"} to compare`);
+    }
+    const pair = [...ticked].sort((a, b) => runs.get(a).start - runs.get(b).start);
+    return h("a.button.primary", { href: diffLink(...pair) }, icon("columns"), "Compare");
   }
 
   function whyNone() {
     if (runs.size) {
       const clear = h("a.button", { href: runsLink() }, "Show all runs");
-      return emptyState("No run matches", h("p", "Try other words, or another status."), clear);
+      return emptyState("No run matches", "Try other words, or another status.", clear);
     }
-    const where = h(
-      "p",
-      "A run recorded in ",
-      h("code", latest.directory),
-      " appears here at once.",
-    );
+    const where = ["A run recorded in ", h("code", latest.directory), " appears here at once."];
     return emptyState("No runs yet", where, h("pre", FIRST_RUN));
   }
 
@@ -181,14 +158,12 @@ export function runsPage({ signal, setTrouble }) {
     if (!latest) return;
     ticked = ticked.filter((name) => runs.has(name));
     const words = (query.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-    const found = [...runs.values()].filter((run) =>
-      words.every((word) => wordsOf(run).includes(word)),
-    );
+    const found = [...runs.values()].filter((run) => !words.length || mentions(run, words));
     const status = query.get("status");
     const listed = sorted(found.filter((run) => !status || run.status === status));
     drawHead();
     drawFilters(found);
-    drawComparing();
+    redraw(comparing, [ticked, runs.size > 1], () => runs.size > 1 && compareButton());
     rows.show(listed);
     redraw(nothing, [listed.length > 0, runs.size > 0], () => !listed.length && whyNone());
     const total = listed.length < runs.size ? `${count(listed.length)} of ` : "";
@@ -238,13 +213,9 @@ export function runsPage({ signal, setTrouble }) {
   return { element, visit, onKey };
 }
 
-const searchable = new WeakMap();
-
-function wordsOf(run) {
-  if (!searchable.has(run)) {
-    const { id, name, status, agent, models, tags, error, problem, metadata, start } = run;
-    const parts = [id, name, status, agent, models, tags, error, problem, metadata, moment(start)];
-    searchable.set(run, parts.join(" ").toLowerCase());
-  }
-  return searchable.get(run);
+function mentions(run, words) {
+  const { id, name, status, agent, models, tags, error, problem, metadata, start } = run;
+  const parts = [id, name, status, agent, models, tags, error, problem, metadata, moment(start)];
+  const text = parts.join(" ").toLowerCase();
+  return words.every((word) => text.includes(word));
 }

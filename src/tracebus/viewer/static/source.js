@@ -7,13 +7,6 @@ const INNER_ESCAPE = /\\\\u([\da-fA-F]{4})/g;
 
 export const exportedRun = embedded?.dataset.run;
 
-class Refusal extends Error {
-  constructor(message, status) {
-    super(message);
-    this.status = status;
-  }
-}
-
 /** Keeps the digits of whole numbers that are too large for a double, as ids often are. */
 export function parse(text) {
   if (!/[\s:,[]-?\d{16,}[\s,\]}]/.test(text)) return JSON.parse(text);
@@ -32,39 +25,32 @@ async function askServer(route, parameters, signal) {
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
   const url = `api/${route}?${new URLSearchParams(parameters)}`;
   const response = await fetch(url, { headers, signal }).catch(() => {
-    throw new Refusal("The viewer cannot be reached. Is `tracebus view` still running?", 0);
+    throw new Error("The viewer cannot be reached. Is `tracebus view` still running?");
   });
   const text = await response.text();
   // The list holds no recorded values, and does arithmetic on its numbers.
   if (response.ok) return route === "runs" ? JSON.parse(text) : parse(text);
   if (response.status === 401) dispatchEvent(new Event("token-needed"));
   const isJson = response.headers.get("Content-Type") === "application/json";
-  throw new Refusal(isJson ? JSON.parse(text).error : text, response.status);
+  throw new Error(isJson ? JSON.parse(text).error : text);
 }
 
-let answers;
-
-/** The file holds lines in pairs: a question, and its answer as JSON. */
-function embeddedAnswers() {
-  if (!answers) {
-    answers = new Map();
-    const lines = embedded.textContent.split("\n");
-    for (let i = 0; i + 1 < lines.length; i += 2) answers.set(JSON.parse(lines[i]), lines[i + 1]);
-  }
-  return answers;
-}
+// An exported file holds lines in pairs: a question, and its answer as JSON.
+const answers = new Map();
+const lines = embedded?.textContent.split("\n") ?? [];
+for (let i = 0; i + 1 < lines.length; i += 2) answers.set(JSON.parse(lines[i]), lines[i + 1]);
 
 async function askFile(route, { run, cursor, ...parameters }) {
   if (route === "search") return searchFile(parameters.text);
-  const answer = embeddedAnswers().get([route, ...Object.values(parameters)].join(" "));
-  if (answer === undefined) throw new Refusal("This file does not hold that.", 404);
+  const answer = answers.get([route, ...Object.values(parameters)].join(" "));
+  if (answer === undefined) throw new Error("This file does not hold that.");
   return parse(answer);
 }
 
 function searchFile(text) {
   const wanted = JSON.stringify(text).slice(1, -1).toLowerCase();
   const found = new Set();
-  for (const [question, answer] of embeddedAnswers()) {
+  for (const [question, answer] of answers) {
     const [route, id] = question.split(" ");
     if (route !== "step" && route !== "value") continue;
     const { step = {}, values = { whole: parse(answer) } } = parse(answer);

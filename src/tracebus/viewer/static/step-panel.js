@@ -1,6 +1,5 @@
 // One step: what went in and came out, the agent's memory, and the whole record as JSON.
 
-import { changeList } from "./changes.js";
 import { conversation, findMessages, findReply, isConversation } from "./chat.js";
 import {
   awaiting,
@@ -20,7 +19,7 @@ import { duration, moment, tokenBreakdown } from "./format.js";
 import { stepLink } from "./links.js";
 import { errorBox, findingCard } from "./overview.js";
 import { ask } from "./source.js";
-import { asText, isEmpty, jsonTree, wrapped } from "./values.js";
+import { asText, changeList, isEmpty, jsonTree, wrapped } from "./values.js";
 
 const TABS = ["Details", "Memory", "JSON"];
 const TITLES = { input: "Input", output: "Output", metadata: "Metadata" };
@@ -84,7 +83,7 @@ export class StepPanel {
     this.#findings.hidden = tab !== "Details";
     this.#body.scrollTop = 0;
     const record = this.#record;
-    if (record instanceof Error) fill(this.#content, notice("bad", h("span", record.message)));
+    if (record instanceof Error) fill(this.#content, notice("bad", record.message));
     else if (!record) fill(this.#content);
     else if (tab === "Details") fill(this.#content, this.#details(record));
     else if (tab === "Memory") fill(this.#content, this.#memory(record.memory));
@@ -107,16 +106,12 @@ export class StepPanel {
       const tools = h("span");
       const load = () => ask("value", { run: this.#run, id: step.step_id, field });
       const body = wrapped(packet, load, (value) => {
-        fill(
-          tools,
-          copyButton(`Copy the ${field}`, () => asText(value)),
-        );
+        const copy = copyButton(`Copy the ${field}`, () => asText(value));
+        fill(tools, copy);
         const { messages, rest } = splitters[field](value);
         if (!messages.length) return jsonTree(value);
-        return [
-          conversation(messages),
-          !isEmpty(rest) && jsonTree(rest, field === "input" ? 8 : 1),
-        ];
+        const openLines = field === "input" ? 8 : 1;
+        return [conversation(messages), !isEmpty(rest) && jsonTree(rest, openLines)];
       });
       return section(titles[field], body, tools);
     };
@@ -129,17 +124,17 @@ export class StepPanel {
         ["Tokens", tokenBreakdown(usage)],
         ["Cost", cost],
       ),
-      remark && notice(tone, h("span", remark)),
+      remark && notice(tone, remark),
       step.error && section("Error", errorBox(step.error)),
       Object.keys(TITLES).map(draw),
     ];
   }
 
   #memory({ before, start, end, problem }) {
-    if (problem) return notice("bad", h("span", problem));
+    if (problem) return notice("bad", problem);
     if (!start && !end) {
       const advice = ["Call ", h("code", "tracebus.update_memory(state)"), " to record it."];
-      return emptyState("No memory at this step", h("p", advice));
+      return emptyState("No memory at this step", advice);
     }
     const run = this.#run;
     const changes = (title, a, b) => {
@@ -164,10 +159,7 @@ export class StepPanel {
     for (const [field, packet] of Object.entries(values)) {
       whole[field] = "value" in packet ? packet.value : packet;
     }
-    return section(
-      "Record",
-      jsonTree(whole, 200),
-      copyButton("Copy the record", () => asText(whole)),
-    );
+    const copy = copyButton("Copy the record", () => asText(whole));
+    return section("Record", jsonTree(whole, 200), copy);
   }
 }

@@ -77,10 +77,7 @@ export class StepTree {
 
   /** The steps to show: all, or else `matches` and their ancestors; less what is folded away. */
   visible(matches) {
-    const kept = matches && new Set();
-    for (let step of matches ?? []) {
-      for (; step && !kept.has(step); step = step.parent) kept.add(step);
-    }
+    const kept = matches && withAncestors(matches);
     const shown = [];
     for (let i = 0; i < this.ordered.length; i++) {
       const step = this.ordered[i];
@@ -92,12 +89,14 @@ export class StepTree {
   }
 
   unfoldTo(steps) {
-    const seen = new Set();
-    for (const step of steps) {
-      for (let above = step.parent; above && !seen.has(above); above = above.parent) {
-        above.folded = false;
-        seen.add(above);
-      }
-    }
+    for (const above of withAncestors([...steps].map((step) => step.parent))) above.folded = false;
   }
+}
+
+function withAncestors(steps) {
+  const found = new Set();
+  for (let step of steps) {
+    for (; step && !found.has(step); step = step.parent) found.add(step);
+  }
+  return found;
 }

@@ -1,15 +1,17 @@
-// Recorded values as collapsible JSON. What is folded or far down a list is drawn on request.
+// Recorded values as collapsible JSON, and their changes. What is out of sight is drawn on request.
 
 import { awaiting, fill, h, notice, paged } from "./dom.js";
 import { count, plural, size } from "./format.js";
 
 const MEMBERS_A_PAGE = 100;
+const CHANGES_A_PAGE = 25;
 const FIRST_CHARACTERS = 1500;
 // A browser takes seconds to lay out megabytes of text.
 const MORE_CHARACTERS = 200_000;
 const PREVIEW_CHARACTERS = 80;
 // Containers start open until about this many lines are in sight.
 const OPEN_LINES = 40;
+const OPEN_LINES_OF_A_CHANGE = 12;
 
 export function isContainer(value) {
   return typeof value === "object" && value !== null && !JSON.isRawJSON?.(value);
@@ -88,10 +90,40 @@ function preview(container) {
  * that it waits to be asked for. `load` fetches it whole, and `draw` shows it.
  */
 export function wrapped(packet, load, draw) {
-  if (packet.problem) return notice("bad", h("span", packet.problem));
+  if (packet.problem) return notice("bad", packet.problem);
   if (!packet.bytes) return draw(packet.value);
   const onclick = () => holder.replaceWith(awaiting(load(), (all) => wrapped(all, load, draw)));
   const button = h("button", { onclick }, `Load all ${size(packet.bytes)}`);
   const holder = h(".large", h(".json", h(".text", `${packet.preview}…`)), button);
   return holder;
+}
+
+/** Each changed path, with the old value above the new. */
+export function changeList({ changes, left_out: leftOut, problem }) {
+  if (problem) return notice("bad", problem);
+  if (!changes.length) return h("p.hint", "Nothing changed.");
+  const rest = leftOut > 0 && h("p.hint", `And ${count(leftOut)} more.`);
+  return h(".changes", paged(changes, CHANGES_A_PAGE, change), rest);
+}
+
+function change({ path, kind, words, text, left, right }) {
+  const header = h("header", h("code", path), kind);
+  if (text) return h(".change", header, h(".json", text));
+  const [before, after] = words ? words.map(markedText) : [left, right].map(changedValue);
+  return h(
+    ".change",
+    header,
+    kind !== "added" && h(".old", before),
+    kind !== "removed" && h(".new", after),
+  );
+}
+
+function markedText(pieces) {
+  const marked = pieces.map((piece, index) => (index % 2 && piece ? h("mark", piece) : piece));
+  return h(".text", marked);
+}
+
+function changedValue(packet) {
+  if ("value" in packet) return jsonTree(packet.value, OPEN_LINES_OF_A_CHANGE);
+  return h(".text", packet.problem ?? `${packet.preview}… (${size(packet.bytes)} in all)`);
 }
