@@ -13,16 +13,6 @@ from tracebus.recorder import OpenStep, Scope
 from tracebus.values import Masking
 
 
-class FrameworkWatcher:
-    """Marks the steps below it as made while an adaptor was reporting its framework's calls."""
-
-    def started(self, step: OpenStep, parent: Scope, input: object) -> None:
-        pass
-
-    def finished(self, step: OpenStep) -> None:
-        pass
-
-
 def token_counts(usage: Usage) -> dict[str, int]:
     return {
         "input_tokens": usage.input_tokens,
@@ -53,12 +43,8 @@ class _LoggedCall:
     guarded_arguments: bytes
     options_key: str | None
     decorated: bool
-    # A decorator's call and a framework's are one and the same if their place and name are.
-    place: object
-
-    @property
-    def identity(self) -> tuple[object, str]:
-        return self.place, re.sub(r"[\W_]", "", self.name.rpartition(".")[2]).casefold()
+    # A decorator's call and a framework's are one and the same if these are: a place and a name.
+    identity: tuple[object, ...]
 
 
 class CallLog:
@@ -80,16 +66,19 @@ class CallLog:
         arguments = _spread(snapshot({} if input is None else input), options_key)
         guarded = step.input_json is NOT_RECORDED or step.recording.masking is not self._masking
         decorated = step.source == "acp"
-        framework = [each for each in step.watchers if isinstance(each, FrameworkWatcher)]
-        call_step = parent if decorated else step
+        # A decorated function runs inside the framework's step, or beside one that was unhooked.
+        place = parent if decorated or step.metadata.get("unhooked") else step
         name = str(step.name)
+        if step.source == "flow":
+            name = name.rpartition("@")[0] or name
+        bare_name = re.sub(r"[\W_]", "", name.rpartition(".")[2]).casefold()
         self._calls[step] = _LoggedCall(
-            (name.rpartition("@")[0] or name) if step.source == "flow" else name,
+            name,
             arguments if isinstance(arguments, dict) else {"value": arguments},
             bytes(step.input_json) if guarded else b"",
             options_key,
             decorated,
-            framework[-1] if framework else (call_step.recording, call_step.step_id),
+            (place.recording, place.step_id, bare_name),
         )
 
     def finished(self, step: OpenStep) -> None:
@@ -106,7 +95,15 @@ class CallLog:
     def tool_calls(self) -> list[dict[str, Any]] | None:
         if not self._calls:
             return None
-        return [{"name": c.name, "arguments": c.arguments} for c in self._distinct()] or None
+        calls = list(self._calls.values())
+        reported = Counter(call.identity for call in calls if not call.decorated)
+        distinct = []
+        for call in calls:
+            if call.decorated and reported[call.identity]:
+                reported[call.identity] -= 1
+            else:
+                distinct.append({"name": call.name, "arguments": call.arguments})
+        return distinct
 
     def for_the_record(self, result: Any) -> Any:
         """A step's *result*, without the arguments that the calls' own steps keep out."""
@@ -128,14 +125,3 @@ class CallLog:
                     written = written | {"arguments": arguments}
             kept.append(written)
         return result | {"tool_calls": kept}
-
-    def _distinct(self) -> list[_LoggedCall]:
-        calls = list(self._calls.values())
-        reported = Counter(call.identity for call in calls if not call.decorated)
-        distinct = []
-        for call in calls:
-            if reported and call.decorated and reported[call.identity]:
-                reported[call.identity] -= 1
-            else:
-                distinct.append(call)
-        return distinct

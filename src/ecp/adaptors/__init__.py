@@ -3,6 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ecp.adaptors.crewai import ECPCrewAIAdapter
+from ecp.adaptors.flow import ECPFlowAdapter
+from ecp.adaptors.llama_index import ECPLlamaIndexAdapter
+from ecp.adaptors.pydantic_ai import ECPPydanticAIAdapter
+
 __all__ = [
     "ECPCrewAIAdapter",
     "ECPFlowAdapter",
@@ -11,26 +16,14 @@ __all__ = [
     "ECPPydanticAIAdapter",
 ]
 
-_MODULES = {
-    "ECPCrewAIAdapter": "crewai",
-    "ECPFlowAdapter": "flow",
-    "ECPLangChainAdapter": "langchain",
-    "ECPLlamaIndexAdapter": "llama_index",
-    "ECPPydanticAIAdapter": "pydantic_ai",
-}
-
 if TYPE_CHECKING:
-    from ecp.adaptors.crewai import ECPCrewAIAdapter
-    from ecp.adaptors.flow import ECPFlowAdapter
     from ecp.adaptors.langchain import ECPLangChainAdapter
-    from ecp.adaptors.llama_index import ECPLlamaIndexAdapter
-    from ecp.adaptors.pydantic_ai import ECPPydanticAIAdapter
 else:
     # The LangChain module imports its framework, which the others' users should not wait for.
     def __getattr__(name):
-        if name not in _MODULES:
+        if name != "ECPLangChainAdapter":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return import_module(f"{__name__}.langchain").ECPLangChainAdapter
 
     def __dir__():
         return sorted({*globals(), *__all__})

@@ -4,29 +4,28 @@ An adaptor runs its framework (``_invoke``), and then reads the response (``_rea
 the reading needs, the run leaves in the turn's ``events``. So the response and the events are all
 that ``ecp.testing`` has to store to replay a step.
 
-Model calls are only watched: ``begin`` and ``end`` follow the framework's callbacks. Tool calls
-become steps through the framework's hook in ``tracebus.integrations``, and in no other way.
+Model calls are only watched, from ``begin`` to ``end``. A tool call is recorded by the framework's
+hook in ``tracebus.integrations``. One that no hook sees, such as a cache hit, is watched instead,
+from ``announce_tool`` to ``end``, and its step is marked ``unhooked``.
 """
 
 import functools
 import logging
-import math
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ParamSpec
 
 import msgspec
 
-from ecp._calls import FrameworkWatcher, token_counts
+from ecp._calls import token_counts
 from ecp._json import as_text
 from ecp.adaptors._reading import ToolCall, arguments_from, calls_in, total, usage_in
 from ecp.decorators import Result, on_step
 from tracebus.events import ErrorInfo, Usage
 from tracebus.integrations import tool_hook
-from tracebus.recorder import Call, JoinedRun, OpenStep, Scope, find_scope
+from tracebus.recorder import Call, JoinedRun, OpenStep, Scope, active_interceptor, find_scope
 
 P = ParamSpec("P")
 
@@ -48,7 +47,7 @@ def harmless(callback: Callable[P, object]) -> Callable[P, None]:
     return guarded
 
 
-class Turn(FrameworkWatcher):
+class Turn:
     """One step of an adaptor. Its methods may be called from any thread."""
 
     def __init__(self, adaptor: "Adaptor", scope: Scope, input_text: str) -> None:
@@ -59,9 +58,9 @@ class Turn(FrameworkWatcher):
         #: Calls that a model has asked for, and that have not started.
         self.expected_calls: list[ToolCall] = []
         self._open: dict[object, OpenStep] = {}
+        self._hooked: list[tuple[str, object]] = []  # The name and key of each hooked call.
         self._parents: dict[OpenStep, Scope] = {}
-        self._decorated_usages: list[tuple[Scope, Usage, float]] = []
-        self._began: dict[OpenStep, float] = {}
+        self._decorated_usages: list[tuple[Scope, Usage]] = []
         self._tokens_recorded = False
         self.step = OpenStep(
             scope, "act", adaptor.name, {"input": input_text}, source="ecp"
@@ -97,17 +96,28 @@ class Turn(FrameworkWatcher):
         scope = find_scope()
         return scope if scope and self in scope.watchers else self.step
 
-    def tool_call(self, name: str, arguments: object) -> Call:
+    def hooked_call(self, name: str, arguments: object, key: object) -> Call:
+        """A hook is about to record the call that is announced under *key*, if it knows that."""
+        self._hooked.append((name, key))
         named = arguments if isinstance(arguments, dict) else arguments_from(arguments)
         return Call("tool", name, named, source="ecp")
 
-    def begin(self, key: object, name: str, input: object, model: str | None) -> OpenStep:
+    @harmless
+    def announce_tool(self, key: object, name: str, arguments: object) -> None:
+        """Prepare a step, which is published at the call's end if no hook has recorded one."""
+        step = OpenStep(self.parent(), "tool", name, arguments_from(arguments), source="ecp")
+        step.metadata["unhooked"] = True
+        self._open.setdefault(key, step)
+
+    def begin(self, key: object, name: str, input: object, model: str | None) -> None:
         """Start the step of a model call."""
+        if not (self._open or self.adaptor._HEARS_LATE):
+            self._decorated_usages.clear()  # They ended too early to be this call's.
         step = self._open[key] = OpenStep(self.parent(), "reason", name, input, source="ecp")
         step.model = model
-        self._began[step] = -math.inf if self.adaptor._HEARS_LATE else time.monotonic()
-        return step.start()
+        step.start()
 
+    @harmless
     def end(
         self,
         key: object,
@@ -117,7 +127,7 @@ class Turn(FrameworkWatcher):
         model: str | None = None,
         error: BaseException | str | None = None,
     ) -> None:
-        step = self._open.pop(key, None)
+        step = self._step_to_end(key)
         if step is None:
             return
         step.output, step.model = output, model or step.model
@@ -130,42 +140,57 @@ class Turn(FrameworkWatcher):
         else:
             step.finish(wait=False)
 
+    def _step_to_end(self, key: object) -> OpenStep | None:
+        step = self._open.pop(key, None)
+        if step is None or step.phase != "tool":
+            return step
+        for hooked in ((step.name, key), (step.name, None)):
+            with suppress(ValueError):
+                self._hooked.remove(hooked)
+                return None
+        if active_interceptor():
+            logger.warning(
+                "The replay could not hold back a call of the tool %r. It has run for real, unless "
+                "the framework refused it or answered from a cache.",
+                step.name,
+            )
+        return step.start()
+
     @contextmanager
     def running(self, key: object) -> Iterator[None]:
-        """Make a call the current step, and end it if the block raises."""
+        """End a call if the block raises. A model call is the current step meanwhile."""
+        step = self._open.get(key)
         try:
-            with self._open.get(key) or nullcontext():
+            with step if step and step.phase == "reason" else nullcontext():
                 yield
         except BaseException as error:
             self.end(key, error=error)
             raise
 
     def started(self, step: OpenStep, parent: Scope, input: object) -> None:
-        if step.source != "ecp" and step.phase == "reason":
-            self._parents[step] = parent
+        self._parents[step] = parent
 
     def finished(self, step: OpenStep) -> None:
         parent = self._parents.pop(step, None)
         if step.usage:
             self._tokens_recorded = True
-            if parent:
-                self._decorated_usages.append((parent, step.usage, time.monotonic()))
+            if parent and step.source != "ecp":
+                self._decorated_usages.append((parent, step.usage))
 
     def _counted_by_decorator(self, call: OpenStep, usage: Usage) -> bool:
         """Whether a step inside this model call, or an equal one beside it, holds its tokens."""
-        for entry in list(self._decorated_usages):
-            parent, counted, ended = entry
+        for parent, counted in list(self._decorated_usages):
             under_tool = isinstance(parent, OpenStep) and parent.phase == "tool"
-            beside = ended >= self._began[call] and not under_tool
+            beside = parent is self._parents[call] or not under_tool
             if parent is call or (beside and token_counts(counted) == token_counts(usage)):
-                self._decorated_usages.remove(entry)
+                self._decorated_usages.remove((parent, counted))
                 return True
         return False
 
     def close(self, usage: Usage | None, error: BaseException | None) -> None:
-        for step in reversed(list(self._open.values())):  # The framework never reported their end.
+        # The framework never reported the end of these.
+        for step in filter(None, map(self._step_to_end, reversed(list(self._open)))):
             step.finish("failure" if isinstance(error, Exception) else "cancelled", error)
-        self._open.clear()
         if not self._tokens_recorded:
             self.step.usage = usage
         if error is None:
@@ -175,17 +200,6 @@ class Turn(FrameworkWatcher):
 
 
 current_turn: ContextVar[Turn | None] = ContextVar("ecp.turn", default=None)
-
-
-@contextmanager
-def inside(turn: Turn) -> Iterator[None]:
-    framework = turn.adaptor._FRAMEWORK
-    token = current_turn.set(turn)
-    try:
-        with turn.step, tool_hook(framework).recording(turn) if framework else nullcontext():
-            yield
-    finally:
-        current_turn.reset(token)
 
 
 @dataclass(slots=True)
@@ -223,13 +237,17 @@ class Adaptor:
     def _take_turn(self, input_text: str) -> tuple[Result, Turn]:
         with JoinedRun("ecp") as scope:
             turn = Turn(self, scope, input_text)
+            hooks = tool_hook(self._FRAMEWORK).recording(turn) if self._FRAMEWORK else nullcontext()
+            token = current_turn.set(turn)
             try:
-                with inside(turn):
+                with turn.step, hooks:
                     turn.response = self._invoke(input_text, turn)
                 reading = self._read(turn.response, turn)
             except BaseException as error:
                 turn.close(None, error)
                 raise
+            finally:
+                current_turn.reset(token)
             turn.step.output = {"text": reading.output}
             turn.close(reading.usage, None)
         self.captured_thoughts, self.captured_tool_calls = reading.thoughts, reading.calls

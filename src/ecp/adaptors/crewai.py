@@ -28,10 +28,8 @@ _CALL_KEYS = ("tool_calls", "tools", "actions", "events", "tool_usage")
 _ANSWER_KEYS = ("raw", "output", "content", "result", "final_output", "response", "text")
 _THOUGHT_KEYS = (*THOUGHT_KEYS, "logs")
 _EVENTS = (
-    "LLMCallStartedEvent",
-    "LLMCallCompletedEvent",
-    "LLMCallFailedEvent",
-    "ToolUsageStartedEvent",
+    *("LLMCallStartedEvent", "LLMCallCompletedEvent", "LLMCallFailedEvent"),
+    *("ToolUsageStartedEvent", "ToolUsageFinishedEvent", "ToolUsageErrorEvent"),
 )
 
 
@@ -77,12 +75,15 @@ class ECPCrewAIAdapter(Adaptor):
         return response
 
     def _kick_off(self, options: dict[str, Any]) -> Any:
-        bus = _event_bus()
+        events = sys.modules.get("crewai.events")
+        if events is None:  # The crew is a stand-in.
+            return self.crew.kickoff(**options)
+        for name in _EVENTS:
+            events.crewai_event_bus.on(getattr(events, name))(_on_event)  # It keeps a set of them.
         try:
             return self.crew.kickoff(**options)
         finally:
-            if bus:
-                bus.flush()
+            events.crewai_event_bus.flush()
 
     def _read(self, response: Any, turn: Turn) -> TurnOutcome:
         metadata = _metadata(response)
@@ -120,8 +121,14 @@ def _hear(turn: Turn, event: Any) -> None:
         turn.end(event.call_id, output, usage=usage)
     elif event.type == "llm_call_failed":
         turn.end(event.call_id, error=event.error)
-    else:
+    elif event.type == "tool_usage_started":
         turn.report("tool_call", tool_call(event.tool_name, event.tool_args))
+        turn.announce_tool(event.event_id, event.tool_name, event.tool_args)
+        if event.parent_event_id:  # A plan's step announces its call too, around this event.
+            turn.hooked_call(event.tool_name, {}, event.parent_event_id)
+    else:
+        error = get(event, "error") or get(event, "failure", "message")
+        turn.end(event.started_event_id, get(event, "output"), error=error)
 
 
 async def _on_event(source: object, event: Any) -> None:
@@ -129,13 +136,3 @@ async def _on_event(source: object, event: Any) -> None:
     # A handler gets the context of the code that emitted its event.
     if turn := tool_hook("crewai").recorder.get():
         _hear(turn, event)
-
-
-def _event_bus() -> Any:
-    """CrewAI's process-wide bus, with the handler on it. None if CrewAI is not in use."""
-    events = sys.modules.get("crewai.events")
-    if events is None:
-        return None
-    for name in _EVENTS:
-        events.crewai_event_bus.on(getattr(events, name))(_on_event)  # It keeps a set of them.
-    return events.crewai_event_bus

@@ -70,11 +70,9 @@ class ECPFlowAdapter(Adaptor):
     def _invoke(self, input_text: str, turn: Turn) -> Any:
         inputs = mapped_inputs(self.input_mapper, input_text, next(iter(self._inputs), "input"))
         calls = CallLog(turn.step.recording.masking)
-        scope = turn.step.copy()
-        scope.watchers += (calls,)
+        turn.step.watchers += (calls,)
         try:
-            with scope:
-                outputs = self.runtime.run(self.bundle, inputs=inputs, **self.run_kwargs)
+            outputs = self.runtime.run(self.bundle, inputs=inputs, **self.run_kwargs)
         finally:
             calls.closed = True
         turn.report("tool_calls", calls.tool_calls())

@@ -152,7 +152,7 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
 
     @harmless
     def on_llm_error(self, error: BaseException, **details: Any) -> None:
-        """LangChain callback: end the model step as a failure."""
+        """LangChain callback: end the call as a failure."""
         if turn := self._turn(details):
             turn.end(details.get("run_id"), error=error)
 
@@ -167,12 +167,17 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
         call = tool_call(name, input_str if inputs is None else inputs)
         if not _claim(turn.expected_calls, call, inputs is None or details.get("tool_call_id")):
             turn.report("tool_call", call)
+        turn.announce_tool(details.get("run_id"), name, call["arguments"])
 
+    @harmless
     def on_tool_end(self, output: Any, **details: Any) -> None:
-        """Does nothing: the tool hook records how a call ends."""
+        """LangChain callback: record the call, unless the tool hook has."""
+        if turn := self._turn(details):
+            is_message = get(output, "type") == "tool"
+            error = content_of(output) if is_message and output.status == "error" else None
+            turn.end(details.get("run_id"), output.content if is_message else output, error=error)
 
-    def on_tool_error(self, error: BaseException, **details: Any) -> None:
-        """Does nothing, like :meth:`on_tool_end`."""
+    on_tool_error = on_llm_error
 
     def _tool_recorder(self, parent_run_id: object) -> Turn | None:
         """The tool hook asks this on a bare thread."""

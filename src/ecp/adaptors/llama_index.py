@@ -58,9 +58,10 @@ class ECPLlamaIndexAdapter(Adaptor):
         if not isawaitable(handler):
             return handler
         if isasyncgenfunction(stream_events := get(handler, "stream_events")):
-            listener = _WorkflowListener(turn, get(self.workflow, "llm", "model"))
+            model = first_text(get(self.workflow, "llm"), ["model"])
+            requests: deque[object] = deque()
             async for event in stream_events():
-                listener.hear(event)
+                _hear(turn, event, model, requests)
         return await handler
 
     def _read(self, response: Any, turn: Turn) -> TurnOutcome:
@@ -71,30 +72,26 @@ class ECPLlamaIndexAdapter(Adaptor):
         return TurnOutcome(_answer(response, turn), thoughts_in(metadata), calls, usage)
 
 
-class _WorkflowListener:
-    """Follows an agent's event stream. Its model calls are timed as their events arrive."""
-
-    def __init__(self, turn: Turn, model: object) -> None:
-        self._turn = turn
-        self._model = model if isinstance(model, str) else None
-        self._requests: deque[object] = deque()
-
-    @harmless
-    def hear(self, event: Any) -> None:
-        turn, kind = self._turn, type(event).__name__
-        if kind == "AgentInput":
-            messages = [{"role": each.role, "content": each.content} for each in event.input]
-            self._requests.append(key := object())
-            name = self._model or event.current_agent_name
-            turn.begin(key, name, {"messages": messages}, self._model)
-        elif kind == "AgentOutput" and self._requests:
-            output = model_output(content_of(event.response), calls_in(event.tool_calls))
-            usage = _usage(event.raw) or usage_in(event.response.additional_kwargs)
-            turn.report_usage(usage)
-            model = first_text(event.raw, ["model"])
-            turn.end(self._requests.popleft(), output, usage=usage, model=model)
-        elif kind == "ToolCall":
-            turn.report("tool_call", tool_call(event.tool_name, event.tool_kwargs))
+@harmless
+def _hear(turn: Turn, event: Any, model: str | None, requests: deque[object]) -> None:
+    """*requests* has the keys of the open model calls, whose events have no ids."""
+    kind = type(event).__name__
+    if kind == "AgentInput":
+        messages = [{"role": each.role, "content": each.content} for each in event.input]
+        requests.append(object())
+        turn.begin(requests[-1], model or event.current_agent_name, {"messages": messages}, model)
+    elif kind == "AgentOutput" and requests:
+        output = model_output(content_of(event.response), calls_in(event.tool_calls))
+        usage = _usage(event.raw) or usage_in(event.response.additional_kwargs)
+        turn.report_usage(usage)
+        turn.end(requests.popleft(), output, usage=usage, model=first_text(event.raw, ["model"]))
+    elif kind == "ToolCall":
+        turn.report("tool_call", tool_call(event.tool_name, event.tool_kwargs))
+        turn.announce_tool((event.tool_name, event.tool_id), event.tool_name, event.tool_kwargs)
+    elif kind == "ToolCallResult":
+        key, result = (event.tool_name, event.tool_id), event.tool_output
+        turn.announce_tool(key, event.tool_name, event.tool_kwargs)  # It may come on its own.
+        turn.end(key, result.raw_output, error=result.content if result.is_error else None)
 
 
 def _usage(raw: Any) -> Usage | None:

@@ -50,7 +50,7 @@ class ECPPydanticAIAdapter(Adaptor):
         base = get(sys.modules.get("pydantic_ai.agent"), "AbstractAgent")
         if not (base and isinstance(agent, base)):
             return agent.run_sync(input_text, **options)
-        ours = [_model_watcher()(turn), *tool_hook(self._FRAMEWORK).plugins]
+        ours = [_watcher()(turn), *tool_hook(self._FRAMEWORK).plugins]
         options["capabilities"] = [*(options.get("capabilities") or ()), *ours]
         before = usage_in(options.get("usage"))  # The caller's own running total.
         if get(agent.run_sync, "__func__") is base.run_sync:
@@ -127,8 +127,8 @@ def _end_model_call(turn: Turn, key: object, reply: Any) -> None:
 
 
 @cache
-def _model_watcher() -> Any:
-    """The class of a capability that records each model request as a step."""
+def _watcher() -> Any:
+    """The class of a capability that tells a turn of each model request and tool call."""
     base: Any = sys.modules["pydantic_ai.capabilities"].AbstractCapability
 
     class StepCapability(base):  # type: ignore[misc]
@@ -141,5 +141,14 @@ def _model_watcher() -> Any:
                 reply = await handler(request_context)
             _end_model_call(self._turn, key, reply)
             return reply
+
+        async def wrap_tool_execute(
+            self, ctx: Any, *, call: Any, args: Any, handler: Any, **_: Any
+        ) -> Any:
+            self._turn.announce_tool(call.tool_call_id, call.tool_name, call.args)
+            with self._turn.running(call.tool_call_id):
+                output = await handler(args)
+            self._turn.end(call.tool_call_id, output)
+            return output
 
     return StepCapability

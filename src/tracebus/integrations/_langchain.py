@@ -8,7 +8,7 @@ from tracebus.integrations._tool_hooks import HookedCall, ToolHook, ToolProxy
 
 def _install() -> None:
     for method, body in (("run", "_run"), ("arun", "_arun")):
-        needs = {body, "_to_args_and_kwargs", "_filter_injected_args"}
+        needs = {body, "_filter_injected_args", "set_config_context"}
         hook.patch(f"langchain_core.tools:BaseTool.{method}", needs, partial(_proxy, body))
 
 
@@ -16,13 +16,15 @@ def _proxy(body: str, tool: Any, /, tool_input: Any = None, *_: Any, **options: 
     recorder = hook.recorder.get() or _recorder_in(options.get("callbacks"))
     if recorder is None:
         return None
+    from langchain_core.runnables import ensure_config
+
+    def run_id() -> object:
+        return getattr(ensure_config().get("callbacks"), "parent_run_id", None)
+
     if isinstance(tool_input, dict):
         tool_input = tool._filter_injected_args(tool_input)
-    call = HookedCall(recorder, tool.name, tool_input, _failure_in)
-    replaced = {body: call.body(getattr(tool, body), awaited=body == "_arun")}
-    return ToolProxy(
-        tool, _to_args_and_kwargs=call.validation(tool._to_args_and_kwargs), **replaced
-    )
+    call = HookedCall(recorder, tool.name, tool_input, run_id, _failure_in)
+    return ToolProxy(tool, **{body: call.body(getattr(tool, body), awaited=body == "_arun")})
 
 
 def _recorder_in(callbacks: Any) -> Any:

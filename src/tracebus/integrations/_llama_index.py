@@ -1,7 +1,6 @@
 """The tools of LlamaIndex's agents, whose ``_call_tool`` awaits the tool's ``acall``."""
 
 import copy
-import inspect
 from typing import Any
 
 from tracebus.integrations._tool_hooks import HookedCall, ToolHook, ToolProxy
@@ -13,16 +12,16 @@ def _install() -> None:
         hook.patch(path, {"acall"}, _proxy, position=2)
 
 
-def _proxy(agent: Any, context: Any, tool: Any, arguments: Any, /) -> Any:
+def _proxy(agent: Any, ctx: Any, tool: Any, tool_input: Any) -> Any:
     recorder = hook.recorder.get()
     if recorder is None:
         return None
     from llama_index.core.agent.workflow.multi_agent_workflow import handoff
     from llama_index.core.tools import FunctionTool
 
-    call = HookedCall(recorder, tool.metadata.get_name(), arguments)
-    if inspect.getattr_static(tool, "acall") is not vars(FunctionTool)["acall"]:
-        # Any other tool has no body apart from `acall`, and builds its ToolOutput itself.
+    call = HookedCall(recorder, tool.metadata.get_name(), tool_input)
+    if type(tool) is not FunctionTool or "acall" in vars(tool):
+        # Any other tool may build its ToolOutput itself, or keep state that a copy would lose.
         call.failure_in = lambda output: output.content if output.is_error else None
         return ToolProxy(tool, acall=call.body(tool.acall, awaited=True))
 

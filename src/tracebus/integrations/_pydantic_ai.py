@@ -9,7 +9,7 @@ from typing import Any
 
 from tracebus.integrations._tool_hooks import HookedCall, ToolHook
 
-_model_arguments: ContextVar[Any] = ContextVar("tracebus.model_arguments")
+_requested: ContextVar[Any] = ContextVar("tracebus.requested_call", default=None)
 
 
 def _install() -> None:
@@ -18,9 +18,9 @@ def _install() -> None:
 
     class RecordedToolset(WrapperToolset):  # type: ignore[misc]
         async def call_tool(self, name: str, tool_args: Any, ctx: Any, tool: Any) -> Any:
-            body = self.wrapped.call_tool
-            if recorder := hook.recorder.get():
-                call = HookedCall(recorder, name, _model_arguments.get(tool_args))
+            body, recorder, asked = self.wrapped.call_tool, hook.recorder.get(), _requested.get()
+            if recorder and asked:
+                call = HookedCall(recorder, asked.tool_name, asked.args, lambda: asked.tool_call_id)
                 body = call.body(body, awaited=True)
             return await body(name, tool_args, ctx, tool)
 
@@ -31,14 +31,12 @@ def _install() -> None:
         async def wrap_tool_execute(
             self, ctx: Any, *, call: Any, args: Any, handler: Any, **_: Any
         ) -> Any:
-            token = _model_arguments.set(call.args)
+            token = _requested.set(call)
             try:
                 return await handler(args)
             finally:
-                _model_arguments.reset(token)
+                _requested.reset(token)
 
-    if not hasattr(AbstractCapability, "get_wrapper_toolset"):
-        raise LookupError("a capability cannot wrap the toolset")
     hook.plugins.append(ToolCapability())
 
 

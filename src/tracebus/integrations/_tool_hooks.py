@@ -12,7 +12,7 @@ import logging
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -28,7 +28,7 @@ logger = logging.getLogger("tracebus")
 class ToolRecorder(Protocol):
     """Says how a framework's tool call is described, and under which step it belongs."""
 
-    def tool_call(self, name: str, arguments: object) -> Call: ...
+    def hooked_call(self, name: str, arguments: object, key: object) -> Call: ...
 
     def parent(self) -> Scope: ...
 
@@ -70,7 +70,7 @@ class ToolHook:
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             with self._standing_aside_on_error():
-                proxy = proxy_for(*args, **kwargs) if self._fits else None
+                proxy = proxy_for(*args, **kwargs) if self._fits and args[position:] else None
                 if proxy is not None:
                     args = (*args[:position], proxy, *args[position + 1 :])
             return method(*args, **kwargs)
@@ -88,8 +88,8 @@ class ToolHook:
         except Exception as error:
             self._fits = False
             logger.warning(
-                "tracebus does not fit this version of %s (%r), so its tools get no steps and run "
-                "for real in a replay. Decorate them with @tracebus.tool, or upgrade tracebus.",
+                "tracebus does not fit this version of %s (%r), so its tools run for real in a "
+                "replay. Decorate them with @tracebus.tool, or upgrade tracebus.",
                 *(self._package, error),
             )
 
@@ -119,18 +119,23 @@ class ReturnedFailure(Exception):
 
 @dataclass
 class HookedCall:
-    """One call of a tool. *failure_in* gives the message of a result that reports a failure."""
+    """One call of a tool.
+
+    *key* gives the id under which the framework announces the call that is running, if it has one.
+    *failure_in* gives the message of a result that reports a failure.
+    """
 
     recorder: ToolRecorder
     name: str
     arguments: object
+    key: Callable[[], object] = lambda: None
     failure_in: Callable[[Any], str | None] = lambda result: None
 
     def body(self, function: Function, *, awaited: bool = False) -> Function:
         """*function* as this call's step. It keeps its signature, which frameworks read."""
-        call = self.recorder.tool_call(self.name, self.arguments)
 
         def plain(*args: Any, **kwargs: Any) -> Any:
+            call = self.recorder.hooked_call(self.name, self.arguments, self.key())
             try:
                 with self.recorder.parent().copy():
                     return perform(call, lambda: self._checked(function(*args, **kwargs)))
@@ -141,6 +146,7 @@ class HookedCall:
             async def run() -> Any:
                 return self._checked(await function(*args, **kwargs))
 
+            call = self.recorder.hooked_call(self.name, self.arguments, self.key())
             try:
                 with self.recorder.parent().copy():
                     return await aperform(call, run)
@@ -149,22 +155,6 @@ class HookedCall:
 
         awaited = awaited or inspect.iscoroutinefunction(function)
         return functools.wraps(function)(asynchronous if awaited else plain)
-
-    def validation(self, validate: Function) -> Function:
-        """*validate*, with a failed step for arguments that it keeps from the body."""
-
-        def refuse(message: str) -> None:
-            raise ValueError(message)  # The framework's own error may hold injected state.
-
-        def validated(*args: Any, **kwargs: Any) -> Any:
-            try:
-                return validate(*args, **kwargs)
-            except Exception as error:
-                with suppress(ValueError):
-                    self.body(refuse)(str(error))
-                raise
-
-        return validated
 
     def _checked(self, result: Any) -> Any:
         message = self.failure_in(result)

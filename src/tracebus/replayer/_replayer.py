@@ -193,7 +193,8 @@ class Replayer(Interceptor):
         scope = find_scope()
         assert scope
         masking, name = scope.recording.masking, scope.recording.text(call.name)
-        if call.source == "ecp" and name in self.tape.watched_tools:
+        if call.source == "ecp" and name in self.tape.reruns:
+            self.tape.reruns.warn_once(name)
             return None
         request = Captured(NOT_RECORDED)
         if call.options.capture_input:

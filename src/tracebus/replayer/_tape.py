@@ -10,19 +10,18 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
 
 from tracebus.analysis import Ignored, describe_difference
-from tracebus.events import OPEN_STATUSES
 from tracebus.recorder import Call
 from tracebus.replayer._errors import ReplayError
 from tracebus.replayer._identities import Identities
+from tracebus.replayer._reruns import Reruns
 from tracebus.store import (
     CallHeader,
-    CallRecord,
     Run,
     Step,
     build_tree,
@@ -31,6 +30,7 @@ from tracebus.store import (
     printable,
     stored_call,
     stored_snapshots,
+    walk,
 )
 from tracebus.values import Masking, freeze
 
@@ -68,15 +68,16 @@ class Tape:
         self.calls: list[RecordedCall] = []
         # Every step, with the call that it belongs to, if any: as an attempt, or inside one.
         self.owners: dict[Place, RecordedCall | None] = {}
-        # The tools of ECP adaptors that run again, and whose inner calls are here.
-        self.watched_tools: set[str] = set()
         self._ignored = Ignored(ignore)
         self._identities: dict[tuple[str | None, str], Identities] = {}
         self._equal: defaultdict[tuple[_Function, bytes], deque[RecordedCall]] = defaultdict(deque)
         self._of_function: defaultdict[_Function, deque[RecordedCall]] = defaultdict(deque)
         self._snapshots: dict[Run, dict[int | None, list[tuple[datetime, str]]]] = {}
-        for number, run in enumerate(runs, 1):
-            self._load(number, run)
+        steps = [_steps_of(run) for run in runs]
+        trees = [build_tree(each) for each in steps]
+        self.reruns = Reruns(chain.from_iterable(steps))
+        for number, loaded in enumerate(zip(runs, steps, trees, strict=True), 1):
+            self._load(number, *loaded)
         for call in self.calls:
             kind, name, identity = function = call.header.kind, call.step.name, call.header.identity
             if (kind, name) not in self._identities:
@@ -85,17 +86,11 @@ class Tape:
             self._equal[function, self._key(call.arguments)].append(call)
             self._of_function[function].append(call)
 
-    def _load(self, number: int, run: Run) -> None:
-        if "format_version" not in run.meta:
-            raise ReplayError(
-                f"{run.path} was written by the upstream ACP SDK, which keeps neither the names of "
-                "arguments nor the types of results. Record the agent with tracebus to replay it."
-            )
-        steps = list(run.steps())
+    def _load(self, number: int, run: Run, steps: list[Step], roots: list[Step]) -> None:
         ranks = {step.step_id: rank for rank, step in enumerate(steps, len(self.owners))}
         self.owners.update({(number, step_id): None for step_id in ranks})
         retried: dict[int | None, RecordedCall] = {}
-        for step, header in self._outermost_calls(steps):
+        for step, header in self._outermost_calls(roots):
             call = retried.pop(step.metadata.get("retry_of"), None) if retried else None
             if call:
                 call.retries.append(call.step)
@@ -105,18 +100,15 @@ class Tape:
                 self.calls.append(call)
             if step.status == "retry":
                 retried[step.step_id] = call
-            inside = [step]
-            for inner in inside:
+            for inner, _ in walk([step]):
                 self.owners[number, inner.step_id] = call
-                inside += inner.children
 
-    def _outermost_calls(self, steps: list[Step]) -> list[tuple[Step, CallHeader]]:
+    def _outermost_calls(self, roots: list[Step]) -> list[tuple[Step, CallHeader]]:
         found = []
-        pending = build_tree(steps)
-        self.watched_tools |= _tools_that_run_again(steps)
+        pending = list(roots)
         for step in pending:
             header = stored_call(step, CallHeader)
-            if header.kind and not (step.source == "ecp" and step.name in self.watched_tools):
+            if header.kind and not (step.source == "ecp" and step.name in self.reruns):
                 found.append((step, header))
             else:
                 pending += step.children
@@ -207,28 +199,13 @@ class Tape:
         return self._snapshots[run].get(step.step_id, [])
 
 
-def _tools_that_run_again(steps: list[Step]) -> set[str]:
-    """Those that an adaptor only watched, or whose end is lost but which wrap decorated calls."""
-    watched, lost, wrapping = set(), set(), set()
-    for step in steps:
-        if (step.phase, step.source) != ("tool", "ecp") or step.status in OPEN_STATUSES:
-            continue  # A step has no record of its call until it ends.
-        record = stored_call(step, CallRecord)
-        shape = record.error.shape if record.error and step.status == "cancelled" else record.shape
-        if not record.kind:
-            watched.add(step.name)
-        elif shape and shape.has_lost_part():
-            lost.add(step.name)
-        if _holds_decorated_call(step):
-            wrapping.add(step.name)
-    return watched | (lost & wrapping)
-
-
-def _holds_decorated_call(step: Step) -> bool:
-    inside = list(step.children)
-    for inner in inside:
-        inside += inner.children
-    return any(each.source != "ecp" and stored_call(each, CallHeader).kind for each in inside)
+def _steps_of(run: Run) -> list[Step]:
+    if "format_version" not in run.meta:
+        raise ReplayError(
+            f"{run.path} was written by the upstream ACP SDK, which keeps neither the names of "
+            "arguments nor the types of results. Record the agent with tracebus to replay it."
+        )
+    return list(run.steps())
 
 
 def _words(arguments: bytes) -> Counter[bytes]:

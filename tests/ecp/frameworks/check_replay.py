@@ -1,7 +1,6 @@
 """A framework's tool calls are held back in a replay, and the framework cannot tell."""
 
 import asyncio
-import dataclasses
 import logging
 import shutil
 import threading
@@ -32,6 +31,7 @@ from llama_index.core.tools import FunctionTool, QueryEngineTool
 from llama_index.core.workflow import Context, HumanResponseEvent
 from pydantic_ai.capabilities import Hooks
 from recorded import eventually
+from witnesses import Product, calls_of, plain_tool, ran, steps_of, wrapping
 
 import tracebus
 from ecp.adaptors import (
@@ -42,24 +42,9 @@ from ecp.adaptors import (
 )
 from tracebus.integrations import _langchain
 
-# Made by the release whose adaptors only watched tool calls, with the tool `wrapping` below.
+# Made by the release whose adaptors only watched tool calls, with the tool `wrapping`.
 WATCHED = Path(__file__).with_name("watched")
 ARGUMENTS = CALL["arguments"]
-ran = []
-
-
-@pytest.fixture(autouse=True)
-def nothing_has_run():
-    ran.clear()
-
-
-def steps_of(run, phase):
-    steps = sorted(tracebus.load_run(run.path).steps(), key=lambda step: step.step_id)
-    return [step for step in steps if (step.source, step.phase) == ("ecp", phase)]
-
-
-def calls_of(run):
-    return [(step.name, step.input, step.status, step.output) for step in steps_of(run, "tool")]
 
 
 def told_to_the_model(run):
@@ -83,39 +68,11 @@ def record_and_replay(build):
     return run, recorded
 
 
-@dataclasses.dataclass
-class Product:
-    value: int
-
-
-def plain_tool():
-    def multiply(a: int, b: int) -> Product:
-        """Multiply two numbers."""
-        ran.append(a)
-        return Product(a * b)
-
-    return multiply
-
-
 def async_tool():
     async def multiply(a: int, b: int) -> Product:
         """Multiply two numbers."""
         await asyncio.sleep(0)
         return plain_tool()(a, b)
-
-    return multiply
-
-
-def wrapping(convert=int):
-    @tracebus.tool(name="lookup")
-    def lookup(a, b):
-        ran.append("inner")
-        return a * b
-
-    def multiply(a: int, b: int):
-        """Multiply two numbers."""
-        ran.append("outer")
-        return convert(lookup(a, b))
 
     return multiply
 
@@ -253,7 +210,10 @@ def test_a_hook_that_does_not_fit_warns_once_and_stands_aside(monkeypatch, caplo
     with caplog.at_level(logging.WARNING), tracebus.session() as run:
         results = [adaptor.step(QUESTION) for _ in range(2)]
     assert [(each.public_output, each.tool_calls) for each in results] == [(ANSWER, [CALL])] * 2
-    assert (ran, calls_of(run)) == ([15, 15], [])
+    assert (ran, [call[:3] for call in calls_of(run)]) == (
+        [15, 15],
+        [("multiply", ARGUMENTS, "success")] * 2,
+    )
     (warning,) = caplog.messages
     assert "does not fit this version of langchain_core" in warning
 

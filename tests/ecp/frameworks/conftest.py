@@ -6,6 +6,7 @@ import os
 import ecp_environments
 import pytest
 from calculator import ANSWER, ASKED, CALL
+from witnesses import ran
 
 import ecp.adaptors
 
@@ -28,6 +29,11 @@ class Framework:
 
     def adaptor(self, *args):
         return getattr(ecp.adaptors, CLASSES[self.key])(self.build(*args))
+
+
+@pytest.fixture(autouse=True)
+def nothing_has_run():
+    ran.clear()
 
 
 @pytest.fixture
