@@ -1,5 +1,6 @@
 """What a tool's annotations say: how to convert its arguments, and what to tell a model."""
 
+import functools
 import inspect
 import itertools
 import sys
@@ -34,8 +35,9 @@ class Parameters:
             if name in args and type(args[name]) not in options and Any not in options:
                 args[name] = _convert(args[name], options)
 
+    @functools.cached_property
     def schema(self) -> Object:
-        """Return the JSON Schema of the arguments."""
+        """The JSON Schema of the arguments."""
         definitions: Object = {}
 
         def model_schema(kind: Any) -> Object:

@@ -1,6 +1,7 @@
 """Where a run's events go: to the recording at once, and to `on_event` in order."""
 
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from typing import TypeVar
 
 import anyio
@@ -15,15 +16,14 @@ Deliver = Callable[[list[TraceEvent]], Awaitable[None]]
 
 
 class Feed:
-    """Events are dicts here, as an engine writes them."""
+    """Events are dicts here, as an engine writes them. They are delivered in batches."""
 
     def __init__(self, recording: FlowSteps, deliver: Deliver | None) -> None:
         self.recording = recording
         self._deliver = deliver
-        self._waiting: list[Object] = []
-        self._closed = False
-        self._arrived: anyio.Event | None = None
-        self._caught_up: anyio.Event | None = None
+        self._batch: list[Object] = []
+        self._arrived = anyio.Event()
+        self._last_batch_seen: anyio.Event | None = None
 
     def emit(self, event: Object) -> None:
         self.recording.add(event)
@@ -32,56 +32,42 @@ class Feed:
     def notify(self, event: Object) -> None:
         """Pass *event* to `on_event` alone."""
         if self._deliver:
-            self._waiting.append(event)
-            if self._arrived:
+            if not self._batch:
+                self._last_batch_seen = anyio.Event()
                 self._arrived.set()
+            self._batch.append(event)
 
-    def perform(self, span_id: str, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-        return self.recording.perform(span_id, call)
+    async def perform(self, span_id: str, call: Callable[[], Awaitable[T]]) -> T:
+        await self.delivered()
+        return await self.recording.perform(span_id, call)
 
     async def delivered(self) -> None:
         """Wait until `on_event` has seen every event so far, and had the chance to raise."""
         if self.recording.waits:
             await self.recording.written()
-        if self._waiting:
-            self._caught_up = self._caught_up or anyio.Event()
-            await self._caught_up.wait()
+        if self._last_batch_seen and not self._last_batch_seen.is_set():
+            await self._last_batch_seen.wait()
 
     async def accompany(self, work: Callable[[], Awaitable[T]]) -> T:
         """Run *work*, delivering its events in this task, and return once they all are."""
         if self._deliver is None:
             return await work()
-        results: list[T] = []
-        errors: list[Exception] = []
+        outcome: Future[T] = Future()
 
         async def run_work() -> None:
             try:
-                results.append(await work())
+                outcome.set_result(await work())
             except Exception as error:
-                errors.append(error)
-            self._closed = True
-            if self._arrived:
-                self._arrived.set()
+                outcome.set_exception(error)
+            self._arrived.set()
 
         async with task_group() as group:
             group.start_soon(run_work)
-            await self._pump(self._deliver)
-        if errors:
-            raise errors[0]
-        return results[0]
-
-    async def _pump(self, deliver: Deliver) -> None:
-        while self._waiting or not self._closed:
-            if not self._waiting:
-                self._arrived = anyio.Event()
+            while self._batch or not outcome.done():
                 await self._arrived.wait()
-                continue
-            # The batch stays listed until it is delivered, so `delivered` waits meanwhile too.
-            count, caught_up, self._caught_up = len(self._waiting), self._caught_up, None
-            await deliver([TraceEvent(**export(event_arguments(e))) for e in self._waiting])
-            del self._waiting[:count]
-            if caught_up:
-                caught_up.set()
-            if not self._waiting and self._caught_up:
-                self._caught_up.set()
-                self._caught_up = None
+                batch, seen = self._batch, self._last_batch_seen
+                self._batch, self._arrived = [], anyio.Event()
+                if batch and seen:
+                    await self._deliver([TraceEvent(**export(event_arguments(e))) for e in batch])
+                    seen.set()
+        return outcome.result()

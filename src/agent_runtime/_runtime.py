@@ -7,6 +7,7 @@ import logging
 import os
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -112,16 +113,14 @@ class Runtime:
         `MissingAPIKeyError` or another `RuntimeError` if the flow cannot start or its engine dies,
         and `TypeError` if an input is not JSON.
         """
-        _check_types(on_event, prior_outputs, timeout)
-        job = self._job(
-            bundle, inputs, start_at, stop_after, seed_outputs, prior_outputs, advisory_inputs,
-            checkpoint, resume,
-        )  # fmt: skip
+        options = (start_at, stop_after, seed_outputs, prior_outputs, advisory_inputs)
+        arun = functools.partial(self.arun, timeout=timeout, checkpoint=checkpoint, resume=resume)
 
         async def main(hand_back: HandBack) -> Object:
-            if on_event is None or is_async(on_event):
-                return await self._perform(job, _deliver_on_loop(on_event), timeout)
-            return await self._perform(job, _deliver_on_thread(on_event, hand_back), timeout)
+            callback: Any = on_event
+            if callable(on_event) and not is_async(on_event):
+                callback = _ThreadDelivery(on_event, hand_back)
+            return await arun(bundle, inputs, callback, *options)
 
         return run_blocking(main)
 
@@ -144,37 +143,19 @@ class Runtime:
 
         Async tools and *on_event*, which may be async, run on the caller's loop.
         """
-        _check_types(on_event, prior_outputs, timeout)
-        job = self._job(
-            bundle, inputs, start_at, stop_after, seed_outputs, prior_outputs, advisory_inputs,
-            checkpoint, resume,
-        )  # fmt: skip
-        return await self._perform(job, _deliver_on_loop(on_event), timeout)
-
-    def _job(
-        self,
-        bundle: StrPath,
-        inputs: Mapping[str, Any] | None,
-        start_at: str | None,
-        stop_after: str | None,
-        seed_outputs: Mapping[str, Any] | None,
-        prior_outputs: PriorOutputs | None,
-        advisory_inputs: Sequence[str] | None,
-        checkpoint: StrPath | None,
-        resume: StrPath | None,
-    ) -> Job:
+        defer_ctrl_c(Runtime.arun)
+        deliver = _delivery_to(on_event)
+        _check_types(inputs, prior_outputs, timeout)
         if resume and (inputs or start_at or seed_outputs):
             raise ValueError(
                 "resume= takes the inputs and the starting point from the checkpoint. "
                 "Leave out inputs, start_at and seed_outputs."
             )
-        if not isinstance(inputs, Mapping | None):
-            raise TypeError(f"inputs must be a dict by name, not {type(inputs).__name__}.")
         if isinstance(advisory_inputs, str):
             advisory_inputs = [advisory_inputs]
         given = inputs or {}
         files = {name: value.path for name, value in given.items() if isinstance(value, FileInput)}
-        return Job(
+        job = Job(
             bundle=os.path.abspath(bundle),
             run_id=str(uuid.uuid4()),
             env=self._env,
@@ -188,9 +169,6 @@ class Runtime:
             checkpoint=Path(checkpoint).absolute() if checkpoint else None,
             resume=Path(resume).absolute() if resume else None,
         )
-
-    async def _perform(self, job: Job, deliver: Deliver | None, timeout: float | None) -> Object:
-        defer_ctrl_c(Runtime._perform)
         async with record_flow(job, self._trace_dir) as recording:
             feed = Feed(recording, deliver)
             with anyio.move_on_after(timeout):
@@ -201,8 +179,9 @@ class Runtime:
     async def _drive(self, job: Job, feed: Feed) -> Object:
         tools = Toolbox(self._tools)
         if not self._command:
-            run = await _engine.prepare(await _obtain_bundle(job.bundle), job, tools)
-            return await _engine.execute(run, feed)
+            loaded = await _obtain_bundle(job.bundle)
+            state = await _engine.prepare(loaded, job, tools)
+            return await _engine.execute(loaded, job, tools, state, feed.emit, feed.perform)
 
         ask_to_run("A flow on a subprocess engine")
 
@@ -222,11 +201,9 @@ def _checked_env(env: Mapping[str, StrPath]) -> dict[str, str]:
     return {name: os.fspath(value) for name, value in env.items()}
 
 
-def _check_types(on_event: object, prior_outputs: object, timeout: object) -> None:
-    if not (on_event is None or callable(on_event)):
-        raise TypeError(
-            f"on_event must be a function of one event, such as events.append, not {on_event!r}."
-        )
+def _check_types(inputs: object, prior_outputs: object, timeout: object) -> None:
+    if not isinstance(inputs, Mapping | None):
+        raise TypeError(f"inputs must be a dict by name, not {type(inputs).__name__}.")
     if not isinstance(prior_outputs, PriorOutputs | None):
         raise TypeError(
             f"prior_outputs must be PriorOutputs(entries=...), not {type(prior_outputs).__name__}."
@@ -250,33 +227,41 @@ async def _obtain_bundle(path: str) -> Bundle:
     return cached_bundle(path) or await run_in_thread(_load_and_warn, path)
 
 
-def _deliver_on_loop(on_event: OnEvent | None) -> Deliver | None:
-    if on_event is None:
-        return None
+@dataclass
+class _ThreadDelivery:
+    """How `run` passes a plain *on_event* to `arun`: to be called on the thread that waits."""
 
-    async def deliver(events: list[TraceEvent]) -> None:
-        for event in events:
-            await call_user(on_event, event)
+    on_event: OnEvent
+    hand_back: HandBack
 
-    return deliver
-
-
-def _deliver_on_thread(on_event: OnEvent, hand_back: HandBack) -> Deliver:
-    async def deliver(events: list[TraceEvent]) -> None:
+    async def deliver(self, events: list[TraceEvent]) -> None:
         remaining = iter(events)
         coroutines: list[Awaitable[object]] = []
 
         def call_for_each() -> None:
             for event in remaining:
-                if inspect.iscoroutine(outcome := on_event(event)):  # As from a lambda.
+                if inspect.iscoroutine(outcome := self.on_event(event)):  # As from a lambda.
                     return coroutines.append(outcome)
 
         try:
-            await hand_back(call_for_each)
+            await self.hand_back(call_for_each)
             while coroutines:
                 await coroutines.pop()
-                await hand_back(call_for_each)
+                await self.hand_back(call_for_each)
         finally:
             events.clear()  # On a timeout, this ends the loop above.
+
+
+def _delivery_to(on_event: OnEvent | _ThreadDelivery | None) -> Deliver | None:
+    if on_event is None or isinstance(on_event, _ThreadDelivery):
+        return on_event.deliver if on_event else None
+    if not callable(on_event):
+        raise TypeError(
+            f"on_event must be a function of one event, such as events.append, not {on_event!r}."
+        )
+
+    async def deliver(events: list[TraceEvent]) -> None:
+        for event in events:
+            await call_user(on_event, event)
 
     return deliver

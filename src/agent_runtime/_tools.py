@@ -4,7 +4,7 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import anyio.lowlevel
@@ -12,13 +12,11 @@ import anyio.lowlevel
 from tracebus.bus import is_async
 from tracebus.concurrency import BackgroundCall, is_stray_cancellation, unlimited_pool
 
+from ._annotations import Parameters
 from ._bundle.model import Signature
 from ._concurrency import call_user
 from ._failure import Failure, describe
 from ._values import NotJSON, Object, admit, export
-
-if TYPE_CHECKING:
-    from ._annotations import Parameters
 
 # How many plain tools of one run may be running at once; further calls wait their turn.
 MAX_THREADS = 512
@@ -37,15 +35,8 @@ class Tool:
 
     # Read at the first call, by when the types that the annotations name are defined.
     @functools.cached_property
-    def parameters(self) -> "Parameters":
-        from ._annotations import Parameters
-
+    def parameters(self) -> Parameters:
         return Parameters(self.function)
-
-    @functools.cached_property
-    def signature(self) -> Signature:
-        documented = getattr(self.function, "func", self.function)  # Not functools.partial.
-        return Signature(inspect.getdoc(documented) or "", self.parameters.schema())
 
 
 class Toolbox:
@@ -54,13 +45,12 @@ class Toolbox:
     def __init__(self, tools: dict[str, Tool]) -> None:
         self._tools = tools.copy()
         self._threads = anyio.Semaphore(MAX_THREADS, fast_acquire=True)
-
-    @property
-    def refs(self) -> Collection[str]:
-        return self._tools.keys()
+        self.refs: Collection[str] = self._tools.keys()
 
     def signature(self, ref: str) -> Signature:
-        return self._tools[ref].signature
+        tool = self._tools[ref]
+        documented = getattr(tool.function, "func", tool.function)  # Not functools.partial.
+        return Signature(inspect.getdoc(documented) or "", tool.parameters.schema)
 
     async def call(self, ref: str, args: Object, span_id: str = "") -> Object:
         """Call a tool and return a copy of its result. Its exception is raised as itself.

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from .._providers.exchange import ModelSettings
 from .._values import Object
 from .expressions import Template, ValuePath
 from .source import Source
@@ -19,16 +20,6 @@ class Broken(Struct):
 class ToolCall(Struct):
     tool: str
     args: dict[str, Template | Any]
-
-
-class ModelSettings(Struct):
-    name: str  # As configured.
-    provider: str
-    model: str
-    max_tokens: int
-    temperature: float | None
-    thinking_budget: int | None
-    reasoning_effort: str | None
 
 
 class Attachment(Struct):

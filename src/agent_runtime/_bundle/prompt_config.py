@@ -6,13 +6,19 @@ from typing import Any
 
 from .._failure import nearest
 from .._files import reason
-from .._providers.catalog import PROVIDERS
+from .._providers.exchange import ModelSettings
 from .._values import Object
 from . import model
 from .expressions import Template, unknown_placeholder
 from .fields import Fields
 from .source import Source, as_text
 
+# Every provider is listed.
+_HOSTED_TOOLS = {
+    "anthropic": ("web_search", "code_execution", "bash", "text_editor"),
+    "openai": (),
+    "gemini": ("code_execution", "google_search", "url_context"),
+}
 _EFFORTS = ("low", "medium", "high")
 _ITEM_TYPES = ("text", "image", "image_sequence")
 _LEAST_ANTHROPIC_BUDGET = 1024
@@ -45,11 +51,11 @@ class NodeContext:
         return ""
 
 
-def parse_model(fields: Fields, temperature: float | None, max_tokens: int) -> model.ModelSettings:
+def parse_model(fields: Fields, temperature: float | None, max_tokens: int) -> ModelSettings:
     name = fields.text("model", required=True)
     provider, _, model_id = name.partition("/") if "/" in name else ("anthropic", "", name)
-    if provider not in PROVIDERS:
-        fields.error("model", f"unknown provider {provider!r}.{nearest(provider, PROVIDERS)}")
+    if provider not in _HOSTED_TOOLS:
+        fields.error("model", f"unknown provider {provider!r}.{nearest(provider, _HOSTED_TOOLS)}")
     effort = fields.text("reasoning_effort") or None
     if effort and effort not in _EFFORTS:
         fields.error("reasoning_effort", f"{effort!r} is not known.{nearest(effort, _EFFORTS)}")
@@ -60,7 +66,7 @@ def parse_model(fields: Fields, temperature: float | None, max_tokens: int) -> m
             f"must be 0, or at least {_LEAST_ANTHROPIC_BUDGET} and below max_tokens "
             f"({max_tokens}), not {budget}.",
         )
-    return model.ModelSettings(name, provider, model_id, max_tokens, temperature, budget, effort)
+    return ModelSettings(name, provider, model_id, max_tokens, temperature, budget, effort)
 
 
 def parse_prompt(fields: Fields, node: NodeContext) -> model.Prompt:
@@ -125,7 +131,7 @@ def _item(fields: Fields, node: NodeContext) -> Template | model.Attachment:
 def _tools(fields: Fields, provider: str) -> tuple[dict[str, str], list[str]]:
     tools: dict[str, str] = {}
     hosted = []
-    offered = PROVIDERS[provider].hosted_tools if provider in PROVIDERS else ()
+    offered = [f"{provider}:{name}" for name in _HOSTED_TOOLS.get(provider, ())]
     for ref in dict.fromkeys(fields.texts("tools")):
         if model.is_hosted(ref):
             hosted.append(ref)

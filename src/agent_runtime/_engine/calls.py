@@ -1,4 +1,4 @@
-"""A node's calls to tools and models, with their events."""
+"""Calls to tools and models, with their events. A tool_call node is no more than one such call."""
 
 from functools import partial
 from typing import Any
@@ -7,18 +7,31 @@ import anyio
 
 from tracebus.recorder import InterceptorError
 
-from .._bundle.model import ModelSettings
-from .._failure import Failure, describe
-from .._providers.exchange import Block, Message, ModelReply, ModelRequest
+from .._bundle.expressions import Template
+from .._bundle.model import ToolCall
+from .._failure import Failure, describe, within
+from .._providers.exchange import Block, ModelReply, ModelRequest
 from .._values import Object
 from .node_run import NodeRun
 from .run import Span
 
 
-async def call_tool(step: NodeRun, ref: str, args: Object, **labels: Any) -> Object:
+async def run_tool_call(node: NodeRun, config: ToolCall) -> Object:
+    values = await node.bind()
+    args = {
+        name: arg.render(values) if isinstance(arg, Template) else arg
+        for name, arg in config.args.items()
+    }
+    if config.tool not in node.run.tools.refs:  # A hosted tool passes the checks before the run.
+        raise Failure(f"tool {config.tool!r} is not registered")
+    with within(f"tool {config.tool!r}"):
+        return await call_tool(node, config.tool, args)
+
+
+async def call_tool(node: NodeRun, ref: str, args: Object, **labels: Any) -> Object:
     """Return the tool's output. A `Failure` has the tool's own exception as its cause."""
-    run = step.run
-    span = Span(run, step, step.name)
+    run = node.run
+    span = Span(run, node, node.name)
     span.emit("tool_start", tool=ref, args=args, **labels)
     signature = run.bundle.signatures.get(ref)
     if signature and signature.timeout_seconds:
@@ -26,8 +39,7 @@ async def call_tool(step: NodeRun, ref: str, args: Object, **labels: Any) -> Obj
     else:
         call = partial(run.tools.call, ref, args, span.id)
     try:
-        await run.observer.delivered()
-        output = await run.observer.perform(span.id, call)
+        output: Object = await run.perform(span.id, call)
     except BaseException as error:
         span.fail("tool_error", error, tool=ref, **labels)
         if isinstance(error, Exception) and not isinstance(error, Failure | InterceptorError):
@@ -43,27 +55,13 @@ async def _call_within(seconds: int, span: Span, ref: str, args: Object) -> Obje
     raise Failure(f"it did not finish within its signature's timeout_seconds ({seconds})")
 
 
-def request_for(settings: ModelSettings, system: str, messages: list[Message]) -> ModelRequest:
-    return ModelRequest(
-        provider=settings.provider,
-        model=settings.model,
-        system=system,
-        messages=messages,
-        max_tokens=settings.max_tokens,
-        temperature=settings.temperature,
-        thinking_budget=settings.thinking_budget,
-        reasoning_effort=settings.reasoning_effort,
-    )
-
-
-async def call_model(step: NodeRun, model: str, request: ModelRequest, **labels: Any) -> ModelReply:
-    """Return a complete reply. *model* is the name as configured."""
-    run = step.run
-    span = Span(run, step, step.name)
+async def call_model(node: NodeRun, request: ModelRequest, **labels: Any) -> ModelReply:
+    """Return a complete reply."""
+    run, model, max_tokens = node.run, request.settings.name, request.settings.max_tokens
+    span = Span(run, node, node.name)
     span.emit("llm_request", model=model, inputs=_show_request(request), **labels)
     try:
-        await run.observer.delivered()
-        reply = await run.observer.perform(span.id, partial(run.models.complete, request))
+        reply: ModelReply = await run.perform(span.id, partial(run.models.complete, request))
     except BaseException as error:
         span.fail("llm_error", error, model=model, **labels)
         if isinstance(error, Failure):
@@ -74,21 +72,21 @@ async def call_model(step: NodeRun, model: str, request: ModelRequest, **labels:
         details["tool_calls"] = [_show_block(call) for call in reply.tool_calls]
     span.finish("llm_response", model=model, output={"text": reply.text}, **details, **labels)
     if reply.truncated:
-        raise Failure(f"the answer was cut off at max_tokens ({request.max_tokens}). Raise it.")
+        raise Failure(f"the answer was cut off at max_tokens ({max_tokens}). Raise it.")
     for tool in reply.hosted_tools_used:
-        step.emit("builtin_tool_used", tool=tool, **labels)
+        node.emit("builtin_tool_used", tool=tool, **labels)
     return reply
 
 
 def _show_request(request: ModelRequest) -> Object:
-    settings = {
+    options = {
         "system": request.system or None,
-        "temperature": request.temperature,
-        "thinking_budget": request.thinking_budget,
-        "reasoning_effort": request.reasoning_effort,
+        "temperature": request.settings.temperature,
+        "thinking_budget": request.settings.thinking_budget,
+        "reasoning_effort": request.settings.reasoning_effort,
     }
     messages = [{"role": m.role, "content": _show_content(m.content)} for m in request.messages]
-    return {"messages": messages, **{k: v for k, v in settings.items() if v is not None}}
+    return {"messages": messages, **{k: v for k, v in options.items() if v is not None}}
 
 
 def _show_content(content: str | list[Block]) -> Any:

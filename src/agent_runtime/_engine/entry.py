@@ -2,22 +2,20 @@
 
 import contextlib
 
-import anyio
-
 from tracebus.concurrency import run_in_thread
 from tracebus.recorder import active_interceptor
 
 from .._bundle.model import Bundle, is_hosted
 from .._failure import Failure, nearest
-from .._files import read_file_value, reason
+from .._files import read_file_value
 from .._job import Job
 from .._providers import require_access
 from .._types import RunError
 from .._values import Object, export, parse_json
-from .checkpoint import Checkpoint, ToolLoopState, read_checkpoint, write_checkpoint
+from .checkpoint import Checkpoint, read_checkpoint
 from .node_run import NodeRun
 from .nodes import HANDLERS
-from .run import FlowRun, Observer, Span, Tools
+from .run import Emit, FlowRun, Perform, Span, Tools
 from .scope import FlowScope
 
 _PARSED_TYPES = ("object", "array", "number", "integer", "boolean")
@@ -25,8 +23,8 @@ _PARSED_TYPES = ("object", "array", "number", "integer", "boolean")
 _MAX_CHAIN_LINKS = 24
 
 
-async def prepare(bundle: Bundle, job: Job, tools: Tools) -> FlowRun:
-    """Check that the run can start, or raise `RuntimeError`. Nothing has any effect yet."""
+async def prepare(bundle: Bundle, job: Job, tools: Tools) -> Checkpoint:
+    """Return the state that the run starts in, or raise `RuntimeError`. Nothing has any effect."""
     flow = bundle.flows[bundle.entry]
     inputs = job.inputs.copy()
     for name, value in job.inputs.items():
@@ -49,12 +47,9 @@ async def prepare(bundle: Bundle, job: Job, tools: Tools) -> FlowRun:
         require_access(bundle.models, job.env)
 
     if job.resume:
-        start = await run_in_thread(read_checkpoint, job.resume)
-    else:
-        outputs = dict(job.seed_outputs or {})
-        first = job.start_at or flow.entry
-        start = Checkpoint(job.run_id, bundle.version, flow.ref, inputs, outputs, set(), first)
-    return FlowRun(bundle, job, tools, start, HANDLERS)
+        return await run_in_thread(read_checkpoint, job.resume)
+    outputs, first = dict(job.seed_outputs or {}), job.start_at or flow.entry
+    return Checkpoint(job.run_id, bundle.version, flow.ref, inputs, outputs, frontier=[first])
 
 
 def _require_tools(bundle: Bundle, tools: Tools) -> None:
@@ -68,16 +63,18 @@ def _require_tools(bundle: Bundle, tools: Tools) -> None:
         )
 
 
-async def execute(run: FlowRun, observer: Observer) -> Object:
-    """Run the flow and return its result, or raise `RunError`."""
-    run.observer = observer
+async def execute(
+    bundle: Bundle, job: Job, tools: Tools, state: Checkpoint, emit: Emit, perform: Perform
+) -> Object:
+    """Run the flow from *state* and return its result, or raise `RunError`."""
+    run = FlowRun(bundle, job, tools, state, HANDLERS, emit, perform)
     span = Span(run)
-    about = {"bundle": run.bundle.name, "flow": run.bundle.entry}
-    span.emit("flow_start", **about, inputs=run.start.inputs)
+    about = {"bundle": bundle.name, "flow": bundle.entry}
+    span.emit("flow_start", **about, inputs=state.inputs)
     try:
-        result: Object = export(await _Walk(run, span).finish())
+        result: Object = export(await _take_steps(run, span))
     except Failure as failure:
-        error = RunError(_abridge(str(failure)), run.id)
+        error = RunError(_abridge(str(failure)), state.run_id)
         span.fail("flow_error", error, **about)
         raise error from failure.__cause__
     except BaseException as interruption:
@@ -89,56 +86,27 @@ async def execute(run: FlowRun, observer: Observer) -> Object:
     return result
 
 
+async def _take_steps(run: FlowRun, span: Span) -> Object:
+    state, bundle = run.state, run.bundle
+    if (state.bundle_version, state.flow_ref) != (bundle.version, bundle.entry):
+        raise Failure(
+            f"cannot resume: the checkpoint is of bundle_version {state.bundle_version!r} and "
+            f"flow_ref {state.flow_ref!r}, but the bundle has {bundle.version!r} and "
+            f"{bundle.entry!r}. Restore that bundle, or start a new run."
+        )
+    scope = FlowScope(bundle.flows[bundle.entry], state.inputs, state.node_outputs)
+    await run.save()  # A checkpoint that cannot be written shows before any step has run.
+    # A run that is resumed may have reached its stop already.
+    while run.job.stop_after not in state.visited:
+        if not state.frontier:
+            return scope.result()
+        await NodeRun(span, scope, state.frontier[0]).execute()  # Which moves the frontier on.
+    return state.node_outputs
+
+
 def _abridge(message: str) -> str:
     links = message.split(": node '")
     if len(links) > _MAX_CHAIN_LINKS:
         links[4:-4] = []
         links[3] += ": ..."
     return ": node '".join(links)
-
-
-class _Walk:
-    """Takes the steps of the entry flow, and checkpoints after each."""
-
-    def __init__(self, run: FlowRun, span: Span) -> None:
-        self._run = run
-        self._span = span
-        self._state = run.start
-
-    async def finish(self) -> Object:
-        state, bundle = self._state, self._run.bundle
-        if (state.bundle_version, state.flow_ref) != (bundle.version, bundle.entry):
-            raise Failure(
-                f"cannot resume: the checkpoint is of bundle_version {state.bundle_version!r} and "
-                f"flow_ref {state.flow_ref!r}, but the bundle has {bundle.version!r} and "
-                f"{bundle.entry!r}. Restore that bundle, or start a new run."
-            )
-        scope = FlowScope(bundle.flows[bundle.entry], state.inputs, state.outputs, {})
-        await self._save()  # A checkpoint that cannot be written shows before any step has run.
-        # A run that is resumed may have reached its stop already.
-        while self._run.job.stop_after not in state.visited:
-            if state.next_step is None:
-                return scope.result()
-            node = NodeRun(self._span, scope, state.next_step)
-            node.resumed, node.save_progress = state.tool_loop, self._save_tool_loop
-            await node.execute(self._commit)
-        return state.outputs
-
-    async def _commit(self, node: NodeRun) -> None:
-        self._state.visited.add(node.name)
-        self._state.next_step = node.successor(self._state.visited)
-        self._state.tool_loop = None
-        await self._save()
-
-    async def _save_tool_loop(self, tool_loop: ToolLoopState) -> None:
-        self._state.tool_loop = tool_loop
-        await self._save()
-
-    async def _save(self) -> None:
-        if path := self._run.job.checkpoint:
-            try:
-                with anyio.CancelScope(shield=True):  # A finished step must not be forgotten.
-                    await run_in_thread(write_checkpoint, path, self._state)
-            except OSError as error:
-                message = f"cannot write the checkpoint {str(path)!r}: {reason(error)}"
-                raise Failure(message, fatal=True) from error

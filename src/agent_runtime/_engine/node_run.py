@@ -5,7 +5,6 @@ An output is stored, and checkpointed, before `node_done` tells anyone of it.
 """
 
 import time
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import anyio.lowlevel
@@ -13,7 +12,6 @@ import anyio.lowlevel
 from .._bundle import model
 from .._failure import Failure, nearest, within
 from .._values import Object
-from .checkpoint import ToolLoopState
 from .run import Span
 from .scope import FlowScope, load_files
 
@@ -27,7 +25,7 @@ _CONTAINERS = ("map", "loop", "parallel", "subflow")
 
 
 class NodeRun(Span):
-    __slots__ = ("definition", "goto", "lineage", "name", "resumed", "save_progress", "scope")
+    __slots__ = ("definition", "goto", "lineage", "name", "scope")
 
     def __init__(self, parent: Span, scope: FlowScope, name: str) -> None:
         if name not in scope.flow.nodes:
@@ -37,20 +35,15 @@ class NodeRun(Span):
         self.scope = scope
         self.name = name
         self.definition = scope.flow.nodes[name]
-        #: The references of the nodes that this one runs inside.
+        #: The references of the nodes around this one. A step of the entry flow has none.
         self.lineage: tuple[str, ...] = (
             (*parent.lineage, parent.definition.ref) if isinstance(parent, NodeRun) else ()
         )
         #: A router's target.
         self.goto = ""
-        #: For a tool loop that is a step of the entry flow.
-        self.resumed: ToolLoopState | None = None
-        self.save_progress: Callable[[ToolLoopState], Awaitable[None]] | None = None
 
-    async def execute(
-        self, commit: Callable[["NodeRun"], Awaitable[None]] | None = None, **labels: Any
-    ) -> Object:
-        """Run the node and store its output. *commit* is awaited before it is reported done."""
+    async def execute(self, **labels: Any) -> Object:
+        """Run the node and store its output."""
         node, pool = self.definition, self.run.pool
         fingerprint = await self._fingerprint()
         marks: Object = {"fp": fingerprint} if fingerprint else {}
@@ -67,8 +60,10 @@ class NodeRun(Span):
                 if pool and fingerprint and "error" not in marks:
                     pool.bank(fingerprint, output, self.goto)
             self.scope.outputs[self.name] = output
-            if commit:
-                await commit(self)
+            if not self.lineage:
+                state = self.run.state
+                state.frontier, state.active_node = self.visit(state.visited), None
+                await self.run.save()
         except BaseException as error:
             self.fail("node_error", error, type=node.type, **marks)
             if isinstance(error, Failure):
@@ -82,10 +77,11 @@ class NodeRun(Span):
             self.run.last_yield = time.monotonic()
         return output
 
-    def successor(self, visited: set[str]) -> str | None:
-        """Name the node that runs next, or return None if the flow ends with this one."""
+    def visit(self, visited: set[str]) -> list[str]:
+        """Add this node to *visited*. List the node that runs next, unless the flow ends here."""
+        visited.add(self.name)
         name = self.goto or self.scope.flow.successors.get(self.name)
-        return None if name in visited else name
+        return [] if name is None or name in visited else [name]
 
     async def bind(self) -> Object:
         """Return the value of each of the node's bindings."""
@@ -123,6 +119,7 @@ class NodeRun(Span):
                 marks.update(state)
                 return {}
             self.emit("node_retry", **state)
+            self.run.state.active_node = None  # A tool loop starts afresh.
             attempt += 1
             await anyio.lowlevel.checkpoint()
 

@@ -3,17 +3,26 @@
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import anyio
+
+from tracebus.concurrency import run_in_thread
 
 from .._bundle.model import Bundle, Signature
 from .._failure import Failure, describe
+from .._files import reason
 from .._job import Job
 from .._providers import Models
 from .._values import Object, export
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, write_checkpoint
 from .reuse import Pool
 
-T = TypeVar("T")
+#: Takes an event, without changing it.
+Emit = Callable[[Object], None]
+#: Makes a span's call to a tool or a model, or stands in for it.
+Perform = Callable[[str, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 
 # After this many nodes have run into a recursion limit, `on_error` no longer applies to that:
 # skipping or retrying at every level of a recursion takes exponential time.
@@ -21,42 +30,25 @@ _LIMIT_HITS_TOLERATED = 100
 
 
 class Tools(Protocol):
-    @property
-    def refs(self) -> Collection[str]: ...
+    refs: Collection[str]
 
     def signature(self, ref: str) -> Signature: ...
 
     async def call(self, ref: str, args: Object, span_id: str) -> Object: ...
 
 
-class Observer(Protocol):
-    def emit(self, event: Object) -> None:
-        """Take an event, without changing it."""
-
-    async def delivered(self) -> None:
-        """Awaited before each call to a tool or a model."""
-
-    def perform(self, span_id: str, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-        """Make a call to a tool or a model, or stand in for it."""
-
-
+@dataclass
 class FlowRun:
-    observer: Observer
+    bundle: Bundle
+    job: Job
+    tools: Tools
+    state: Checkpoint  # Of the entry flow.
+    handlers: Mapping[type, Callable[[Any, Any], Awaitable[Object]]]
+    emit: Emit
+    perform: Perform
 
-    def __init__(
-        self,
-        bundle: Bundle,
-        job: Job,
-        tools: Tools,
-        start: Checkpoint,
-        handlers: Mapping[type, Callable[[Any, Any], Awaitable[Object]]],
-    ) -> None:
-        self.bundle = bundle
-        self.job = job
-        self.id = start.run_id
-        self.tools = tools
-        self.start = start
-        self.handlers = handlers
+    def __post_init__(self) -> None:
+        job = self.job
         self.models = Models(job.env)
         self.pool = Pool(job.prior_outputs, job.advisory_inputs) if job.prior_outputs else None
         self.span_numbers = itertools.count(1)
@@ -70,6 +62,16 @@ class FlowRun:
         self._limit_hits += 1
         return Failure(message, fatal=self._limit_hits > _LIMIT_HITS_TOLERATED)
 
+    async def save(self) -> None:
+        """Write `state` to the checkpoint file, if the job has one."""
+        if path := self.job.checkpoint:
+            try:
+                with anyio.CancelScope(shield=True):  # A finished step must not be forgotten.
+                    await run_in_thread(write_checkpoint, path, self.state)
+            except OSError as error:
+                message = f"cannot write the checkpoint {str(path)!r}: {reason(error)}"
+                raise Failure(message, fatal=True) from error
+
 
 class Span:
     """Something with a start and an end: the flow, a node, or a call to a tool or a model."""
@@ -80,13 +82,13 @@ class Span:
         self.run = run
         self.id = str(next(run.span_numbers))
         self._started = time.monotonic()
-        self._common = {"run_id": run.id, "span_id": self.id}
+        self._common = {"run_id": run.state.run_id, "span_id": self.id}
         if parent:
             self._common |= {"parent_id": parent.id, "node": node}
 
     def emit(self, event: str, **fields: Any) -> None:
         line = {"event": event, **fields, **self._common, "ts": time.time_ns() // 1_000_000}
-        self.run.observer.emit(export(line) if self.run.has_files else line)
+        self.run.emit(export(line) if self.run.has_files else line)
 
     def finish(self, event: str, **fields: Any) -> None:
         self.emit(event, **fields, duration_ms=int((time.monotonic() - self._started) * 1000))

@@ -1,7 +1,9 @@
 """What a node's paths can see."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracebus.concurrency import run_in_thread
 
@@ -12,22 +14,16 @@ from .._files import read_file_value
 from .._values import FileValue, Object, kind_of
 
 
-@dataclass(slots=True)
-class FlowScope:
+class FlowScope(Struct):
     flow: Flow
     inputs: Object
-    outputs: Object  # By local name.
-    variables: Object  # The current items of the maps and loops around.
+    outputs: Object = {}  # By local name.
+    variables: Object = {}  # The current items of the maps and loops around.
     subflow_depth: int = 0
-
-    def with_item(self, variable: str, item: Any) -> "FlowScope":
-        variables = {**self.variables, variable: item}
-        return FlowScope(self.flow, self.inputs, self.outputs, variables, self.subflow_depth)
 
     def private(self) -> "FlowScope":
         """Return a scope whose outputs this one does not see."""
-        outputs = self.outputs.copy()
-        return FlowScope(self.flow, self.inputs, outputs, self.variables, self.subflow_depth)
+        return replace(self, outputs=self.outputs.copy())
 
     def resolve(self, path: ValuePath) -> Any:
         root, keys = path.root, path.keys

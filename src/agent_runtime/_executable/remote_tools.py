@@ -27,15 +27,12 @@ _QUOTED_CHARACTERS = 2000
 class RemoteTools:
     def __init__(self, targets: dict[str, str | Object]) -> None:
         self._targets = targets
+        self.refs: Collection[str] = targets.keys()
         # One client for each call in flight: a shared pool slows down as it grows.
         self._idle: dict[str, list[httpx2.AsyncClient]] = {ref: [] for ref in targets}
         self._tls: ssl.SSLContext | None = None
         file = os.environ.get(SIGNATURES_VARIABLE)
         self._signatures = read_object(Path(file), "the tools' signatures") if file else {}
-
-    @property
-    def refs(self) -> Collection[str]:
-        return self._targets.keys()
 
     def signature(self, ref: str) -> Signature:
         return Signature(**self._signatures.get(ref, {}))

@@ -6,10 +6,10 @@ import json
 import signal
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 import anyio
 
@@ -27,8 +27,6 @@ from .remote_tools import RemoteTools
 # Banked outputs are saved during the run, so that even a kill loses only the latest.
 _SECONDS_BETWEEN_SAVES = 0.1
 
-T = TypeVar("T")
-
 
 class Terminated(Exception):
     """A signal ended the run."""
@@ -42,13 +40,13 @@ def run_command(bundle: Bundle, job: Job, options: argparse.Namespace) -> None:
 
 async def _run(bundle: Bundle, job: Job, options: argparse.Namespace) -> None:
     tools = RemoteTools(read_tools(options))
-    run = await _engine.prepare(bundle, job, tools)
-    if options.data_dir and run.id != options.run_id:
-        raise RuntimeError(f"to resume, --run-id must be the checkpoint's, {run.id!r}")
+    state = await _engine.prepare(bundle, job, tools)
+    if options.data_dir and state.run_id != options.run_id:
+        raise RuntimeError(f"to resume, --run-id must be the checkpoint's, {state.run_id!r}")
 
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(tools.aclose)
-        folder = _RunFolder(options, run.id) if options.data_dir else None
+        folder = _RunFolder(options, state.run_id) if options.data_dir else None
         files = [sys.stdout] if folder else []
         trace = folder.path / "trace.jsonl" if folder else options.trace
         if trace:
@@ -63,7 +61,8 @@ async def _run(bundle: Bundle, job: Job, options: argparse.Namespace) -> None:
                     pool = _PoolFile(options.prior_outputs_out, job.prior_outputs)
                     stack.callback(pool.close)
                     group.start_soon(pool.keep_saved)
-                result = await _engine.execute(run, _Printer(files))
+                emit = partial(_print_event, files)
+                result = await _engine.execute(bundle, job, tools, state, emit, lambda _, f: f())
                 group.cancel()
         except Exception as error:
             if folder:
@@ -82,24 +81,12 @@ async def _raise_on_first(signals: AsyncIterator[signal.Signals]) -> None:
         raise Terminated(f"stopped by {number.name}")
 
 
-class _Printer:
-    """Writes each event as it happens."""
-
-    def __init__(self, files: list[TextIO]) -> None:
-        self._files = files
-
-    def emit(self, event: Object) -> None:
-        show_progress(event)
-        line = json.dumps(event, separators=(",", ":")) + "\n" if self._files else ""
-        for file in self._files:
-            file.write(line)
-            file.flush()
-
-    async def delivered(self) -> None:
-        pass
-
-    def perform(self, span_id: str, call: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-        return call()
+def _print_event(files: list[TextIO], event: Object) -> None:
+    show_progress(event)
+    line = json.dumps(event, separators=(",", ":")) + "\n" if files else ""
+    for file in files:
+        file.write(line)
+        file.flush()
 
 
 class _RunFolder:

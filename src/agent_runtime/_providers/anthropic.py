@@ -2,15 +2,17 @@
 
 import base64
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from typing import Any
 
 import anthropic
 import httpx2
 from anthropic import types
+from anthropic.resources import AsyncMessages
 
 from .._failure import Failure
 from .._values import admit
-from .exchange import Block, Message, ModelReply, ModelRequest, Refusal, token_counts
+from .exchange import Block, Complete, Message, ModelReply, ModelRequest, Refusal, token_counts
 from .network import connection_error, http_options
 
 _HOSTED_TOOLS: dict[str, types.ToolUnionParam] = {
@@ -40,62 +42,54 @@ _STATUS_OF_ERROR = {
 _MAX_PAUSES = 10
 
 
-class AnthropicClient:
-    def __init__(self, key: str, env: Mapping[str, str]) -> None:
-        self._url = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
-        self._client = anthropic.AsyncAnthropic(
-            api_key=key,
-            base_url=self._url,
-            max_retries=0,
-            http_client=anthropic.DefaultAsyncHttpxClient(**http_options(env, self._url)),
-        )
-        self._messages = self._client.messages  # Imports more, off the loop.
+def connect(key: str, env: Mapping[str, str], cleanup: AsyncExitStack) -> Complete:
+    url = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
+    http = anthropic.DefaultAsyncHttpxClient(**http_options(env, url))
+    client = anthropic.AsyncAnthropic(api_key=key, base_url=url, max_retries=0, http_client=http)
+    cleanup.push_async_callback(client.close)
 
-    async def aclose(self) -> None:
-        await self._client.close()
-
-    async def complete(self, request: ModelRequest) -> ModelReply:
-        turns = [_turn(message) for message in request.messages]
-        parts = [await self._stream(request, turns)]
-        while parts[-1].stop_reason == "pause_turn":
-            if len(parts) > _MAX_PAUSES:
-                raise Failure(f"its hosted tools were still running after {_MAX_PAUSES} pauses")
-            so_far: types.MessageParam = {"role": "assistant", "content": _native(parts)}
-            parts.append(await self._stream(request, [*turns, so_far]))
-        return _reply(parts)
-
-    async def _stream(
-        self, request: ModelRequest, turns: list[types.MessageParam]
-    ) -> types.Message:
-        tools = [_HOSTED_TOOLS[name] for name in request.hosted_tools]
-        offered: list[types.ToolUnionParam] = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-            for tool in request.tools
-        ]
-        # The client has no temperature parameter, and the service refuses one beside thinking.
-        tempered = request.temperature is not None and not request.thinking_budget
+    async def complete(request: ModelRequest) -> ModelReply:
         try:
-            async with self._messages.stream(
-                model=request.model,
-                max_tokens=request.max_tokens,
-                messages=turns,
-                system=request.system or anthropic.omit,
-                tools=(offered + tools) or anthropic.omit,
-                thinking=_thinking(request.thinking_budget),
-                output_config=_output_config(request),
-                extra_body={"temperature": request.temperature} if tempered else None,
-            ) as stream:
-                message = await stream.get_final_message()
+            return _reply(await _whole_turn(client.messages, request))
         except anthropic.APIStatusError as error:
             status = error.status_code
             if status == 200:
                 status = _STATUS_OF_ERROR.get(error.type or "", 400)
             raise Refusal(str(error), status, error.response.headers) from error
         except (anthropic.APIConnectionError, httpx2.TransportError) as error:
-            raise connection_error(self._url, error) from error
-        if message.stop_reason is None:
-            raise Refusal("the stream ended before the answer did")
-        return message
+            raise connection_error(url, error) from error
+
+    return complete
+
+
+async def _whole_turn(messages: AsyncMessages, request: ModelRequest) -> list[types.Message]:
+    """Return the parts of the model's turn: one, and one more for each pause."""
+    settings = request.settings
+    turns = [_turn(message) for message in request.messages]
+    tools: list[types.ToolUnionParam] = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in request.tools
+    ]
+    tools += [_HOSTED_TOOLS[name] for name in request.hosted_tools]
+    # The client has no temperature parameter, and the service refuses one beside thinking.
+    tempered = settings.temperature is not None and not settings.thinking_budget
+    parts: list[types.Message] = []
+    while len(parts) <= _MAX_PAUSES:
+        so_far: types.MessageParam = {"role": "assistant", "content": _native(parts)}
+        async with messages.stream(
+            model=settings.model,
+            max_tokens=settings.max_tokens,
+            messages=[*turns, so_far] if parts else turns,
+            system=request.system or anthropic.omit,
+            tools=tools or anthropic.omit,
+            thinking=_thinking(settings.thinking_budget),
+            output_config=_output_config(request),
+            extra_body={"temperature": settings.temperature} if tempered else None,
+        ) as stream:
+            parts.append(await stream.get_final_message())
+        if parts[-1].stop_reason != "pause_turn":
+            return parts
+    raise Failure(f"its hosted tools were still running after {_MAX_PAUSES} pauses")
 
 
 def _thinking(budget: int | None) -> types.ThinkingConfigParam | anthropic.Omit:
@@ -130,17 +124,16 @@ def _block(block: Block) -> types.ContentBlockParam:
             "content": block.text,
             "is_error": block.is_error,
         }
+    source: Any
     if block.type == "image" or block.media_type == "application/pdf":
         data = base64.b64encode(block.data).decode()
-        source: Any = {"type": "base64", "media_type": block.media_type, "data": data}
-        if block.type == "image":
-            return {"type": "image", "source": source}
-        return {"type": "document", "source": source}
-    text = block.data.decode("utf-8-sig", errors="replace")
-    return {
-        "type": "document",
-        "source": {"type": "text", "media_type": "text/plain", "data": text},
-    }
+        source = {"type": "base64", "media_type": block.media_type, "data": data}
+    else:
+        text = block.data.decode("utf-8-sig", errors="replace")
+        source = {"type": "text", "media_type": "text/plain", "data": text}
+    if block.type == "image":
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source}
 
 
 def _native(parts: list[types.Message]) -> Any:
@@ -155,6 +148,8 @@ def _native(parts: list[types.Message]) -> Any:
 def _reply(parts: list[types.Message]) -> ModelReply:
     blocks = [block for part in parts for block in part.content]
     stop = parts[-1].stop_reason
+    if stop is None:
+        raise Refusal("the stream ended before the answer did")
     truncated = stop in ("max_tokens", "model_context_window_exceeded")
     if stop == "refusal" or not (blocks or truncated):
         raise Failure(f"it gave no answer (stop reason: {stop})")

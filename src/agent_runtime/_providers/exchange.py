@@ -1,8 +1,8 @@
 """A request to a model and its reply, as plain data that is the same for every provider."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from .._values import Object
 
@@ -39,15 +39,21 @@ class ToolOffer:
 
 
 @dataclass(slots=True)
-class ModelRequest:
+class ModelSettings:
+    name: str  # As configured.
     provider: str
     model: str
+    max_tokens: int
+    temperature: float | None
+    thinking_budget: int | None
+    reasoning_effort: str | None
+
+
+@dataclass(slots=True)
+class ModelRequest:
+    settings: ModelSettings
     system: str
     messages: list[Message]
-    max_tokens: int
-    temperature: float | None = None
-    thinking_budget: int | None = None
-    reasoning_effort: str | None = None
     tools: list[ToolOffer] = field(default_factory=list)
     hosted_tools: list[str] = field(default_factory=list)
     response_schema: Object | None = None
@@ -82,8 +88,5 @@ class Refusal(Exception):
         self.headers = headers or {}
 
 
-class Client(Protocol):
-    async def complete(self, request: ModelRequest) -> ModelReply:
-        """Make one attempt. Raises `Refusal`, or `Failure` for what no retry can mend."""
-
-    async def aclose(self) -> None: ...
+#: Makes one attempt. Raises `Refusal`, or `Failure` for what no retry can mend.
+Complete = Callable[[ModelRequest], Awaitable[ModelReply]]

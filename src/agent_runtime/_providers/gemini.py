@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 
 import httpx2
 from google import genai
@@ -9,7 +10,7 @@ from google.genai import errors, types
 
 from .._failure import Failure
 from .._values import admit, parse_object
-from .exchange import Block, Message, ModelReply, ModelRequest, Refusal, token_counts
+from .exchange import Block, Complete, Message, ModelReply, ModelRequest, Refusal, token_counts
 from .network import connection_error, http_options
 
 _HOSTED_TOOLS = {
@@ -21,36 +22,31 @@ _MADE_UP_ID = "gemini-"
 _TIMEOUT_MS = 600_000  # As the other two clients have by default.
 
 
-class GeminiClient:
-    def __init__(self, key: str, env: Mapping[str, str]) -> None:
-        self._url = env.get("GOOGLE_GEMINI_BASE_URL") or "https://generativelanguage.googleapis.com"
-        # The client's own choice of transport works on asyncio only.
-        self._http = httpx2.AsyncClient(
-            limits=httpx2.Limits(max_connections=1000), **http_options(env, self._url)
-        )
-        options = types.HttpOptions(
-            base_url=self._url, httpx_async_client=self._http, timeout=_TIMEOUT_MS
-        )
-        self._client = genai.Client(vertexai=False, api_key=key, http_options=options)
+def connect(key: str, env: Mapping[str, str], cleanup: AsyncExitStack) -> Complete:
+    url = env.get("GOOGLE_GEMINI_BASE_URL") or "https://generativelanguage.googleapis.com"
+    # The client's own choice of transport works on asyncio only.
+    http = httpx2.AsyncClient(limits=httpx2.Limits(max_connections=1000), **http_options(env, url))
+    cleanup.push_async_callback(http.aclose)
+    options = types.HttpOptions(base_url=url, httpx_async_client=http, timeout=_TIMEOUT_MS)
+    client = cleanup.enter_context(genai.Client(vertexai=False, api_key=key, http_options=options))
 
-    async def aclose(self) -> None:
-        await self._http.aclose()
-        self._client.close()
-
-    async def complete(self, request: ModelRequest) -> ModelReply:
+    async def complete(request: ModelRequest) -> ModelReply:
         contents: list[types.ContentUnion] = [_content(message) for message in request.messages]
         try:
-            stream = await self._client.aio.models.generate_content_stream(
-                model=request.model, contents=contents, config=_config(request)
+            stream = await client.aio.models.generate_content_stream(
+                model=request.settings.model, contents=contents, config=_config(request)
             )
             return _reply([chunk async for chunk in stream])
         except errors.APIError as error:
             raise Refusal(str(error), error.code, getattr(error.response, "headers", {})) from error
         except httpx2.TransportError as error:
-            raise connection_error(self._url, error) from error
+            raise connection_error(url, error) from error
+
+    return complete
 
 
 def _config(request: ModelRequest) -> types.GenerateContentConfig:
+    settings = request.settings
     tools: types.ToolListUnion = [_HOSTED_TOOLS[name] for name in request.hosted_tools]
     if request.tools:
         functions = [
@@ -62,15 +58,15 @@ def _config(request: ModelRequest) -> types.GenerateContentConfig:
         tools.append(types.Tool(function_declarations=functions))
     config = types.GenerateContentConfig(
         system_instruction=request.system or None,
-        max_output_tokens=request.max_tokens,
-        temperature=request.temperature,
+        max_output_tokens=settings.max_tokens,
+        temperature=settings.temperature,
         tools=tools or None,
         automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
     )
-    if request.thinking_budget is not None or request.reasoning_effort:
-        effort = request.reasoning_effort
+    if settings.thinking_budget is not None or settings.reasoning_effort:
+        effort = settings.reasoning_effort
         config.thinking_config = types.ThinkingConfig(
-            thinking_budget=request.thinking_budget,
+            thinking_budget=settings.thinking_budget,
             thinking_level=types.ThinkingLevel(effort.upper()) if effort else None,
         )
     if request.response_schema:

@@ -2,12 +2,12 @@
 
 import importlib
 import importlib.util
-import itertools
 import logging
 import random
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from contextlib import AsyncExitStack
+from typing import Any
 
 import anyio
 
@@ -16,12 +16,10 @@ from tracebus.sinks import seconds_asked_for
 
 from .._failure import Failure, describe
 from .._types import MissingAPIKeyError
-from .catalog import PROVIDERS
-from .exchange import Client, ModelReply, ModelRequest, Refusal
+from .exchange import Complete, ModelReply, ModelRequest, ModelSettings, Refusal
 
-if TYPE_CHECKING:
-    from .._bundle.model import ModelSettings
-
+# A provider's name is also that of its extra, and of its module here, which has a `connect`.
+_CLIENT_MODULES = {"anthropic": "anthropic", "openai": "openai", "gemini": "google.genai"}
 RETRY_SECONDS = (0.5, 2.0, 8.0, 20.0)
 # A longer pause means that a quota is used up, which the caller should hear of.
 MAX_RETRY_AFTER_SECONDS = 120.0
@@ -32,22 +30,26 @@ _jitter = random.Random()
 _log = logging.getLogger("agent_runtime")
 
 
-def require_access(models: Sequence[tuple[str, "ModelSettings"]], env: Mapping[str, str]) -> None:
+def require_access(models: Sequence[tuple[str, ModelSettings]], env: Mapping[str, str]) -> None:
     """Refuse a run unless each of its models, given by node name, has a key and a client."""
     providers = sorted({settings.provider for _, settings in models})
-    lacking = [name for name in providers if not env.get(PROVIDERS[name].key_variable)]
+    lacking = [name for name in providers if not env.get(_key_variable(name))]
     if lacking:
         lines = []
         for provider in lacking:
             users = sorted({f"{node} ({s.name})" for node, s in models if s.provider == provider})
-            lines.append(f"{PROVIDERS[provider].key_variable} is needed by {', '.join(users)}.")
+            lines.append(f"{_key_variable(provider)} is needed by {', '.join(users)}.")
         detail = "\n".join([*lines, "Set each in the environment, or in Runtime(env=...)."])
-        raise MissingAPIKeyError([PROVIDERS[name].key_variable for name in lacking], detail)
-    if absent := [name for name in providers if not _installed(PROVIDERS[name].client_module)]:
+        raise MissingAPIKeyError([_key_variable(name) for name in lacking], detail)
+    if absent := [name for name in providers if not _installed(_CLIENT_MODULES[name])]:
         raise RuntimeError(
             f"This bundle uses models of {' and '.join(absent)}, whose client is not installed. "
             f'Run `pip install ".[{",".join(absent)}]"` in a clone of tracebus.'
         )
+
+
+def _key_variable(provider: str) -> str:
+    return f"{provider.upper()}_API_KEY"
 
 
 def _installed(module: str) -> bool:
@@ -62,14 +64,20 @@ class Models:
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
-        self._clients: dict[str, Client] = {}
+        self._clients: dict[str, Complete] = {}
         self._connecting = anyio.Lock(fast_acquire=True)
+        self._cleanup = AsyncExitStack()
 
     async def complete(self, request: ModelRequest) -> ModelReply:
         """Return the model's reply, or raise `Failure` with the client's error as its cause."""
-        for attempt in itertools.count():
+        provider, attempt = request.settings.provider, 0
+        while True:
             try:
-                return await (await self._client(request.provider)).complete(request)
+                async with self._connecting:
+                    if provider not in self._clients:
+                        # Importing a client takes up to two seconds, which no timeout waits for.
+                        self._clients[provider] = await run_in_thread(self._connect, provider)
+                return await self._clients[provider](request)
             except Refusal as refusal:
                 pause = _pause_after(refusal, attempt)
                 if pause is None:
@@ -80,28 +88,18 @@ class Models:
             except Exception as error:  # A reply that the client cannot read, say.
                 raise Failure(describe(error)) from error
             note = "provider %s: transient error (%s); retrying in %.1f s"
-            _log.warning(note, request.provider, problem, pause)
+            _log.warning(note, provider, problem, pause)
             await anyio.sleep(pause)
-        raise AssertionError("unreachable")
+            attempt += 1
 
     async def aclose(self) -> None:
-        for client in self._clients.values():
+        if self._clients:
             with anyio.CancelScope(shield=True):
-                await client.aclose()
+                await self._cleanup.aclose()
 
-    async def _client(self, provider: str) -> Client:
-        async with self._connecting:
-            if provider not in self._clients:
-                # Importing a client takes up to two seconds, which no timeout should wait for.
-                self._clients[provider] = await run_in_thread(self._connect, provider)
-        return self._clients[provider]
-
-    def _connect(self, provider: str) -> Client:
+    def _connect(self, provider: str) -> Any:
         module = importlib.import_module(f".{provider}", __package__)
-        known = PROVIDERS[provider]
-        client_class = getattr(module, known.client_class)
-        client: Client = client_class(self._env[known.key_variable], self._env)
-        return client
+        return module.connect(self._env[_key_variable(provider)], self._env, self._cleanup)
 
 
 def _pause_after(refusal: Refusal, attempt: int) -> float | None:

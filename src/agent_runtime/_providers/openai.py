@@ -3,7 +3,9 @@
 import base64
 import re
 from collections.abc import AsyncIterable, Iterator, Mapping
-from typing import cast
+from contextlib import AsyncExitStack
+from dataclasses import asdict
+from typing import Any, cast
 
 import httpx2
 import openai
@@ -13,73 +15,64 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 
 from .._failure import Failure
 from .._values import compact_json, parse_object
-from .exchange import Block, Message, ModelReply, ModelRequest, Refusal, token_counts
+from .exchange import Block, Complete, Message, ModelReply, ModelRequest, Refusal, token_counts
 from .network import connection_error, http_options
 
 # Reasoning models refuse `max_tokens`, which many compatible servers still need.
 _REASONING_MODEL = re.compile(r"o[1-9]|gpt-[5-9]")
 
 
-class OpenAIClient:
-    def __init__(self, key: str, env: Mapping[str, str]) -> None:
-        self._url = env.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
-        self._client = openai.AsyncOpenAI(
-            api_key=key,
-            base_url=self._url,
-            organization=env.get("OPENAI_ORG_ID"),
-            project=env.get("OPENAI_PROJECT_ID"),
-            max_retries=0,
-            http_client=openai.DefaultAsyncHttpxClient(**http_options(env, self._url)),
-        )
-        self._completions = self._client.chat.completions  # Imports more, off the loop.
+def connect(key: str, env: Mapping[str, str], cleanup: AsyncExitStack) -> Complete:
+    url = env.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
+    client = openai.AsyncOpenAI(
+        api_key=key,
+        base_url=url,
+        organization=env.get("OPENAI_ORG_ID"),
+        project=env.get("OPENAI_PROJECT_ID"),
+        max_retries=0,
+        http_client=openai.DefaultAsyncHttpxClient(**http_options(env, url)),
+    )
+    cleanup.push_async_callback(client.close)
+    completions = client.chat.completions  # Imports more, off the loop.
 
-    async def aclose(self) -> None:
-        await self._client.close()
-
-    async def complete(self, request: ModelRequest) -> ModelReply:
+    async def complete(request: ModelRequest) -> ModelReply:
         try:
-            async with await self._completions.create(**_parameters(request)) as stream:
+            async with await completions.create(**_parameters(request)) as stream:
                 # The client stops reading at [DONE], losing the connection; trio also warns.
                 await stream.response.aread()
                 return await _assemble(stream)
         except openai.APIStatusError as error:
             raise Refusal(str(error), error.status_code, error.response.headers) from error
         except (openai.APIConnectionError, httpx2.TransportError) as error:
-            raise connection_error(self._url, error) from error
+            raise connection_error(url, error) from error
         except openai.APIError as error:  # Sent within a stream, so it has a type and no status.
             raise Refusal(str(error), 500 if error.type == "server_error" else 400) from error
 
+    return complete
+
 
 def _parameters(request: ModelRequest) -> CompletionCreateParamsStreaming:
+    settings = request.settings
     messages = [part for message in request.messages for part in _messages(message)]
     if request.system:
         messages.insert(0, {"role": "system", "content": request.system})
     parameters: CompletionCreateParamsStreaming = {
-        "model": request.model,
+        "model": settings.model,
         "messages": messages,
         "stream": True,
         "stream_options": {"include_usage": True},
     }
-    if _REASONING_MODEL.match(request.model):
-        parameters["max_completion_tokens"] = request.max_tokens
-        if request.reasoning_effort:
-            parameters["reasoning_effort"] = cast(ReasoningEffort, request.reasoning_effort)
+    if _REASONING_MODEL.match(settings.model):
+        parameters["max_completion_tokens"] = settings.max_tokens
+        if settings.reasoning_effort:
+            parameters["reasoning_effort"] = cast(ReasoningEffort, settings.reasoning_effort)
     else:
-        parameters["max_tokens"] = request.max_tokens
-    if request.temperature is not None:
-        parameters["temperature"] = request.temperature
+        parameters["max_tokens"] = settings.max_tokens
+    if settings.temperature is not None:
+        parameters["temperature"] = settings.temperature
     if request.tools:
-        parameters["tools"] = [
-            {
-                "type": "function",
-                "function": {
-                    "name": tool.name,
-                    "description": tool.description,
-                    "parameters": tool.parameters,
-                },
-            }
-            for tool in request.tools
-        ]
+        functions: list[Any] = [asdict(tool) for tool in request.tools]
+        parameters["tools"] = [{"type": "function", "function": each} for each in functions]
     if request.response_schema:
         schema = {**request.response_schema, "additionalProperties": False}
         parameters["response_format"] = {

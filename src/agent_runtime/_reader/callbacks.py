@@ -31,13 +31,13 @@ class Callbacks:
         """
         start = await self._spans.claim_tool_start(ref, args, span_id)
         await self._feed.delivered()
-        record, own_id = self._feed.recording.add, f"call-{next(self._numbers)}"
-        record({**start, "event": "tool_start", "span_id": own_id, "tool": ref, "args": args})
+        steps, own_id = self._feed.recording, f"call-{next(self._numbers)}"
+        steps.add({**start, "event": "tool_start", "span_id": own_id, "tool": ref, "args": args})
         try:
-            output = await self._feed.perform(own_id, lambda: self._tools.call(ref, args))
+            output = await steps.perform(own_id, lambda: self._tools.call(ref, args))
         except Exception as error:
             text = describe(error)
-            record({"event": "tool_error", "span_id": own_id, "error": text})
+            steps.add({"event": "tool_error", "span_id": own_id, "error": text})
             if start.get("attempt") and not span_id:
                 # In a tool loop, the Go binary would show the model the URL with its secret.
                 self._disguised[ref, text] += 1
@@ -45,7 +45,7 @@ class Callbacks:
             cause = error.__cause__ if isinstance(error, Failure) else error
             self._failures.append((ref, text, cause))
             return 500, {"failure": len(self._failures) - 1, "error": text}
-        record({"event": "tool_done", "span_id": own_id, "output": output})
+        steps.add({"event": "tool_done", "span_id": own_id, "output": output})
         return 200, output
 
     def observe(self, event: Object) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 from ..._bundle import model
 from ..._values import Object
+from ..calls import run_tool_call
 from .containers import run_loop, run_map, run_parallel, run_subflow
 from .prompt import run_prompt
 from .router import run_router
-from .tool_call import run_tool_call
 
 HANDLERS: dict[type, Callable[[Any, Any], Awaitable[Object]]] = {
     model.ToolCall: run_tool_call,

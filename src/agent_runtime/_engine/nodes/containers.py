@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..._bundle.model import Loop, Map, Parallel, Subflow
 from ..._concurrency import task_group
 from ..._failure import Failure, within
@@ -46,8 +48,8 @@ async def _run_item(
     node: NodeRun, config: Map | Loop, scope: FlowScope, index: int, item: Any
 ) -> Object:
     with within(f"item {index}"):
-        child = NodeRun(node, scope.with_item(config.variable, item), config.do)
-        return await child.execute(item_index=index)
+        scope = replace(scope, variables={**scope.variables, config.variable: item})
+        return await NodeRun(node, scope, config.do).execute(item_index=index)
 
 
 async def run_loop(node: NodeRun, config: Loop) -> Object:
@@ -93,16 +95,15 @@ async def run_subflow(node: NodeRun, config: Subflow) -> Object:
             f"subflows are nested beyond the depth limit of {MAX_SUBFLOW_DEPTH}"
         )
     flow = node.run.bundle.flows[config.flow]
-    scope = FlowScope(flow, await node.bind(), {}, {}, depth)
+    scope = FlowScope(flow, await node.bind(), subflow_depth=depth)
     node.emit("subflow_start", flow=flow.ref)
     visited: set[str] = set()
-    name: str | None = flow.entry
+    frontier = [flow.entry]
     with within(f"subflow {flow.ref!r}"):
-        while name is not None:
-            child = NodeRun(node, scope, name)
+        while frontier:
+            child = NodeRun(node, scope, frontier[0])
             await child.execute()
-            visited.add(name)
-            name = child.successor(visited)
+            frontier = child.visit(visited)
         outputs = scope.result()
     node.finish("subflow_done", flow=flow.ref)
     return outputs

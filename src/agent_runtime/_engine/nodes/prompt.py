@@ -7,7 +7,7 @@ from ..._failure import Failure, nearest
 from ..._providers.exchange import Block, Message, ModelRequest, ToolOffer
 from ..._values import Object, compact_json, parse_object
 from ..answers import find_object, schema_problems, unwrap
-from ..calls import call_model, call_tool, request_for
+from ..calls import call_model, call_tool
 from ..checkpoint import ToolLoopState
 from ..messages import render_turn, user_turn
 from ..node_run import NodeRun
@@ -27,8 +27,7 @@ async def run_prompt(node: NodeRun, config: Prompt) -> Object:
         messages = [await render_turn(turn, values) for turn in config.turns]
     else:
         messages = [user_turn(config.user.render(values), values)]
-    request = request_for(config.model, system, messages)
-    request.hosted_tools = config.hosted_tools
+    request = ModelRequest(config.model, system, messages, hosted_tools=config.hosted_tools)
 
     answer = await (_tool_loop if config.tools else _ask_once)(node, config, request)
     if config.schema:
@@ -38,7 +37,7 @@ async def run_prompt(node: NodeRun, config: Prompt) -> Object:
 
 
 async def _ask_once(node: NodeRun, config: Prompt, request: ModelRequest) -> str:
-    reply = await call_model(node, config.model.name, request)
+    reply = await call_model(node, request)
     if reply.tool_calls:
         raise Failure(
             f"the model called {reply.tool_calls[0].tool!r}, which nothing here runs. Register it "
@@ -49,20 +48,23 @@ async def _ask_once(node: NodeRun, config: Prompt, request: ModelRequest) -> str
 
 async def _tool_loop(node: NodeRun, config: Prompt, request: ModelRequest) -> str:
     offers = [_offer(node, name, ref) for name, ref in config.tools.items()]
-    state = node.resumed or ToolLoopState(0, request.messages)
-    node.resumed = None  # A retry starts afresh.
-    for iteration in range(state.rounds_done + 1, config.max_tool_iterations + 1):
+    state, checkpoint = ToolLoopState(node.name, 0, request.messages), node.run.state
+    if not node.lineage and checkpoint.active_node:
+        state = checkpoint.active_node
+    for iteration in range(state.iteration + 1, config.max_tool_iterations + 1):
         node.emit("agent_iteration", attempt=iteration)
         request = dataclasses.replace(request, messages=state.messages, tools=offers)
-        reply = await call_model(node, config.model.name, request, attempt=iteration)
+        reply = await call_model(node, request, attempt=iteration)
         if not reply.tool_calls:
             return reply.text
         said = [Block("text", reply.text)] if reply.text else []
         asked = Message("assistant", said + reply.tool_calls, reply.native)
         results = [await _answer_call(node, config, call, iteration) for call in reply.tool_calls]
-        state = ToolLoopState(iteration, [*state.messages, asked, Message("user", results)])
-        if node.save_progress:
-            await node.save_progress(state)
+        messages = [*state.messages, asked, Message("user", results)]
+        state = ToolLoopState(node.name, iteration, messages)
+        if not node.lineage:
+            checkpoint.active_node = state
+            await node.run.save()
     raise Failure(
         f"the model still asked for tools after max_tool_iterations ({config.max_tool_iterations})"
     )
@@ -99,8 +101,8 @@ async def _conforming_output(
         # The same model gets one chance to mend its answer, with the question still in view.
         complaint = f"That answer cannot be used: {problems}. Send the corrected JSON object alone."
         turns = [Message("assistant", answer.strip() or "(no answer)"), Message("user", complaint)]
-        repair = request_for(config.model, request.system, [*request.messages, *turns])
-        reply = await call_model(node, config.model.name, repair, repair=True)
+        repair = ModelRequest(config.model, request.system, [*request.messages, *turns])
+        reply = await call_model(node, repair, repair=True)
         output, problems = _read_answer(config, reply.text)
     if problems:
         raise Failure(f"the answer does not match output_schema, even after a repair: {problems}")

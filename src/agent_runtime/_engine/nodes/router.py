@@ -5,9 +5,10 @@ from typing import Any
 
 from ..._bundle.model import Condition, Decision, Router
 from ..._failure import Failure, nearest, within
+from ..._providers.exchange import ModelRequest
 from ..._values import Object, compact_json, equal, is_number, kind_of
 from ..answers import find_object
-from ..calls import call_model, request_for
+from ..calls import call_model
 from ..messages import user_turn
 from ..node_run import NodeRun
 
@@ -42,13 +43,13 @@ async def _decide(node: NodeRun, config: Decision, values: Object) -> str:
         'Answer with nothing but a JSON object of the form {"decision": CHOICE}, '
         f"where CHOICE is one of {compact_json(config.choices)}."
     )
-    request = request_for(config.model, system, [user_turn(config.prompt.render(values), values)])
+    request = ModelRequest(config.model, system, [user_turn(config.prompt.render(values), values)])
     request.response_schema = {
         "type": "object",
         "properties": {"decision": {"type": "string", "enum": config.choices}},
         "required": ["decision"],
     }
-    reply = await call_model(node, config.model.name, request)
+    reply = await call_model(node, request)
     decision = (find_object(reply.text) or {}).get("decision")
     if not isinstance(decision, str):
         raise Failure(f"the model's answer holds no decision: {reply.text[:200]!r}")
