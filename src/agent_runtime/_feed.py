@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
@@ -37,7 +37,7 @@ class Feed:
                 self._arrived.set()
             self._batch.append(event)
 
-    async def perform(self, span_id: str, call: Callable[[], Awaitable[T]]) -> T:
+    async def perform(self, span_id: str, call: Callable[[], Awaitable[Any]]) -> Any:
         await self.delivered()
         return await self.recording.perform(span_id, call)
 

@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 from typing import Any
 
+from ._failure import Failure
 from ._values import MAX_DEPTH, FileValue, Object, parse_json
 
 # Attachments are held in memory, and no provider takes one this large inline.
@@ -78,13 +79,13 @@ def reason(error: Exception) -> str:
 
 
 def read_file_value(path: str | Path) -> FileValue:
-    """Read a file for a flow, or raise `ValueError` with a message that names it."""
+    """Read a file for a flow, or raise `Failure` with a message that names it."""
     file = Path(path)
     try:
         check_size(file, MAX_ATTACHMENT_BYTES)
         data = file.read_bytes()
     except (OSError, ValueError) as error:
-        raise ValueError(f"cannot read file {str(path)!r}: {reason(error)}") from None
+        raise Failure(f"cannot read file {str(path)!r}: {reason(error)}") from None
     return FileValue(file.name, media_type(file.name, data), data)
 
 

@@ -1,23 +1,23 @@
-"""Translating either engine's events into steps on the bus.
+"""Translating either engine's events into steps on the bus, and its calls into the recorder's.
 
 Every event that comes here has a `span_id`; the reader works them out for the Go binary.
 """
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any
+
+import msgspec
 
 from tracebus.events import ErrorInfo, Usage
-from tracebus.recorder import JoinedRun, OpenStep, PathLike, Scope, active_interceptor
+from tracebus.recorder import Call, InterceptorError, OpenStep, Scope, active_interceptor, aperform
 
-from ._calling import perform_in
-from ._failure import Failure
+from ._failure import Failure, describe
 from ._job import Job
+from ._providers.exchange import ModelReply
+from ._tools import tool_output
 from ._values import Object
-
-T = TypeVar("T")
 
 _ENVELOPE = frozenset({"event", "ts", "run_id", "span_id", "parent_id", "node"})
 _CALL_DETAILS = ("node", "attempt", "repair")
@@ -58,23 +58,10 @@ class _OpenSpan:
     input: object = None
 
 
-@asynccontextmanager
-async def record_flow(job: Job, trace_dir: PathLike | None) -> AsyncIterator["FlowSteps"]:
-    async with JoinedRun("flow", trace_dir) as scope:
-        recording = FlowSteps(scope, job)
-        try:
-            yield recording
-        except BaseException as error:
-            await recording.close(error)
-            raise
-        await recording.close(None)
-
-
 class FlowSteps:
-    """The steps of one run of a flow. Set `result` before it closes."""
+    """The steps of one run of a flow."""
 
     def __init__(self, scope: Scope, job: Job) -> None:
-        self.result: Object = {}
         self._scope = scope
         self._job = job
         # Steps are only made for a folder, a sink, a watcher or an interceptor.
@@ -119,28 +106,49 @@ class FlowSteps:
                 step.metadata.setdefault("hosted_tools", []).append(event.get("tool"))
             step.notice(kind, {key: event[key] for key in event if key not in _ENVELOPE})
 
-    async def perform(self, span_id: str, run: Callable[[], Awaitable[T]]) -> T:
-        """Make a tool or model call inside its span's step, and keep what it raises for that."""
+    async def perform(self, span_id: str, run: Callable[[], Awaitable[Any]]) -> Any:
+        """Make a tool or model call inside its span's step, unless an interceptor answers it."""
         span = self._open.get(span_id)
         if span is None:
             return await run()
+        step, given, is_model = span.step, span.input, span.step.phase == "reason"
+        call = Call("model" if is_model else "tool", step.name, given, source="flow", step=step)
+        ran = False
+
+        def run_for_real() -> Awaitable[Any]:
+            nonlocal ran
+            ran = True
+            return run()
+
         try:
-            result: T = await perform_in(span.step, span.input, run)
+            result = await aperform(call, run_for_real)
+            if not ran:
+                result = _model_reply(result, step) if is_model else tool_output(result)
         except Exception as error:
+            # The step keeps a failure's cause. Its text, which a model may be shown, goes beside.
             span.error = (isinstance(error, Failure) and error.__cause__) or error
-            raise
+            record = step.record
+            if record and isinstance(error, Failure) and not record.failure_text:
+                record.failure_text = step.recording.text(str(error))
+            if ran or not record or isinstance(error, InterceptorError):
+                raise
+            cause = None if isinstance(error, Failure) else error
+            raise Failure(record.failure_text or describe(error)) from cause
+        if is_model and step.record:
+            step.record.result = step.recording.capture(msgspec.to_builtins(result))
         return result
 
     async def written(self) -> None:
         await self._root().step.written()
 
-    async def close(self, error: BaseException | None) -> None:
+    async def close(self, outcome: Object | BaseException) -> None:
         root = self._root()
-        if error is None:
-            root.step.output = self.result
-            self._finish(root, "success", None)
+        if isinstance(outcome, BaseException):
+            status = "failure" if isinstance(outcome, Exception) else "cancelled"
+            self._finish(root, status, outcome)
         else:
-            self._finish(root, "failure" if isinstance(error, Exception) else "cancelled", error)
+            root.step.output = outcome
+            self._finish(root, "success", None)
         await self.written()
 
     def _root(self, start: Object | None = None) -> _OpenSpan:
@@ -156,14 +164,12 @@ class FlowSteps:
         return self._flow
 
     def _start(self, event: Object) -> _OpenSpan:
-        phase, name, given = _STARTS[event["event"]]
+        phase, name_key, input_key = _STARTS[event["event"]]
+        span_id, given = event["span_id"], event.get(input_key, {})
         parent = self._open.get(event.get("parent_id", "")) or self._root()
-        step = OpenStep(
-            parent.step, phase, event.get(name, ""), event.get(given, {}), source="flow"
-        )
+        step = OpenStep(parent.step, phase, event.get(name_key, ""), given, source="flow")
         step.model = event.get("model")
-        span = self._open[event["span_id"]] = _OpenSpan(event["span_id"], step.start(), parent)
-        span.input = event.get(given, {})
+        span = self._open[span_id] = _OpenSpan(span_id, step.start(), parent, input=given)
         parent.children[span] = None
         return span
 
@@ -200,6 +206,16 @@ class FlowSteps:
         if span.parent:
             del span.parent.children[span]
         span.step.finish(status, error, wait=False)
+
+
+def _model_reply(answer: object, step: OpenStep) -> ModelReply:
+    if isinstance(answer, str):
+        return ModelReply(answer, tool_calls=[], truncated=False, usage={})
+    if "overrides" in step.metadata:
+        from tracebus.replayer import ReplayError
+
+        raise ReplayError(f"The override for a flow's model call must be text, not {answer!r}.")
+    return msgspec.convert(answer, ModelReply)
 
 
 def _info(event: Object) -> ErrorInfo:

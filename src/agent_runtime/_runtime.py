@@ -15,18 +15,18 @@ import anyio
 
 from tracebus.bus import is_async
 from tracebus.concurrency import defer_ctrl_c, run_in_thread
-from tracebus.recorder import ask_to_run
+from tracebus.recorder import JoinedRun, ask_to_run
 
 from . import _engine
 from ._blocking import HandBack, run_blocking
-from ._bundle import InvalidBundle, cached_bundle, load_bundle
+from ._bundle.load import InvalidBundle, cached_bundle, load_bundle
 from ._bundle.model import Bundle
 from ._command import choose_command, validate_with
 from ._concurrency import call_user
 from ._failure import printable
 from ._feed import Deliver, Feed
 from ._job import Job
-from ._recording import record_flow
+from ._recording import FlowSteps
 from ._tools import Tool, Toolbox
 from ._types import FileInput, PriorOutputs, TraceEvent
 from ._values import Object, admit
@@ -169,12 +169,20 @@ class Runtime:
             checkpoint=Path(checkpoint).absolute() if checkpoint else None,
             resume=Path(resume).absolute() if resume else None,
         )
-        async with record_flow(job, self._trace_dir) as recording:
-            feed = Feed(recording, deliver)
-            with anyio.move_on_after(timeout):
-                recording.result = await feed.accompany(functools.partial(self._drive, job, feed))
-                return recording.result
-            raise TimeoutError(f"The flow {job.bundle!r} did not finish within {timeout} s.")
+        async with JoinedRun("flow", self._trace_dir) as scope:
+            feed = Feed(FlowSteps(scope, job), deliver)
+            try:
+                result = await self._drive_within(timeout, job, feed)
+            except BaseException as error:
+                await feed.recording.close(error)
+                raise
+            await feed.recording.close(result)
+        return result
+
+    async def _drive_within(self, timeout: float | None, job: Job, feed: Feed) -> Object:
+        with anyio.move_on_after(timeout):
+            return await feed.accompany(functools.partial(self._drive, job, feed))
+        raise TimeoutError(f"The flow {job.bundle!r} did not finish within {timeout} s.")
 
     async def _drive(self, job: Job, feed: Feed) -> Object:
         tools = Toolbox(self._tools)

@@ -5,86 +5,83 @@ from collections.abc import Collection, Iterator
 
 from .._failure import nearest
 from . import model
-from .expressions import ValuePath
 from .fields import Findings, shown
+from .model import ValuePath
 
 
-def check_bundle(bundle: model.Bundle, findings: Findings, unread: Collection[str]) -> None:
-    """Add to *findings*. The files in *unread* have been reported, and count as present."""
-    checker = _Checker(bundle, unread)
-    if "manifest.json" not in unread:
-        findings.errors += checker.manifest_errors()
+def check_bundle(bundle: model.Bundle, findings: Findings) -> None:
+    """Add to *findings*."""
+    if "manifest.json" not in bundle.unread:
+        findings.errors += _manifest_errors(bundle)
     for flow in bundle.flows.values():
-        findings.errors += checker.flow_errors(flow)
+        findings.errors += _flow_errors(flow, bundle)
         findings.warnings += _flow_warnings(flow)
     findings.errors = list(dict.fromkeys(findings.errors))
     findings.warnings = list(dict.fromkeys(findings.warnings))
 
 
-class _Checker:
-    def __init__(self, bundle: model.Bundle, unread: Collection[str]) -> None:
-        self._bundle = bundle
-        self._unread = unread
+def _manifest_errors(bundle: model.Bundle) -> Iterator[str]:
+    yield from _reference("manifest.json: entry", "flow", bundle.entry, bundle)
+    for index, tool in enumerate(bundle.tools_required):
+        provider, _, name = tool.partition(":")
+        if not (model.is_reference(tool) or (provider and name)):
+            yield (
+                f"manifest.json: tools_required[{index}]: {tool!r} must be written as "
+                "name@version or provider:name."
+            )
 
-    def manifest_errors(self) -> Iterator[str]:
-        yield from self._reference("manifest.json: entry", "flow", self._bundle.entry)
-        for index, tool in enumerate(self._bundle.tools_required):
-            provider, _, name = tool.partition(":")
-            if not (model.is_reference(tool) or (provider and name)):
-                yield (
-                    f"manifest.json: tools_required[{index}]: {tool!r} must be written as "
-                    "name@version or provider:name."
-                )
 
-    def flow_errors(self, flow: model.Flow) -> Iterator[str]:
-        for name, ref in flow.refs.items():
-            yield from self._reference(f"{flow.file}: nodes.{name}", "node", ref)
-        yield from _local_name(f"{flow.file}: entry", flow.entry, flow)
-        sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
-        for index, (start, end) in enumerate(flow.edges):
-            yield from _local_name(f"{flow.file}: edges[{index}].from", start, flow)
-            yield from _local_name(f"{flow.file}: edges[{index}].to", end, flow)
-            sorter.add(end, start)
-        try:
-            sorter.prepare()
-        except graphlib.CycleError as error:
-            cycle = " -> ".join(error.args[1])
-            yield f"{flow.file}: edges: they form a cycle, {cycle}. To repeat, use a loop node."
-        for name, paths in flow.outputs.items():
-            for path in paths:
-                if problem := _root_problem(path, flow.refs):
-                    yield f"{flow.file}: outputs.{name}: {problem}"
-        for name, node in flow.nodes.items():
-            yield from self._node_errors(f"(node {name!r} of flow {flow.ref!r})", node)
+def _flow_errors(flow: model.Flow, bundle: model.Bundle) -> Iterator[str]:
+    for name, ref in flow.refs.items():
+        yield from _reference(f"{flow.file}: nodes.{name}", "node", ref, bundle)
+    yield from _local_name(f"{flow.file}: entry", flow.entry, flow)
+    sorter: graphlib.TopologicalSorter[str] = graphlib.TopologicalSorter()
+    for index, (start, end) in enumerate(flow.edges):
+        yield from _local_name(f"{flow.file}: edges[{index}].from", start, flow)
+        yield from _local_name(f"{flow.file}: edges[{index}].to", end, flow)
+        sorter.add(end, start)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(error.args[1])
+        yield f"{flow.file}: edges: they form a cycle, {cycle}. To repeat, use a loop node."
+    for name, paths in flow.outputs.items():
+        for path in paths:
+            if problem := _root_problem(path, flow.refs):
+                yield f"{flow.file}: outputs.{name}: {problem}"
+    for name, node in flow.nodes.items():
+        yield from _node_errors(f"(node {name!r} of flow {flow.ref!r})", node, bundle)
 
-    def _node_errors(self, listed_as: str, node: model.Node) -> Iterator[str]:
-        # These rules hold even for a node whose other settings are broken.
-        config = node.raw_config
-        if node.type == "subflow":
-            where = f"{node.file}: config.flow {listed_as}"
-            if isinstance(config.get("flow"), str):
-                yield from self._reference(where, "flow", config["flow"])
-            else:
-                yield f"{where}: must be a string, name@version, not {shown(config.get('flow'))}."
-        key = {"tool_call": "tool", "prompt": "tools"}.get(node.type)
-        if key is None or "manifest.json" in self._unread:
-            return
-        tools = [config.get(key)] if key == "tool" else config.get(key)
-        required = self._bundle.tools_required
-        for tool in tools if isinstance(tools, list) else []:
-            if tool and isinstance(tool, str) and tool not in required:
-                yield (
-                    f"{node.file}: config.{key} {listed_as}: {tool!r} is not in the manifest's "
-                    f"tools_required.{nearest(tool, required) or ' Add it there.'}"
-                )
 
-    def _reference(self, where: str, kind: str, ref: str) -> Iterator[str]:
-        known = self._bundle.flows if kind == "flow" else self._bundle.nodes
-        file = f"{kind}s/{ref.replace('@', '/', 1)}/{kind}.json"
-        if not model.is_reference(ref):
-            yield f"{where}: {ref!r} must be written as name@version.{nearest(ref, known)}"
-        elif ref not in known and file not in self._unread:
-            yield f"{where}: {kind} {ref!r} not found at {file}.{nearest(ref, known)}"
+def _node_errors(listed_as: str, node: model.Node, bundle: model.Bundle) -> Iterator[str]:
+    # These rules hold even for a node whose other settings are broken.
+    config = node.raw_config
+    if node.type == "subflow":
+        where = f"{node.file}: config.flow {listed_as}"
+        if isinstance(config.get("flow"), str):
+            yield from _reference(where, "flow", config["flow"], bundle)
+        else:
+            yield f"{where}: must be a string, name@version, not {shown(config.get('flow'))}."
+    key = {"tool_call": "tool", "prompt": "tools"}.get(node.type)
+    if key is None or "manifest.json" in bundle.unread:
+        return
+    tools = [config.get(key)] if key == "tool" else config.get(key)
+    required = bundle.tools_required
+    for tool in tools if isinstance(tools, list) else []:
+        if tool and isinstance(tool, str) and tool not in required:
+            yield (
+                f"{node.file}: config.{key} {listed_as}: {tool!r} is not in the manifest's "
+                f"tools_required.{nearest(tool, required) or ' Add it there.'}"
+            )
+
+
+def _reference(where: str, kind: str, ref: str, bundle: model.Bundle) -> Iterator[str]:
+    known = bundle.flows if kind == "flow" else bundle.nodes
+    file = f"{kind}s/{ref.replace('@', '/', 1)}/{kind}.json"
+    if not model.is_reference(ref):
+        yield f"{where}: {ref!r} must be written as name@version.{nearest(ref, known)}"
+    elif ref not in known and file not in bundle.unread:
+        yield f"{where}: {kind} {ref!r} not found at {file}.{nearest(ref, known)}"
 
 
 def _local_name(where: str, name: str, flow: model.Flow) -> Iterator[str]:
@@ -158,13 +155,9 @@ def _targets(node: model.Node | None) -> list[str]:
     return []
 
 
-def _reachable(flow: model.Flow, start: str) -> set[str]:
-    seen: set[str] = set()
-    waiting = [start]
-    while waiting:
-        name = waiting.pop()
-        if name not in seen:
-            seen.add(name)
-            edge = [flow.successors[name]] if name in flow.successors else []
-            waiting += _targets(flow.nodes.get(name)) or edge
-    return seen
+def _reachable(flow: model.Flow, start: str) -> list[str]:
+    found = [start]
+    for name in found:
+        edge = [flow.successors[name]] if name in flow.successors else []
+        found += {*(_targets(flow.nodes.get(name)) or edge)}.difference(found)
+    return found

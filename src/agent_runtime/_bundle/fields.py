@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from .._failure import nearest
-from .._values import Object, admit, is_number
+from .._values import Object, is_number
 
 T = TypeVar("T")
 
@@ -69,10 +69,6 @@ class Fields:
         if value is not None and value < minimum:
             self.error(key, f"must be at least {minimum}, not {value}.")
         return value
-
-    def value(self, key: str) -> Any:
-        """Return free-form data, as a flow's value."""
-        return admit(self.raw(key))
 
     def texts(self, key: str) -> list[str]:
         return [self._typed(place, item, str) or "" for place, item in self._items(key)]

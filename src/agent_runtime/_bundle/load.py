@@ -9,8 +9,8 @@ from .._files import reason
 from .._values import MAX_DEPTH, NotJSON, admit
 from . import model
 from .checks import check_bundle
-from .expressions import ValuePath
 from .fields import Fields, Findings
+from .model import ValuePath
 from .node_file import parse_node
 from .source import Source, as_text, is_stray
 
@@ -58,11 +58,10 @@ class _Loader:
     def __init__(self, source: Source, findings: Findings) -> None:
         self._source = source
         self._findings = findings
-        # What exists but could not be read, so that it is not also reported as missing.
-        self._unread: set[str] = set()
+        self._bundle = model.Bundle(source)
 
     def load(self) -> model.Bundle:
-        bundle = model.Bundle(self._source, "", "", "", [], {}, {}, {})
+        bundle = self._bundle
         for manifest in self._open("manifest.json"):
             bundle.name = manifest.text("name")
             bundle.version = manifest.text("bundle_version")
@@ -83,15 +82,13 @@ class _Loader:
         for flow in bundle.flows.values():
             flow.nodes = {n: bundle.nodes[r] for n, r in flow.refs.items() if r in bundle.nodes}
             flow.successors = dict(flow.edges)
-        check_bundle(bundle, self._findings, self._unread)
+        check_bundle(bundle, self._findings)
         return bundle
 
     def _versions(self, top: str, file_name: str) -> Iterator[tuple[str, Fields]]:
         for name in self._folders(top):
             for version in self._folders(f"{top}/{name}"):
-                folder = f"{top}/{name}/{version}"
-                self._folders(folder)  # So that a file added to it later is noticed.
-                file = f"{folder}/{file_name}"
+                file = f"{top}/{name}/{version}/{file_name}"
                 # A folder without the file is a mistake only if it was meant as a version.
                 meant = re.fullmatch(r"[vV]?[0-9.]+", version) and not is_stray(name)
                 if meant or self._source.exists(file):
@@ -100,7 +97,7 @@ class _Loader:
 
     def _folders(self, path: str) -> list[str]:
         try:
-            return [name for name in self._source.folders(path) if not name.startswith(".")]
+            return [e.name for e in self._source.entries(path) if e.is_dir() and e.name[0] != "."]
         except (OSError, ValueError) as error:
             self._findings.warnings.append(f"{path}: is skipped: {reason(error)}.")
             return []
@@ -120,7 +117,7 @@ class _Loader:
         if problem:
             self._findings.errors.append(f"{file}: cannot be read: {problem}.")
             self._findings.unreadable = True
-            self._unread.add(file)
+            self._bundle.unread.add(file)
             return
         fields = Fields(data or {}, file, self._findings)
         yield fields

@@ -1,14 +1,45 @@
 """What a loaded bundle consists of."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
 
+from .._failure import Failure, nearest
 from .._providers.exchange import ModelSettings
-from .._values import Object
-from .expressions import Template, ValuePath
+from .._values import Object, as_text
 from .source import Source
+
+_PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}", re.ASCII)
+
+
+class ValuePath:
+    """A path such as `$.node.output.key`. `root` is None if it does not start with `$.`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        root, *keys = text[2:].split(".")
+        self.root = root if text.startswith("$.") else None
+        self.keys = tuple(keys)
+
+
+class Template:
+    """Text with `{{ name }}` placeholders."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._names = dict.fromkeys(_PLACEHOLDER.findall(text))
+
+    def problems(self, bound: Mapping[str, Any]) -> Iterator[str]:
+        for name in self._names:
+            if name not in bound:
+                yield f"placeholder {name!r} is not one of the node's inputs.{nearest(name, bound)}"
+
+    def render(self, values: Mapping[str, Any]) -> str:
+        for problem in self.problems(values):
+            raise Failure(problem)
+        return _PLACEHOLDER.sub(lambda placeholder: as_text(values[placeholder[1]]), self.text)
 
 
 class Broken(Struct):
@@ -52,7 +83,7 @@ class Condition(Struct):
     field: str
     op: str
     value: Any
-    has_value: bool
+    problem: str  # Why it fails if it is tried.
 
 
 class Branch(Struct):
@@ -108,7 +139,7 @@ class Binding(Struct):
 class Node(Struct):
     ref: str
     folder: str  # Within the bundle.
-    digest: str  # Of the bytes of node.json.
+    file: str
     type: str
     bindings: dict[str, Binding]
     config: Config
@@ -117,10 +148,6 @@ class Node(Struct):
     retries: int
     policy_error: str  # Why `on_error` cannot be used.
     assets: dict[str, str] | None = None  # Digests of its other files, once reuse needs them.
-
-    @property
-    def file(self) -> str:
-        return f"{self.folder}/node.json"
 
     @property
     def model(self) -> ModelSettings | None:
@@ -156,14 +183,16 @@ class Signature(Struct):
 
 class Bundle(Struct):
     source: Source
-    name: str
-    version: str
-    entry: str
-    tools_required: list[str]
-    flows: dict[str, Flow]
-    nodes: dict[str, Node]
-    signatures: dict[str, Signature]
+    name: str = ""
+    version: str = ""
+    entry: str = ""
+    tools_required: list[str] = []
+    flows: dict[str, Flow] = {}
+    nodes: dict[str, Node] = {}
+    signatures: dict[str, Signature] = {}
     warnings: list[str] = []
+    #: Files that could not be read. They count as present, so that each is reported once.
+    unread: set[str] = set()
     #: The local name and settings of each node that asks a model, in any flow a run can enter.
     models: list[tuple[str, ModelSettings]] = []
 

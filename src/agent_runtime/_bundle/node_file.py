@@ -8,8 +8,8 @@ from collections.abc import Callable
 from .._failure import nearest
 from .._values import admit
 from . import model
-from .expressions import ValuePath
 from .fields import Fields, Findings
+from .model import ValuePath
 from .prompt_config import NodeContext, parse_model, parse_prompt
 from .source import Source
 
@@ -53,7 +53,7 @@ def parse_node(fields: Fields, ref: str, source: Source) -> model.Node:
     return model.Node(
         ref=ref,
         folder=folder,
-        digest=source.digest(fields.file),
+        file=fields.file,
         type=node_type,
         bindings=dict(sorted(bindings.items())),
         config=config,
@@ -110,21 +110,23 @@ def _branch(fields: Fields, names: list[str]) -> model.Branch:
 
 
 def _condition(fields: Fields, names: list[str]) -> model.Condition:
-    name, op, value = fields.text("field"), fields.text("op"), fields.value("value")
+    name, op, value = fields.text("field"), fields.text("op"), admit(fields.raw("value"))
+    problem = ""
     if op not in _OPERATORS:
         fields.error("op", f"unknown operator {op!r}.{nearest(op, _OPERATORS)}")
     elif op == "exists":
-        if value is not None:
-            fields.warn("value", "must be left out for 'exists'.")
+        problem = "" if value is None else "must be left out for 'exists'."
     elif not fields.has("value"):
-        fields.warn("value", f"is required for {op!r}.")
+        problem = f"is required for {op!r}."
     elif op == "in" and not isinstance(value, list | None):
-        fields.warn("value", "must be an array for 'in'.")
+        problem = "must be an array for 'in'."
     elif op in _ORDERINGS + _LENGTHS and isinstance(value, str | bool | list | dict):
-        fields.warn("value", f"must be a number for {op!r}.")
+        problem = f"must be a number for {op!r}."
+    if problem:
+        fields.warn("value", problem)
     if name not in names:
         fields.warn("field", f"{name!r} is not one of the node's inputs.{nearest(name, names)}")
-    return model.Condition(name, op, value, fields.has("value"))
+    return model.Condition(name, op, value, problem)
 
 
 def _iteration(fields: Fields) -> tuple[ValuePath, str, str]:

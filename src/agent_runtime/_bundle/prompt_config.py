@@ -9,8 +9,8 @@ from .._files import reason
 from .._providers.exchange import ModelSettings
 from .._values import Object
 from . import model
-from .expressions import Template, unknown_placeholder
 from .fields import Fields
+from .model import Template
 from .source import Source, as_text
 
 # Every provider is listed.
@@ -36,9 +36,8 @@ class NodeContext:
 
     def template(self, text: str, fields: Fields, key: str) -> Template:
         template = Template(text)
-        for name in dict.fromkeys(template.names):
-            if name not in self.bindings:
-                fields.warn(key, unknown_placeholder(name, self.bindings))
+        for problem in template.problems(self.bindings):
+            fields.warn(key, problem)
         if near := _NEAR_PLACEHOLDER.search(text):
             fields.warn(key, f"{near[0]!r} stays as written: a placeholder is one input's name.")
         return template

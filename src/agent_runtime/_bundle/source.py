@@ -51,7 +51,7 @@ class Source:
         return self._settled and all(_stamp(p) == was for p, was in list(self._stamps.items()))
 
     def exists(self, path: str) -> bool:
-        return self._remember(os.path.join(self.root, path), only_present=True) is not None
+        return self._remember(os.path.join(self.root, path)) is not None
 
     def read(self, path: str) -> bytes:
         file = self._locate(path)
@@ -60,15 +60,11 @@ class Source:
         self._digests[path] = hashlib.sha256(data).hexdigest()
         return data
 
-    def folders(self, path: str) -> list[str]:
-        """Name the folders in *path*, sorted. Something that is no folder has none."""
-        return [entry.name for entry in self._entries(path) if entry.is_dir()]
-
     def digests(self, folder: str, above: tuple[Path, ...] = ()) -> dict[str, str]:
         """Return the SHA-256 of each file in or under *folder*, by its path from there."""
         real = self._locate(folder)
         found: dict[str, str] = {}
-        for entry in [] if real in above else self._entries(folder):
+        for entry in [] if real in above else self.entries(folder):
             path = f"{folder}/{entry.name}"
             if not Path(entry).resolve().is_relative_to(self._real_root):
                 continue  # No node can read it, so it changes no answer.
@@ -86,7 +82,8 @@ class Source:
         with self._locate(path).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    def _entries(self, path: str) -> list[os.DirEntry[str]]:
+    def entries(self, path: str) -> list[os.DirEntry[str]]:
+        """List what is in *path*, sorted. Something that is no folder has nothing."""
         try:
             with os.scandir(self._locate(path)) as entries:
                 return sorted(entries, key=lambda entry: entry.name)
@@ -101,10 +98,8 @@ class Source:
             raise ValueError("it is outside the bundle's folder; copy it in")
         return real
 
-    def _remember(self, path: str, *, only_present: bool = False) -> _Stamp:
+    def _remember(self, path: str) -> _Stamp:
         stamp = _stamp(path)
-        if stamp is None and only_present:
-            return None  # Its arrival changes the stamp of its folder.
         self._stamps.setdefault(path, stamp)
         if stamp:
             changed = max(stamp[:2])

@@ -7,8 +7,7 @@ import anyio
 
 from tracebus.recorder import InterceptorError
 
-from .._bundle.expressions import Template
-from .._bundle.model import ToolCall
+from .._bundle.model import Template, ToolCall
 from .._failure import Failure, describe, within
 from .._providers.exchange import Block, ModelReply, ModelRequest
 from .._values import Object

@@ -12,12 +12,24 @@ from .._job import Job
 from .._providers import require_access
 from .._types import RunError
 from .._values import Object, export, parse_json
+from .calls import run_tool_call
 from .checkpoint import Checkpoint, read_checkpoint
+from .containers import run_loop, run_map, run_parallel, run_subflow
 from .node_run import NodeRun
-from .nodes import HANDLERS
-from .run import Emit, FlowRun, Perform, Span, Tools
+from .prompt import run_prompt
+from .router import run_router
+from .run import Emit, FlowRun, Handler, Perform, Span, Tools
 from .scope import FlowScope
 
+_HANDLERS: dict[str, Handler] = {
+    "tool_call": run_tool_call,
+    "prompt": run_prompt,
+    "router": run_router,
+    "map": run_map,
+    "loop": run_loop,
+    "parallel": run_parallel,
+    "subflow": run_subflow,
+}
 _PARSED_TYPES = ("object", "array", "number", "integer", "boolean")
 # A deep recursion repeats its chain of nodes; the ends say where it began and what stopped it.
 _MAX_CHAIN_LINKS = 24
@@ -34,7 +46,7 @@ async def prepare(bundle: Bundle, job: Job, tools: Tools) -> Checkpoint:
     for name, path in job.files.items():
         try:
             inputs[name] = await run_in_thread(read_file_value, path)
-        except ValueError as error:
+        except Failure as error:
             raise RuntimeError(f"input {name!r}: {error}") from None
 
     _require_tools(bundle, tools)
@@ -67,7 +79,7 @@ async def execute(
     bundle: Bundle, job: Job, tools: Tools, state: Checkpoint, emit: Emit, perform: Perform
 ) -> Object:
     """Run the flow from *state* and return its result, or raise `RunError`."""
-    run = FlowRun(bundle, job, tools, state, HANDLERS, emit, perform)
+    run = FlowRun(bundle, job, tools, state, _HANDLERS, emit, perform)
     span = Span(run)
     about = {"bundle": bundle.name, "flow": bundle.entry}
     span.emit("flow_start", **about, inputs=state.inputs)

@@ -1,13 +1,15 @@
-"""Building the turns that a node sends to its model."""
+"""The turns that a node sends to its model, and the JSON object in the answer."""
 
-from typing import Any
+import itertools
+import re
 
-from .._bundle.expressions import Template
-from .._bundle.model import Attachment, PromptTurn
+from .._bundle.model import Attachment, PromptTurn, Template
 from .._failure import Failure, within
 from .._providers.exchange import Block, Message
-from .._values import FileValue, Object, kind_of
+from .._values import FileValue, Object, kind_of, parse_object
 from .scope import load_file
+
+_FENCES = (re.compile(r"```json\s(.*?)```", re.DOTALL), re.compile(r"```\w*(.*?)```", re.DOTALL))
 
 
 def user_turn(text: str, values: Object) -> Message:
@@ -44,21 +46,27 @@ async def _attach(item: Attachment, values: Object) -> list[Block]:
         raise Failure(f"an image_sequence must be an array, not {kind_of(value)}")
     blocks = []
     for element in value:
-        file, names = await _sequence_element(item, element)
+        if isinstance(element, FileValue):
+            file, names = element, {"name": element.name}
+        elif isinstance(element, dict) and item.image_key:
+            file = await load_file(element.get(item.image_key), f"image_key {item.image_key!r}")
+            names = element
+        else:
+            raise Failure("an image_sequence needs files, or objects and an image_key")
         if item.label:
             blocks.append(Block("text", item.label.render({**values, **names})))
         blocks.append(_file_block(file))
     return blocks
 
 
-async def _sequence_element(item: Attachment, element: Any) -> tuple[FileValue, Object]:
-    if isinstance(element, FileValue):
-        return element, {"name": element.name}
-    if not (isinstance(element, dict) and item.image_key):
-        raise Failure("an image_sequence needs files, or objects and an image_key")
-    return await load_file(element.get(item.image_key), f"image_key {item.image_key!r}"), element
-
-
 def _file_block(file: FileValue) -> Block:
     kind = "image" if file.media_type.startswith("image/") else "document"
     return Block(kind, data=file.data, media_type=file.media_type)
+
+
+def find_object(answer: str) -> Object | None:
+    """Return the object that is the answer, or is in a code fence or between its outer braces."""
+    fenced = (match[1] for fence in _FENCES if (match := fence.search(answer)))
+    braced = answer[answer.find("{") : answer.rfind("}") + 1]
+    objects = map(parse_object, itertools.chain([answer], fenced, [braced]))
+    return next((found for found in objects if found is not None), None)

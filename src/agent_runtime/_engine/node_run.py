@@ -21,12 +21,9 @@ MAX_NESTING = 128
 MAX_OPEN_RECURSIONS = 2000
 # Nodes that never await yield to the loop this often, so that they can be cancelled.
 _SECONDS_PER_TURN = 0.002
-_CONTAINERS = ("map", "loop", "parallel", "subflow")
 
 
 class NodeRun(Span):
-    __slots__ = ("definition", "goto", "lineage", "name", "scope")
-
     def __init__(self, parent: Span, scope: FlowScope, name: str) -> None:
         if name not in scope.flow.nodes:
             hint = nearest(name, scope.flow.nodes)
@@ -49,7 +46,7 @@ class NodeRun(Span):
         marks: Object = {"fp": fingerprint} if fingerprint else {}
         inputs = self.scope.preview(node.bindings)
         self.emit("node_start", type=node.type, inputs=inputs, **labels, **marks)
-        recursive = node.type in _CONTAINERS and node.ref in self.lineage
+        recursive = node.ref in self.lineage
         self.run.open_recursions += recursive
         try:
             if pool and fingerprint and (found := pool.find(fingerprint, node)):
@@ -109,7 +106,7 @@ class NodeRun(Span):
                 self._check_limits()
                 if isinstance(node.config, model.Broken):
                     raise Failure(node.config.reason)
-                return await self.run.handlers[type(node.config)](self, node.config)
+                return await self.run.handlers[node.type](self, node.config)
             except Failure as failure:
                 if failure.fatal or not (node.skip or attempt <= node.retries):
                     raise

@@ -58,7 +58,7 @@ class Pool:
         recipe = {
             "assets": node.assets,
             "inputs": _canonical(counted),
-            "node_def": node.digest,
+            "node_def": bundle.source.digest(node.file),
             "node_ref": node.ref,
             "v": 1,
         }

@@ -19,6 +19,8 @@ from .._values import Object, export
 from .checkpoint import Checkpoint, write_checkpoint
 from .reuse import Pool
 
+#: Makes one attempt at a node, given its `NodeRun` and its config.
+Handler = Callable[[Any, Any], Awaitable[Object]]
 #: Takes an event, without changing it.
 Emit = Callable[[Object], None]
 #: Makes a span's call to a tool or a model, or stands in for it.
@@ -43,7 +45,7 @@ class FlowRun:
     job: Job
     tools: Tools
     state: Checkpoint  # Of the entry flow.
-    handlers: Mapping[type, Callable[[Any, Any], Awaitable[Object]]]
+    handlers: Mapping[str, Handler]  # By node type.
     emit: Emit
     perform: Perform
 
@@ -75,8 +77,6 @@ class FlowRun:
 
 class Span:
     """Something with a start and an end: the flow, a node, or a call to a tool or a model."""
-
-    __slots__ = ("_common", "_started", "id", "run")
 
     def __init__(self, run: FlowRun, parent: "Span | None" = None, node: str = "") -> None:
         self.run = run

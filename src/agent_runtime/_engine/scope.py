@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from tracebus.concurrency import run_in_thread
 
-from .._bundle.expressions import ValuePath
-from .._bundle.model import Binding, Flow
+from .._bundle.model import Binding, Flow, ValuePath
 from .._failure import Failure, nearest, within
 from .._files import read_file_value
 from .._values import FileValue, Object, kind_of
@@ -92,7 +91,4 @@ async def load_file(path: Any, what: str) -> FileValue:
     if not (isinstance(path, str) and path):
         found = "an empty string" if path == "" else kind_of(path)
         raise Failure(f"{what} must be the path of a file, not {found}")
-    try:
-        return await run_in_thread(read_file_value, path)
-    except ValueError as error:
-        raise Failure(str(error)) from None
+    return await run_in_thread(read_file_value, path)

@@ -6,13 +6,15 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from .._bundle import InvalidBundle, load_bundle
+import anyio
+
+from .._bundle.load import InvalidBundle, load_bundle
 from .._bundle.model import Bundle
 from .._failure import printable
 from .._types import MissingAPIKeyError, RunError
 from .console import complain
 from .flags import UsageError, parse_arguments, read_job
-from .running import Terminated, run_command
+from .running import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f'bundle "{printable(_load(options.bundle).name)}" is valid')
         else:
             job = read_job(options)
-            run_command(_load(options.bundle), job, options)
+            anyio.run(run_command, _load(options.bundle), job, options)
     except UsageError as error:
         complain(f"error parsing flags: {error}")
     except InvalidBundle as error:
@@ -39,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         complain(f"error: missing API key(s) required to run the bundle\n{error.detail}")
         for variable in sorted(error.missing_keys):
             complain(f"missing-api-key: {variable}")
-    except (RunError, Terminated) as error:
+    except RunError as error:
         complain(f"error running flow: {error}")
     except (RuntimeError, OSError) as error:
         complain(f"error: {error}")

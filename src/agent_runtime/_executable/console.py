@@ -5,34 +5,16 @@ import sys
 from .._failure import printable
 from .._values import Object
 
-_TAG_AND_WORD = {
-    "flow_start": "[FLOW]  start",
-    "flow_done": "[FLOW]  done",
-    "flow_error": "[FLOW]  error",
-    "node_start": "[NODE]  start",
-    "node_done": "[NODE]  done",
-    "node_error": "[NODE]  error",
-    "node_retry": "[NODE]  retry",
-    "node_skip": "[NODE]  skip",
-    "tool_start": "[TOOL]  call",
-    "tool_done": "[TOOL]  done",
-    "tool_error": "[TOOL]  error",
-    "builtin_tool_used": "[TOOL]  hosted",
-    "llm_request": "[LLM]   ask",
-    "llm_response": "[LLM]   answer",
-    "llm_error": "[LLM]   error",
-    "agent_iteration": "[AGENT] round",
-    "router_llm_decision": "[ROUTE] decide",
-    "router_branch": "[ROUTE] branch",
-    "map_start": "[MAP]   start",
-    "map_item_done": "[MAP]   item",
-    "loop_start": "[LOOP]  start",
-    "loop_item_done": "[LOOP]  item",
-    "loop_queue_extended": "[LOOP]  grow",
-    "parallel_start": "[PAR]   start",
-    "parallel_branch_done": "[PAR]   branch",
-    "subflow_start": "[SUB]   start",
-    "subflow_done": "[SUB]   done",
+# A line opens with the first two words of its event's name, as in "[NODE]  start", but for these.
+_TAGS = {"builtin": "TOOL", "router": "ROUTE", "parallel": "PAR", "subflow": "SUB"}
+_VERBS = {
+    "tool_start": "call",
+    "builtin_tool_used": "hosted",
+    "llm_request": "ask",
+    "llm_response": "answer",
+    "agent_iteration": "round",
+    "router_llm_decision": "decide",
+    "loop_queue_extended": "grow",
 }
 _DETAILS = (
     "flow", "type", "tool", "model", "attempt", "item_index", "item_count", "branch_name",
@@ -45,6 +27,8 @@ def complain(text: str) -> None:
 
 
 def show_progress(event: Object) -> None:
+    first, second, *_ = event["event"].split("_")
+    tag, verb = f"[{_TAGS.get(first, first.upper())}]", _VERBS.get(event["event"], second)
     subject = event.get("node") or event.get("bundle", "")
     details = " ".join(f"{key}={event[key]}" for key in _DETAILS if key in event)
-    complain(f"{_TAG_AND_WORD[event['event']]:<15} {subject:<24} {details}".replace("\n", "\\n"))
+    complain(f"{tag:<7} {verb:<7} {subject:<24} {details}".replace("\n", "\\n"))

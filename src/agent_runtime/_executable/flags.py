@@ -127,7 +127,7 @@ def read_tools(options: argparse.Namespace) -> dict[str, str | Object]:
 
 
 def _check_combinations(options: argparse.Namespace) -> None:
-    read_tools(options)
+    read_tools(options)  # So that a bad --tool is named before the bundle is read.
     if options.data_dir and not options.run_id:
         raise UsageError("--data-dir needs --run-id")
     if options.run_id and not is_run_id(options.run_id):

@@ -133,7 +133,8 @@ class Spans:
     def _add_certain(self, frame: _Frame, event: Object) -> None:
         kind = event["event"]
         if kind == "node_start":
-            child = self._enter(frame, event)
+            child = _Frame(next(self._ids), frame, event.get("node", ""), frame.flow)
+            frame.children.append(child)
             self._record({**event, "span_id": child.id, "parent_id": frame.id})
         elif kind == "llm_request":
             frame.request_id = next(self._ids)
@@ -149,11 +150,6 @@ class Spans:
                 self._leave(frame, event.get("error", ""))
                 frame.parent.children.remove(frame)
             self._record({**event, "span_id": frame.id})
-
-    def _enter(self, parent: _Frame, event: Object) -> _Frame:
-        child = _Frame(next(self._ids), parent, event.get("node", ""), parent.flow)
-        parent.children.append(child)
-        return child
 
     def _leave(self, frame: _Frame, error: str) -> None:
         frame.running = False

@@ -1,21 +1,26 @@
 """A prompt node: one question or a tool loop, then one repair if the answer breaks its schema."""
 
 import dataclasses
+from itertools import islice
 
-from ..._bundle.model import Prompt, Signature
-from ..._failure import Failure, nearest
-from ..._providers.exchange import Block, Message, ModelRequest, ToolOffer
-from ..._values import Object, compact_json, parse_object
-from ..answers import find_object, schema_problems, unwrap
-from ..calls import call_model, call_tool
-from ..checkpoint import ToolLoopState
-from ..messages import render_turn, user_turn
-from ..node_run import NodeRun
+from .._bundle.model import Prompt, Signature
+from .._failure import Failure, nearest
+from .._providers.exchange import Block, Message, ModelRequest, ToolOffer
+from .._values import Object, compact_json, parse_object
+from .calls import call_model, call_tool
+from .checkpoint import ToolLoopState
+from .messages import find_object, render_turn, user_turn
+from .node_run import NodeRun
 
 _SCHEMA_INSTRUCTION = (
     "Answer with one JSON object and nothing else. The object must be an instance of the JSON "
     "Schema below, not the schema itself."
 )
+_SCHEMA_KEYS = {
+    "properties", "type", "required", "$schema", "$defs", "definitions", "additionalProperties",
+    "description", "title",
+}  # fmt: skip
+_MAX_PROBLEMS = 5
 
 
 async def run_prompt(node: NodeRun, config: Prompt) -> Object:
@@ -110,8 +115,26 @@ async def _conforming_output(
 
 
 def _read_answer(config: Prompt, answer: str) -> tuple[Object, str]:
+    """Return the object in *answer*, and how it departs from the schema, if it does."""
+    from referencing.exceptions import Unresolvable
+
     found = find_object(answer)
     if found is None:
         return {}, "it holds no JSON object"
-    output = unwrap(found, config.schema)
-    return output, schema_problems(output, config.validator) if config.validator else ""
+    output = _unwrap(found, config.schema)
+    errors = config.validator.iter_errors(output) if config.validator else []
+    try:
+        problems = [f"{e.json_path}: {e.message[:300]}" for e in islice(errors, _MAX_PROBLEMS)]
+    except Unresolvable as error:
+        raise Failure(f"output_schema: $ref {error.ref!r} is not within the schema") from None
+    except RecursionError:
+        raise Failure("output_schema: a $ref leads back to itself without end") from None
+    return output, "; ".join(problems)
+
+
+def _unwrap(output: Object, schema: Object) -> Object:
+    """Remove the wrapper from an answer that imitates the schema's own shape."""
+    declared, inner = schema.get("properties"), output.get("properties")
+    if not isinstance(declared, dict) or "properties" in declared:
+        return output
+    return inner if isinstance(inner, dict) and output.keys() <= _SCHEMA_KEYS else output

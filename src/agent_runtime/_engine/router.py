@@ -3,14 +3,13 @@
 import operator
 from typing import Any
 
-from ..._bundle.model import Condition, Decision, Router
-from ..._failure import Failure, nearest, within
-from ..._providers.exchange import ModelRequest
-from ..._values import Object, compact_json, equal, is_number, kind_of
-from ..answers import find_object
-from ..calls import call_model
-from ..messages import user_turn
-from ..node_run import NodeRun
+from .._bundle.model import Condition, Decision, Router
+from .._failure import Failure, nearest, within
+from .._providers.exchange import ModelRequest
+from .._values import Object, compact_json, equal, is_number, kind_of
+from .calls import call_model
+from .messages import find_object, user_turn
+from .node_run import NodeRun
 
 _COMPARISONS = {
     "eq": operator.eq,
@@ -27,14 +26,13 @@ async def run_router(node: NodeRun, config: Router) -> Object:
     if config.decide_with:
         values["decision"] = await _decide(node, config.decide_with, values)
     for branch in config.branches:
-        if branch.when is None:
-            node.emit("router_branch", chosen_target=branch.goto)
-        elif _matches(branch.when, values):
-            node.emit("router_branch", chosen_target=branch.goto, condition=_show(branch.when))
-        else:
-            continue
-        node.goto = branch.goto
-        return {"decision": values["decision"]} if "decision" in values else {}
+        details = {"condition": _show(branch.when)} if branch.when else {}
+        with within(f"condition {details.get('condition')!r}"):
+            matches = branch.when is None or _holds(branch.when, values)
+        if matches:
+            node.emit("router_branch", chosen_target=branch.goto, **details)
+            node.goto = branch.goto
+            return {"decision": values["decision"]} if "decision" in values else {}
     raise Failure('no branch matched. Add a last one with "default": true')
 
 
@@ -64,28 +62,19 @@ def _show(when: Condition) -> str:
     return f"{when.field} {when.op}{value}"
 
 
-def _matches(when: Condition, values: Object) -> bool:
-    with within(f"condition {_show(when)!r}"):
-        return _evaluate(when, values)
-
-
-def _evaluate(when: Condition, values: Object) -> bool:
+def _holds(when: Condition, values: Object) -> bool:
     op, wanted = when.op, when.value
     actual: Any = values.get(when.field)
+    if when.problem:
+        raise Failure(f"the value {when.problem}")
     if op == "exists":
-        if wanted is not None:
-            raise Failure("exists takes no value")
         return actual is not None
-    if not when.has_value:
-        raise Failure("it needs a value")
     if when.field not in values and not (op in ("eq", "ne") and wanted is None):
         raise Failure(f"the field is not one of the node's inputs.{nearest(when.field, values)}")
 
     if op in ("eq", "ne"):
         return equal(actual, wanted) == (op == "eq")
     if op == "in":
-        if not isinstance(wanted, list | None):
-            raise Failure(f"the value must be an array, not {kind_of(wanted)}")
         return any(equal(actual, item) for item in wanted or [])
     if op == "contains":
         if isinstance(actual, list):
@@ -95,8 +84,6 @@ def _evaluate(when: Condition, values: Object) -> bool:
         return wanted in actual
 
     wanted = 0 if wanted is None else wanted
-    if not is_number(wanted):
-        raise Failure(f"the value must be a number, not {kind_of(wanted)}")
     if op.startswith("length_"):
         if not isinstance(actual, str | list):
             raise Failure(f"the field must be an array or a string, not {kind_of(actual)}")

@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..._bundle.model import Loop, Map, Parallel, Subflow
-from ..._concurrency import task_group
-from ..._failure import Failure, within
-from ..._values import Object, kind_of
-from ..node_run import NodeRun
-from ..scope import FlowScope
+from .._bundle.model import Loop, Map, Parallel, Subflow
+from .._concurrency import task_group
+from .._failure import Failure, within
+from .._values import Object, kind_of
+from .node_run import NodeRun
+from .scope import FlowScope
 
 MAX_SUBFLOW_DEPTH = 32
 
