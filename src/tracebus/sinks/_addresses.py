@@ -18,9 +18,7 @@ _SHORTEST_SECRET = 4
 
 def split_url(url: object, what: str, schemes: Sequence[str]) -> SplitResult:
     """Raises ValueError unless *url* has one of *schemes*, a host and a usable port."""
-    if not isinstance(url, str):
-        raise ValueError(f"{what} must be text, not a {type(url).__name__}.")
-    url = url.strip()
+    url = str(url).strip()
     starts = [f"{scheme}://" for scheme in schemes]
     if not url.lower().startswith(tuple(starts)):
         raise ValueError(f"{what} must start with {' or '.join(starts)}.")

@@ -1,17 +1,12 @@
 """Forwarding without code changes, to the destinations that TRACEBUS_FORWARD lists."""
 
-import logging
 import os
 import re
 import threading
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tracebus.bus import Subscription, subscribe
-from tracebus.events import Event
-
-if TYPE_CHECKING:
-    from tracebus.sinks._forwarder import Forwarder
+from tracebus.bus import Subscription
+from tracebus.sinks._forwarder import Forwarder
 
 VARIABLE = "TRACEBUS_FORWARD"
 
@@ -19,8 +14,6 @@ _DESTINATION = re.compile(
     r"(?P<nats>(?:nats|tls)://.*)|(?P<kind>otlp|webhook)(?:\+(?P<url>.*))?", re.IGNORECASE
 )
 _FORMS = "otlp, otlp+http://host:4318, webhook+https://host/path or nats://host:4222"
-
-logger = logging.getLogger("tracebus")
 
 _applied = ""
 _subscriptions: list[Subscription] = []
@@ -39,29 +32,17 @@ def forward_from_environment() -> None:
         return
     with _locks.setdefault(os.getpid(), threading.RLock()):
         if wanted != _applied:
-            sinks = _build_sinks(wanted)
+            sinks = _listed_sinks()
             while _subscriptions:
                 _subscriptions.pop().close()
-            _subscriptions.extend(_LossLogger(sink).subscription for sink in sinks)
+            _subscriptions.extend(sink._subscribe_unattended() for sink in sinks)
             _applied = wanted
 
 
 def listed_urls(kind: str) -> list[str | None]:
     """The URLs that the variable gives for *kind*. None stands for a bare ``otlp``."""
-    return [url for its_kind, url in _parse(os.environ.get(VARIABLE, "")) if its_kind == kind]
-
-
-def nats_servers() -> list[str]:
-    if servers := [url for url in listed_urls("nats") if url]:
-        return servers
-    raise ValueError(
-        f"No NATS server is named. Give a URL such as nats://host:4222, or list it in {VARIABLE}."
-    )
-
-
-def _parse(text: str) -> list[tuple[str, str | None]]:
-    destinations: list[tuple[str, str | None]] = []
-    for number, item in enumerate(text.replace(",", " ").split(), 1):
+    urls = []
+    for number, item in enumerate(os.environ.get(VARIABLE, "").replace(",", " ").split(), 1):
         match = _DESTINATION.fullmatch(item)
         if not match or item.lower() == "webhook":
             # The item itself may be a credential, or half of one.
@@ -74,64 +55,36 @@ def _parse(text: str) -> list[tuple[str, str | None]]:
                 f"Item {number} of {VARIABLE} {problem}. List any of {_FORMS}, separated by "
                 "commas. Write a comma inside a URL as %2C."
             )
-        destinations.append(((match["kind"] or "nats").lower(), match["nats"] or match["url"]))
-    return list(dict.fromkeys(destinations))
+        if (match["kind"] or "nats").lower() == kind:
+            urls.append(match["nats"] or match["url"])
+    return list(dict.fromkeys(urls))
 
 
-def _build_sinks(text: str) -> "list[Forwarder[Any]]":
+def nats_servers() -> list[str]:
+    if servers := [url for url in listed_urls("nats") if url]:
+        return servers
+    raise ValueError(
+        f"No NATS server is named. Give a URL such as nats://host:4222, or list it in {VARIABLE}."
+    )
+
+
+def _listed_sinks() -> list[Forwarder[Any]]:
     """Each forwarder is imported only if it is listed, since it may need an extra."""
-    destinations = _parse(text)
-    built: list[Forwarder[Any]] = []
+    receivers, webhooks, cluster = map(listed_urls, ("otlp", "webhook", "nats"))
+    sinks: list[Forwarder[Any]] = []
     try:
-        for kind, url in destinations:
-            if kind == "otlp":
-                from tracebus.sinks._otlp.sink import OTLPSink
+        if receivers:
+            from tracebus.sinks._otlp.sink import OTLPSink
 
-                built.append(OTLPSink(url))
-            elif kind == "webhook":
-                from tracebus.sinks._webhook import WebhookSink
+            sinks += map(OTLPSink, receivers)
+        if webhooks:
+            from tracebus.sinks._webhook import webhook_from_environment
 
-                built.append(WebhookSink(url or "", **_webhook_options()))
-        if cluster := [url for kind, url in destinations if kind == "nats" and url]:
+            sinks += [webhook_from_environment(url or "") for url in webhooks]
+        if cluster:
             from tracebus.sinks._nats.sink import NATSSink
 
-            built.append(NATSSink(cluster))
+            sinks.append(NATSSink(nats_servers()))
     except ValueError as error:
         raise ValueError(f"{VARIABLE} cannot be used. {error}") from None
-    return built
-
-
-def _webhook_options() -> dict[str, Any]:
-    from tracebus.sinks._http import parse_pairs
-
-    name = "TRACEBUS_WEBHOOK_HEADERS"
-    return {
-        "headers": parse_pairs(os.environ.get(name, ""), name),
-        "secret": os.environ.get("TRACEBUS_WEBHOOK_SECRET", "").strip() or None,
-    }
-
-
-class _LossLogger:
-    """Logs a forwarder's losses as it closes, since nobody can ask for its statistics."""
-
-    background = True
-
-    def __init__(self, sink: "Forwarder[Any]") -> None:
-        self._sink = sink
-        self.__qualname__ = type(sink).__name__  # What the bus calls it in its warnings.
-        self.subscription = subscribe(self)
-
-    async def write(self, batch: Sequence[Event]) -> None:
-        await self._sink.write(batch)
-
-    async def aclose(self) -> None:
-        counts = self.subscription.statistics()
-        if lost := counts.dropped + counts.failed:
-            logger.warning(
-                "tracebus could not forward %d of %d events to %s. Run folders are not affected, "
-                "and `tracebus export` sends one to OTLP or NATS again.",
-                lost,
-                lost + counts.delivered,
-                self._sink._destination,
-            )
-        await self._sink.aclose()
+    return sinks

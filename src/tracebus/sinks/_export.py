@@ -1,16 +1,17 @@
 """Sending a stored run to a destination, through the forwarder that would have sent it live."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import aclosing
 from typing import Any
 
 import anyio
 from msgspec.structs import force_setattr
 
 from tracebus.events import Event, StepFinished
-from tracebus.sinks import _environment
+from tracebus.sinks._environment import listed_urls, nats_servers
 from tracebus.sinks._forwarder import Forwarder
 from tracebus.sinks._retry import ForwardingError, PartlyRejected
-from tracebus.store import SNAPSHOTS, Run, all_events, final_events, start_of
+from tracebus.store import Run, all_events, final_events, snapshot_ids, start_of
 
 _BATCH_BYTES = 2**20
 # Enough for a cluster to elect a leader.
@@ -30,10 +31,10 @@ def send_run(
     """Send *run* to ``otlp`` or ``nats``, and return its number of steps.
 
     With no *url*, the destination is that of TRACEBUS_FORWARD, or for OTLP that of its standard
-    variables. Sending again stores nothing twice. Raises ForwardingError.
+    variables. *content* is for OTLP. Sending again stores nothing twice. Raises ForwardingError.
     """
     try:
-        sink = _otlp_sink(url, content) if to == "otlp" else _nats_sink(url, content, run)
+        sink = _otlp_sink(url, content) if to == "otlp" else _nats_sink(url, run)
     except (ValueError, ModuleNotFoundError) as error:
         raise ForwardingError(str(error)) from None
     sink._retrier.seconds_until_reached = _RETRY_SECONDS_UNTIL_REACHED
@@ -44,7 +45,7 @@ def send_run(
 
 def _otlp_sink(url: str | None, content: bool) -> Forwarder[Any]:
     if url is None:
-        listed = _environment.listed_urls("otlp")
+        listed = listed_urls("otlp")
         if len(listed) > 1:
             raise ValueError("TRACEBUS_FORWARD lists several OTLP receivers. Name one with --url.")
         url = listed[0] if listed else None
@@ -55,23 +56,17 @@ def _otlp_sink(url: str | None, content: bool) -> Forwarder[Any]:
     return OTLPSink(url, content=None if content else False, retry_for=_RETRY_SECONDS)
 
 
-def _nats_sink(url: str | None, content: bool, run: Run) -> Forwarder[Any]:
-    if not content:
-        raise ValueError(
-            "Content can be left out only for OTLP: a collector rebuilds the whole run folder. "
-            "Drop --no-content."
-        )
+def _nats_sink(url: str | None, run: Run) -> Forwarder[Any]:
     from tracebus.sinks._nats.sink import NATSSink
     from tracebus.sinks._nats.wire import PLAIN_NAME
 
-    snapshots = sorted(path.stem for path in (run.path / SNAPSHOTS).glob("*.json"))
-    for name in (start_of(run).run_id, *snapshots):
+    for name in (start_of(run).run_id, *snapshot_ids(run)):
         if not PLAIN_NAME.fullmatch(name):
             raise ValueError(
                 f"A collector would refuse the name {name!r} in {run.path}. The id of a run or a "
                 "snapshot takes up to 100 lower-case letters, digits, - and _."
             )
-    return NATSSink(url or _environment.nats_servers(), retry_for=_RETRY_SECONDS)
+    return NATSSink(url or nats_servers(), retry_for=_RETRY_SECONDS)
 
 
 async def _send(
@@ -79,7 +74,7 @@ async def _send(
 ) -> int:
     step_ids: list[int] = []
     rejections: list[PartlyRejected] = []
-    try:
+    async with aclosing(sink):
         for batch in _batches(events):
             try:
                 await sink.write(batch)
@@ -91,8 +86,6 @@ async def _send(
             others = f" So it went with {len(rejections)} batches." if rejections[1:] else ""
             raise ForwardingError(f"{rejections[0]}{others}")
         await sink._end_export(run, step_ids)
-    finally:
-        await sink.aclose()
     return len(step_ids)
 
 

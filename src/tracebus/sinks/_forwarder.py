@@ -1,18 +1,19 @@
 """What the network forwarders share: batching, retries and the life of a connection."""
 
+import importlib
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 import anyio
 
+from tracebus.bus import Subscription, subscribe
 from tracebus.concurrency import checked_seconds
 from tracebus.events import Event, RunFinished
 from tracebus.sinks._origins import EventsByRun, SeenRuns
-from tracebus.sinks._retry import Retrier
+from tracebus.sinks._retry import Retrier, logger
 from tracebus.store import Run
 
 RETRY_SECONDS = 300.0
@@ -44,6 +45,7 @@ class Forwarder(ABC, Generic[Link]):
         self._links: dict[int, Link] = {}
         self._last_run_id = ""
         self._last_sent = 0.0
+        self._unattended: Subscription | None = None
 
     async def write(self, batch: Sequence[Event]) -> None:
         """Send *batch*, retrying for up to *retry_for* seconds. Raises if any of it is lost."""
@@ -57,11 +59,25 @@ class Forwarder(ABC, Generic[Link]):
 
     async def aclose(self) -> None:
         """Close the connection. A later write opens another."""
+        counts = self._unattended.statistics() if self._unattended else None
+        if counts and (lost := counts.dropped + counts.failed):
+            logger.warning(
+                "tracebus could not forward %d of %d events to %s. Run folders are not affected, "
+                "and `tracebus export` sends one to OTLP or NATS again.",
+                lost,
+                lost + counts.delivered,
+                self._destination,
+            )
         if link := self._links.pop(os.getpid(), None):
             await link.aclose()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self._destination}>"
+
+    def _subscribe_unattended(self) -> Subscription:
+        """Subscribe, and log the losses on closing, since nobody can ask for the statistics."""
+        self._unattended = subscribe(self)
+        return self._unattended
 
     @property
     def _link(self) -> Link:
@@ -87,10 +103,9 @@ class Forwarder(ABC, Generic[Link]):
     async def _send(self, by_run: EventsByRun) -> None: ...
 
 
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
+def require_extra(extra: str, module: str) -> None:
     try:
-        yield
+        importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"This needs the {extra} extra of tracebus ({error}). Install it with "

@@ -1,10 +1,10 @@
-"""Posting to one URL, with failures sorted into those worth a retry and the rest."""
+"""What the forwarders over HTTP share: posting to one URL, and keeping its secrets out of logs."""
 
 import base64
 import logging
 import re
 import ssl
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextvars import ContextVar
 from functools import cache
 from urllib.parse import SplitResult, parse_qsl, unquote
@@ -14,11 +14,11 @@ import anyio
 # httpx2 would import this later, on our loop's thread, where a fork could catch it half imported.
 import httpcore2  # noqa: F401
 import httpx2
-from msgspec import Struct
 
 from tracebus.concurrency import checked_seconds
 from tracebus.sinks._addresses import server_of, without_secrets
-from tracebus.sinks._retry import Unavailable, seconds_asked_for
+from tracebus.sinks._forwarder import Forwarder
+from tracebus.sinks._retry import ForwardingError, Unavailable, seconds_asked_for
 
 # OTLP's recommended cap.
 _MOST_REPLY_BYTES = 4 * 2**20
@@ -36,42 +36,26 @@ logging.getLogger("httpx2").addFilter(lambda record: not _posting.get())
 _system_tls = cache(httpx2.create_ssl_context)
 
 
-class HTTPReply(Struct, frozen=True):
-    status: int
-    content_type: str
-    body: bytes
+class HTTPForwarder(Forwarder[httpx2.AsyncClient]):
+    """Posts to *url*, where logs say that *what* is. Raises ValueError for a bad argument."""
 
-    @property
-    def ok(self) -> bool:
-        return 200 <= self.status < 300
-
-    @property
-    def remedy(self) -> str:
-        if self.status in (401, 403):
-            return "Check the credentials in its headers."
-        if self.status in (404, 405) or 300 <= self.status < 400:
-            return "Check the path of its URL. Redirects are not followed."
-        return "The receiver's own log may say more."
-
-
-class HTTPDestination:
-    """A URL with the headers and limits of its requests. Raises ValueError for a bad one."""
+    _retryable_statuses: Container[int]
 
     def __init__(
         self,
+        what: str,
         url: SplitResult,
         headers: Mapping[str, str],
         timeout: float,
+        retry_for: float,
         tls: ssl.SSLContext | None,
     ) -> None:
-        if not isinstance(tls, ssl.SSLContext | None):
-            raise ValueError(f"tls must be an ssl.SSLContext, not a {type(tls).__name__}.")
+        super().__init__(f"the {what} at {server_of(url)}", retry_for, self._new_client)
         if not checked_seconds("timeout", timeout):
             raise ValueError("timeout must be more than 0 seconds.")
-        self.server = server_of(url)
         self._timeout = timeout
         self._tls = tls
-        self._headers = checked_headers(headers)
+        self._headers = _checked_headers(headers)
         password = unquote(url.password or "")
         if url.username or password:
             login = base64.b64encode(f"{unquote(url.username or '')}:{password}".encode())
@@ -79,7 +63,9 @@ class HTTPDestination:
         try:
             self._url = httpx2.URL(url._replace(netloc=url.netloc.rpartition("@")[2]).geturl())
         except httpx2.InvalidURL:
-            raise ValueError(f"The URL at {self.server} is malformed. Check its host.") from None
+            raise ValueError(
+                f"The URL at {server_of(url)} is malformed. Check its host."
+            ) from None
         self._secrets = [
             password or unquote(url.username or ""),
             url.query,
@@ -88,19 +74,16 @@ class HTTPDestination:
             *(word for value in self._headers.values() for word in value.split()),
         ]
 
-    def new_client(self) -> httpx2.AsyncClient:
+    def _new_client(self) -> httpx2.AsyncClient:
         headers = {"user-agent": "tracebus", "accept-encoding": "identity", **self._headers}
         return httpx2.AsyncClient(headers=headers, verify=self._tls or _system_tls(), timeout=None)
 
-    async def post(
-        self,
-        client: httpx2.AsyncClient,
-        body: bytes,
-        headers: Mapping[str, str],
-        retryable: Container[int],
-    ) -> HTTPReply:
-        """Raises Unavailable if no answer comes in time, or its status is *retryable*."""
-        content = bytearray()
+    async def _post(self, body: bytes, headers: Callable[[], dict[str, str]]) -> httpx2.Response:
+        """Return the first reply that is not worth a retry. Each attempt calls *headers* anew."""
+        return await self._retrier.run(lambda: self._post_once(body, headers()))
+
+    async def _post_once(self, body: bytes, headers: dict[str, str]) -> httpx2.Response:
+        client, content = self._link, bytearray()
         token = _posting.set(True)
         try:
             # One limit for the whole exchange: a trickling reply would pass a per-read timeout.
@@ -113,26 +96,32 @@ class HTTPDestination:
         except TimeoutError:
             raise Unavailable(f"no answer came in {self._timeout:g} s", reached=False) from None
         except (httpx2.RequestError, OSError) as error:
-            why = self.quote(f"{type(error).__name__}: {error}".rstrip(": "))
+            why = without_secrets(f"{type(error).__name__}: {error}".rstrip(": "), self._secrets)
             raise Unavailable(why, reached=not isinstance(error, httpx2.ConnectError)) from None
         finally:
             _posting.reset(token)
-        if reply.status_code in retryable:
+        if reply.status_code in self._retryable_statuses:
             delay = seconds_asked_for(reply.headers.get("retry-after", ""))
             asked = f" and asked for a pause of {delay:.0f} s" if delay else ""
             raise Unavailable(f"it answered {reply.status_code}{asked}", retry_after=delay)
-        return HTTPReply(reply.status_code, reply.headers.get("content-type", ""), bytes(content))
+        reply.headers.pop("content-encoding", None)  # The content has been decoded.
+        return httpx2.Response(reply.status_code, headers=reply.headers, content=bytes(content))
 
-    def quote(self, text: str) -> str:
-        return without_secrets(text, self._secrets)
+    def _refusal(self, what: str, status: int) -> ForwardingError:
+        remedy = "The receiver's own log may say more."
+        if status in (401, 403):
+            remedy = "Check the credentials in its headers."
+        elif status in (404, 405) or 300 <= status < 400:
+            remedy = "Check the path of its URL. Redirects are not followed."
+        return ForwardingError(
+            f"{what} were refused by {self._destination} with status {status}. {remedy}"
+        )
 
 
-def checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
-    """With names in lower case. No message repeats a name that may be a misplaced value."""
-    if not isinstance(headers, Mapping | None):
-        raise ValueError(f"headers must be a dict, not a {type(headers).__name__}.")
+def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """With names in lower case. The client would refuse a bad one too, but quote its value."""
     checked = {}
-    for number, (name, value) in enumerate((headers or {}).items(), 1):
+    for number, (name, value) in enumerate(headers.items(), 1):
         if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name.strip())):
             raise ValueError(f"The name of header {number} is not a word such as X-Api-Key.")
         name = name.strip().lower()

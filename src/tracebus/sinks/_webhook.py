@@ -8,28 +8,28 @@ import ssl
 import time
 from collections.abc import Mapping
 
-import httpx2
 import msgspec
 
 from tracebus.events import Event
 from tracebus.sinks._addresses import split_url
-from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder
-from tracebus.sinks._http import HTTPDestination, HTTPReply
+from tracebus.sinks._forwarder import RETRY_SECONDS
+from tracebus.sinks._http import HTTPForwarder, parse_pairs
 from tracebus.sinks._origins import EventsByRun
 from tracebus.sinks._retry import ForwardingError
 
 _VERSION = 1
-_RETRYABLE_STATUSES = frozenset({408, 429, *range(500, 600)})
 _GONE, _TOO_LARGE = 410, 413
 
 
-class WebhookSink(Forwarder[httpx2.AsyncClient]):
+class WebhookSink(HTTPForwarder):
     """Posts every event to *url*, in batches, as ``{"version": 1, "events": [...], ...}``.
 
     With a *secret* (``whsec_`` and base64), each request is signed in the Standard Webhooks scheme.
     A request has *timeout* seconds, and a batch is retried for *retry_for* seconds under one
     ``webhook-id``. Raises ValueError for a malformed argument.
     """
+
+    _retryable_statuses = frozenset({408, 429, *range(500, 600)})
 
     def __init__(
         self,
@@ -42,46 +42,37 @@ class WebhookSink(Forwarder[httpx2.AsyncClient]):
         tls: ssl.SSLContext | None = None,
     ) -> None:
         parts = split_url(url, "A webhook's URL", ("https", "http"))
-        self._endpoint = HTTPDestination(parts, headers or {}, timeout, tls)
+        super().__init__("webhook", parts, {**(headers or {})}, timeout, retry_for, tls)
         self._key = None if secret is None else _signing_key(secret)
         self._gone = False
-        destination = f"the webhook at {self._endpoint.server}"
-        super().__init__(destination, retry_for, self._endpoint.new_client)
 
     async def _send(self, by_run: EventsByRun) -> None:
         if events := [event for events in by_run.values() for event in events]:
-            too_large = await self._post(events)
+            too_large = await self._post_events(events)
             if too_large:
                 raise ForwardingError(
                     f"{too_large} of {len(events)} events were each too large for "
                     f"{self._destination}, which took the rest. Raise its limit on request size."
                 )
 
-    async def _post(self, events: list[Event]) -> int:
+    async def _post_events(self, events: list[Event]) -> int:
         """Return the number of events that are too large even when sent alone."""
         if self._gone:
             raise ForwardingError(f"Nothing is sent to {self._destination}: it answered 410 Gone.")
         sender = {"host": socket.gethostname(), "pid": os.getpid()}
         body = msgspec.json.encode({"version": _VERSION, **sender, "events": events})
         message_id = f"msg_{os.urandom(16).hex()}"
-
-        async def attempt() -> HTTPReply:
-            headers = self._headers(message_id, body)
-            return await self._endpoint.post(self._link, body, headers, _RETRYABLE_STATUSES)
-
-        reply = await self._retrier.run(attempt)
-        if reply.ok:
+        reply = await self._post(body, lambda: self._message_headers(message_id, body))
+        if reply.is_success:
             return 0
-        if reply.status == _TOO_LARGE:
-            half = len(events) // 2
-            return await self._post(events[:half]) + await self._post(events[half:]) if half else 1
-        self._gone = reply.status == _GONE
-        raise ForwardingError(
-            f"{len(events)} events were refused by {self._destination} with status "
-            f"{reply.status}. {reply.remedy}"
-        )
+        if reply.status_code != _TOO_LARGE:
+            self._gone = reply.status_code == _GONE
+            raise self._refusal(f"{len(events)} events", reply.status_code)
+        if half := len(events) // 2:
+            return await self._post_events(events[:half]) + await self._post_events(events[half:])
+        return 1
 
-    def _headers(self, message_id: str, body: bytes) -> dict[str, str]:
+    def _message_headers(self, message_id: str, body: bytes) -> dict[str, str]:
         now = str(int(time.time()))
         headers = {
             "content-type": "application/json",
@@ -92,6 +83,12 @@ class WebhookSink(Forwarder[httpx2.AsyncClient]):
             signature = hmac.digest(self._key, f"{message_id}.{now}.".encode() + body, "sha256")
             headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
         return headers
+
+
+def webhook_from_environment(url: str) -> WebhookSink:
+    name = "TRACEBUS_WEBHOOK_HEADERS"
+    secret = os.environ.get("TRACEBUS_WEBHOOK_SECRET", "").strip() or None
+    return WebhookSink(url, headers=parse_pairs(os.environ.get(name, ""), name), secret=secret)
 
 
 def _signing_key(secret: str) -> bytes:

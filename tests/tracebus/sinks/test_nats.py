@@ -354,16 +354,12 @@ SEED_PART = f"-----BEGIN USER NKEY SEED-----\n{SEED}\n------END USER NKEY SEED--
     [
         (SEED_PART, "a.invalid?creds=file", {}, "both a user's JWT and its seed"),
         (JWT_PART, "a.invalid?creds=file", {}, "both a user's JWT and its seed"),
-        (JWT_PART + SEED_PART.replace(SEED, "hunter2"), "a.invalid?creds=file", {}, "malformed"),
-        (JWT_PART + SEED_PART.replace("\n", "\r\n"), "a.invalid?creds=file", {}, "malformed"),
+        (JWT_PART + SEED_PART.replace(SEED, "hunter2"), "a.invalid?creds=file", {}, "its seed"),
+        (JWT_PART + SEED_PART.replace("\n", "\r\n"), "a.invalid?creds=file", {}, "carriage"),
         ("", "a.invalid", {"user_credentials": UserString(SEED_PART)}, "both a user's JWT"),
         ("", "a.invalid", {"user_credentials": JWT_PART + SEED_PART}, "does not exist"),
-        ("hunter2", "a.invalid", {"user_credentials": ("file", "file")}, "malformed"),
-        ("", "a.invalid", {"nkeys_seed": "file"}, "malformed"),
-        ("", "a.invalid", {"nkeys_seed_str": SEED[:24]}, "malformed"),
-        ("", "a.invalid", {"user": "hunter2"}, "needs a password"),
-        ("", ":hunter2@a.invalid", {}, "no user"),
-        ("", "a.invalid", {"tls": True}, "must be an ssl.SSLContext"),
+        ("", "a.invalid", {"user_credentials": ("file", SEED)}, "does not exist"),
+        ("", "a.invalid", {"nkeys_seed": SEED}, "does not exist"),
     ],
 )
 def test_unusable_credentials_fail_at_the_start_and_are_not_repeated(content, url, options, cause):
@@ -371,6 +367,23 @@ def test_unusable_credentials_fail_at_the_start_and_are_not_repeated(content, ur
     with pytest.raises(ValueError, match=cause) as refused:
         NATSSink(f"nats://{url}", **options)
     assert "hunter2" not in str(refused.value) and SEED[:24] not in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("login", "options", "cause"),
+    [
+        ("", {"nkeys_seed_str": SEED[:24]}, "nkeys: invalid seed"),
+        ("", {"user": "hunter2"}, "Authorization Violation"),
+        (":hunter2@", {}, "Authorization Violation"),
+    ],
+)
+def test_half_a_login_is_counted_and_explained_but_not_repeated(caplog, login, options, cause):
+    with Server("nats", "--user", "me", "--pass", "hunter2") as server:
+        run = record(NATSSink(server.url.replace("//", f"//{login}"), retry_for=0, **options))
+
+    assert run.subscriptions[0].statistics().failed == 11
+    assert cause in caplog.text
+    assert "hunter2" not in caplog.text and SEED[:24] not in caplog.text
 
 
 def test_whole_credentials_are_taken_in_each_form():
@@ -407,15 +420,10 @@ def test_a_mistake_in_the_command_is_explained(arguments, cause):
     assert cause in error and "Traceback" not in error
 
 
-def test_an_export_without_content_is_refused_for_nats():
-    with pytest.raises(ForwardingError, match="only for OTLP"):
-        send_run(tracebus.load_run(record().path), "nats", "nats://a.invalid", content=False)
-
-
 def test_an_export_that_a_collector_would_set_aside_is_refused():
     run = record()
-    (run.path / "snapshots" / "My copy.json").write_text("{}")
-    with pytest.raises(ForwardingError, match="would refuse the name 'My copy'"):
+    (run.path / "snapshots" / "snap_001 copy.json").write_text("{}")
+    with pytest.raises(ForwardingError, match="would refuse the name 'snap_001 copy'"):
         send_run(tracebus.load_run(run.path), "nats", "nats://a.invalid")
 
 

@@ -109,15 +109,13 @@ def test_one_sink_serves_session_after_session(receiver):
         ({"url": "https:///hunter2"}, "needs a host"),
         ({"url": "https://hooks.invalid:99999/hunter2"}, "port"),
         ({"url": "https://hooks.invalid/hunter2\nx"}, "control character"),
-        ({"url": None}, "must be text"),
+        ({"url": None}, "must start with https://"),
         ({"headers": {"X-Key": "hunter2\r\nX-Other: 1"}}, "x-key must be one line"),
         ({"headers": {"Bearer hunter2": ""}}, "name of header 1"),
-        ({"headers": ["hunter2"]}, "must be a dict"),
         ({"secret": "hunter2 is no base64"}, "whsec_"),
         ({"secret": ""}, "whsec_"),
         ({"timeout": 0}, "more than 0"),
         ({"retry_for": "long"}, "number of seconds"),
-        ({"tls": True}, "SSLContext"),
     ],
 )
 def test_a_malformed_argument_fails_at_the_start_and_is_not_repeated(arguments, cause):

@@ -7,6 +7,7 @@ import typer
 
 from tracebus.cli._options import DirectoryOption, RunArgument
 from tracebus.cli._terminal import UserError, complain, print_json, progress, warn_of_gaps
+from tracebus.sinks import send_run
 from tracebus.store import Run, counted, find_run
 
 
@@ -77,8 +78,6 @@ def command(
             )
     found = find_run(run, directory)
     if to in _SERVICES:
-        from tracebus.sinks import send_run
-
         with progress(f"Sending {found.id}", found.step_count) as sent:
             steps = send_run(found, to, url, content=not no_content, progress=sent)
         done, message = {"steps": steps}, f"Sent {counted(steps, 'step')} of {found.id} to {to}."

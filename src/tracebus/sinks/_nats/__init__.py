@@ -1,6 +1,5 @@
 """Runs through a NATS JetStream stream: a worker's sink, and what the collector shares with it."""
 
-from tracebus.sinks._forwarder import needs_extra
+from tracebus.sinks._forwarder import require_extra
 
-with needs_extra("nats"):
-    import nats
+require_extra("nats", "nats")

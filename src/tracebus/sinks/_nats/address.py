@@ -3,22 +3,23 @@
 import inspect
 import os
 import re
-import ssl
+from collections import UserString
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, unquote
 
 from nats.aio.client import Client
 
 from tracebus.sinks._addresses import server_of, split_url, tls_context, without_secrets
-from tracebus.sinks._nats.credentials import check_credentials
-
-SCHEMES = ("nats", "tls")
+from tracebus.sinks._forwarder import require_extra
 
 _STREAM_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _QUERY_OPTIONS = ("stream", "replicas", "creds", "ca", "cert", "key")
 _MOST_REPLICAS = 5
 _RESERVED_OPTIONS = {"self", "servers", "error_cb", "disconnected_cb"}
+_JWT = re.compile(rb"BEGIN NATS USER JWT.*\n.")
+_SEED = re.compile(rb"BEGIN USER NKEY SEED.*\nSU[A-Z2-7]{56}\n")
 
 
 class Address:
@@ -60,13 +61,11 @@ class Address:
 
 
 def _split_servers(servers: str | Sequence[str]) -> list[SplitResult]:
-    listed: Sequence[Any] = servers if isinstance(servers, list | tuple) else [servers]
-    if not all(isinstance(text, str) for text in listed):
-        raise ValueError("NATS servers must be a URL or a list of URLs.")
-    texts = [text for text in ",".join(listed).split(",") if text.strip()]
+    listed = ",".join(servers) if isinstance(servers, list | tuple) else str(servers)
+    texts = [text for text in listed.split(",") if text.strip()]
     if not texts:
         raise ValueError("No NATS server was given. Give a URL such as nats://host:4222.")
-    urls = [split_url(text, "A NATS server's URL", SCHEMES) for text in texts]
+    urls = [split_url(text, "A NATS server's URL", ("nats", "tls")) for text in texts]
     if any(url.path.strip("/") or url.fragment for url in urls):
         raise ValueError(
             "A NATS server's URL has no path. Name a stream with ?stream=NAME, and percent-encode "
@@ -92,9 +91,7 @@ def _query_of(urls: list[SplitResult]) -> dict[str, str]:
 
 def _options_in(urls: list[SplitResult], query: dict[str, str]) -> dict[str, Any]:
     options: dict[str, Any] = {}
-    if any(url.password and not url.username for url in urls):
-        raise ValueError("A NATS URL has a password but no user. Write USER:PASSWORD@, or TOKEN@.")
-    logins = {(url.username, url.password) for url in urls if url.username}
+    logins = {(url.username or "", url.password) for url in urls if url.username or url.password}
     if len(logins) > 1:
         raise ValueError("The NATS URLs are one cluster, but differ in their login. Give it once.")
     for user, password in logins:
@@ -116,6 +113,18 @@ def _check_options(options: dict[str, Any]) -> None:
             f"{unknown[0]} is no option of NATSSink. It passes on those of nats.connect, such as "
             "user, password, token, user_credentials and tls."
         )
-    if not isinstance(tls := options.get("tls"), ssl.SSLContext | None):
-        raise ValueError(f"tls must be an ssl.SSLContext, not a {type(tls).__name__}.")
-    check_credentials(options)
+    if options.keys() & {"user_credentials", "nkeys_seed", "nkeys_seed_str"}:
+        require_extra("nats", "nkeys")
+    creds = options.get("user_credentials")
+    for path in creds if isinstance(creds, tuple) else (creds, options.get("nkeys_seed")):
+        # It may be the secret itself, which the client's error would quote.
+        if isinstance(path, str | Path) and not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            raise ValueError("The NATS credentials file does not exist, or cannot be read.")
+    if isinstance(creds, str | Path | UserString):
+        text = creds.data.encode() if isinstance(creds, UserString) else Path(creds).read_bytes()
+        # Given no JWT, the client loops for ever, and so would block every forwarder.
+        if not (_JWT.search(text) and _SEED.search(text)):
+            raise ValueError(
+                "The NATS credentials must hold both a user's JWT and its seed. Give a .creds "
+                "file as `nsc generate creds` writes it, with no carriage returns."
+            )

@@ -52,7 +52,7 @@ class NATSSink(Forwarder[NATSConnection]):
 
     async def _send(self, by_run: EventsByRun) -> None:
         envelopes = list(starmap(wire.envelope_of, by_run.items()))
-        await self._publish(envelopes)
+        await self._publish([each for each in envelopes if each.events])
         if left_out := sum(map(len, by_run.values())) - sum(len(each.events) for each in envelopes):
             raise PartlyRejected(
                 f"{left_out} events were not sent to {self._destination}: each is over "
@@ -73,7 +73,10 @@ class NATSSink(Forwarder[NATSConnection]):
             # Messages are packed only now, since the server says how large they may be.
             most_bytes = min(await connection.most_message_bytes(), self._stream_limit)
             if not outboxes:
-                self._fill(outboxes, envelopes, most_bytes)
+                for envelope in envelopes:
+                    subject = self._address.subject(wire.partition_of(envelope.run.run_id))
+                    for message in wire.pack(envelope, most_bytes):
+                        outboxes[subject].append((os.urandom(12).hex(), message))
             try:
                 await _empty_all(await connection.jetstream(), outboxes)
             except BadRequestError as error:
@@ -94,13 +97,6 @@ class NATSSink(Forwarder[NATSConnection]):
                     await publish()
 
         await self._retrier.run(attempt)
-
-    def _fill(
-        self, outboxes: dict[str, _Outbox], envelopes: list[wire.Envelope[Event]], most_bytes: int
-    ) -> None:
-        for envelope in envelopes:
-            outbox = outboxes[self._address.subject(wire.partition_of(envelope.run.run_id))]
-            outbox.extend((os.urandom(12).hex(), each) for each in wire.pack(envelope, most_bytes))
 
 
 async def _empty_all(jetstream: JetStreamContext, outboxes: dict[str, _Outbox]) -> None:

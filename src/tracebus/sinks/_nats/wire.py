@@ -15,7 +15,7 @@ from datetime import UTC
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from msgspec import Raw
+from msgspec.structs import replace
 
 from tracebus.events import (
     Event,
@@ -105,36 +105,22 @@ def steps_in(events: list[Event]) -> int:
     return sum(type(event) is StepFinished for event in events)
 
 
-def pack(whole: Envelope[Event], most_bytes: int) -> Iterator[bytes]:
-    """Yield what *whole* holds as messages of at most *most_bytes* each."""
-    run, has_gaps, contents = whole.run, whole.has_gaps, whole.contents
-    room = most_bytes - len(_encode(Envelope(VERSION, run, [], has_gaps, steps=whole.steps)))
-    envelopes: list[Envelope[Raw]] = []
-    left, steps = 0, whole.steps - steps_in(whole.events)
-    for event in whole.events:
-        encoded = _encode(event)
-        if len(encoded) >= left:
-            envelopes.append(Envelope(VERSION, run, [], has_gaps))
-            left = room
-        left -= len(encoded) + 1
-        steps += type(event) is StepFinished
-        envelopes[-1].events.append(Raw(encoded))
-        envelopes[-1].steps = max(0, steps)
-    for envelope in envelopes:
-        yield from _in_parts(_encode(envelope), most_bytes)
-    if contents:
-        yield from _in_parts(_encode(Envelope(VERSION, run, [], False, contents)), most_bytes)
-
-
-def _in_parts(envelope: bytes, most_bytes: int) -> Iterator[bytes]:
-    if len(envelope) <= most_bytes:
-        yield envelope
-        return
-    label = f"part 1 {os.urandom(8).hex()} {hashlib.sha256(envelope).hexdigest()}"
-    size = most_bytes - _PART_LINE_BYTES
-    starts = range(0, len(envelope), size)
-    for index, start in enumerate(starts):
-        yield f"{label} {index} {len(starts)}\n".encode() + envelope[start : start + size]
+def pack(envelope: Envelope[Event], most_bytes: int) -> Iterator[bytes]:
+    """Yield *envelope* as messages of at most *most_bytes*: whole, in halves, or else in parts."""
+    message = _encode(envelope)
+    if len(message) <= most_bytes:
+        yield message
+    elif half := len(envelope.events) // 2:
+        first, rest = envelope.events[:half], envelope.events[half:]
+        steps = max(0, envelope.steps - steps_in(rest))
+        yield from pack(replace(envelope, events=first, contents=None, steps=steps), most_bytes)
+        yield from pack(replace(envelope, events=rest), most_bytes)
+    else:
+        label = f"part 1 {os.urandom(8).hex()} {hashlib.sha256(message).hexdigest()}"
+        size = most_bytes - _PART_LINE_BYTES
+        starts = range(0, len(message), size)
+        for index, start in enumerate(starts):
+            yield f"{label} {index} {len(starts)}\n".encode() + message[start : start + size]
 
 
 def read_part(message: bytes) -> Part | None:

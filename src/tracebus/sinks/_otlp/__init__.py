@@ -1,6 +1,5 @@
 """Runs as OpenTelemetry traces, sent as protobuf over HTTP."""
 
-from tracebus.sinks._forwarder import needs_extra
+from tracebus.sinks._forwarder import require_extra
 
-with needs_extra("otlp"):
-    import opentelemetry.proto
+require_extra("otlp", "opentelemetry.proto")

@@ -2,11 +2,10 @@
 
 import os
 import ssl
-from collections.abc import Mapping
 from urllib.parse import SplitResult
 
 from tracebus.sinks._addresses import split_url, tls_context
-from tracebus.sinks._http import checked_headers, parse_pairs
+from tracebus.sinks._http import parse_pairs
 
 _SCHEMES = ("http", "https")
 _TRACES_PATH = "/v1/traces"
@@ -49,9 +48,9 @@ def url(given: str | None) -> SplitResult:
     return parts._replace(path=parts.path.rstrip("/").removesuffix(_TRACES_PATH) + _TRACES_PATH)
 
 
-def headers(given: Mapping[str, str] | None) -> dict[str, str]:
+def headers() -> dict[str, str]:
     name, value = _exporter("HEADERS")
-    return checked_headers(parse_pairs(value, name)) | checked_headers(given)
+    return parse_pairs(value, name)
 
 
 def timeout() -> float:

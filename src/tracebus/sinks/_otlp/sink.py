@@ -9,19 +9,16 @@ import httpx2
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder
-from tracebus.sinks._http import HTTPDestination, HTTPReply
+from tracebus.sinks._addresses import without_secrets
+from tracebus.sinks._forwarder import RETRY_SECONDS
+from tracebus.sinks._http import HTTPForwarder
 from tracebus.sinks._origins import EventsByRun
 from tracebus.sinks._otlp import settings
 from tracebus.sinks._otlp.spans import SpanEncoder
 from tracebus.sinks._retry import ForwardingError, PartlyRejected, logger
 
-_PROTOBUF = "application/x-protobuf"
-# OTLP forbids retrying any other status, 500 included.
-_RETRYABLE_STATUSES = frozenset({429, 502, 503, 504})
 
-
-class OTLPSink(Forwarder[httpx2.AsyncClient]):
+class OTLPSink(HTTPForwarder):
     """Sends each run as a trace, and each step as a span, to an OTLP/HTTP receiver.
 
     What is not given comes from the standard ``OTEL_*`` variables. An *endpoint* with no path gets
@@ -29,6 +26,9 @@ class OTLPSink(Forwarder[httpx2.AsyncClient]):
     no input, output, metadata or error text. A request has *timeout* seconds, and a batch is
     retried for *retry_for* seconds. Raises ValueError for a malformed argument or variable.
     """
+
+    # OTLP forbids retrying any other status, 500 included.
+    _retryable_statuses = frozenset({429, 502, 503, 504})
 
     def __init__(
         self,
@@ -43,12 +43,9 @@ class OTLPSink(Forwarder[httpx2.AsyncClient]):
     ) -> None:
         if not isinstance(content, bool | None):
             raise ValueError(f"content must be True or False, not {content!r}.")
-        self._endpoint = HTTPDestination(
-            settings.url(endpoint),
-            settings.headers(headers),
-            settings.timeout() if timeout is None else timeout,
-            tls or settings.tls(),
-        )
+        url, headers = settings.url(endpoint), {**settings.headers(), **(headers or {})}
+        timeout = settings.timeout() if timeout is None else timeout
+        super().__init__("OTLP receiver", url, headers, timeout, retry_for, tls or settings.tls())
         self._encoder = SpanEncoder(
             settings.resource(service_name),
             content=settings.content() if content is None else content,
@@ -56,36 +53,28 @@ class OTLPSink(Forwarder[httpx2.AsyncClient]):
         )
         self._gzip = settings.gzip()
         self._last_warning = ""
-        destination = f"the OTLP receiver at {self._endpoint.server}"
-        super().__init__(destination, retry_for, self._endpoint.new_client)
 
     async def _send(self, by_run: EventsByRun) -> None:
         body, span_count = self._encoder.encode(by_run)
         if not span_count:
             return
-        headers = {"content-type": _PROTOBUF}
+        headers = {"content-type": "application/x-protobuf"}
         if self._gzip:
             body, headers["content-encoding"] = gzip.compress(body, compresslevel=1), "gzip"
-        reply = await self._retrier.run(
-            lambda: self._endpoint.post(self._link, body, headers, _RETRYABLE_STATUSES)
-        )
-        self._check(reply, span_count)
+        self._check(await self._post(body, lambda: headers), span_count)
 
-    def _check(self, reply: HTTPReply, span_count: int) -> None:
-        if not reply.ok:
-            raise ForwardingError(
-                f"{span_count} spans were refused by {self._destination} with status "
-                f"{reply.status}. {reply.remedy}"
-            )
-        if reply.content_type.startswith("text/html"):  # Such as a proxy's login page.
+    def _check(self, reply: httpx2.Response, span_count: int) -> None:
+        if not reply.is_success:
+            raise self._refusal(f"{span_count} spans", reply.status_code)
+        if "text/html" in reply.headers.get("content-type", ""):  # Such as a proxy's login page.
             raise ForwardingError(
                 f"{span_count} spans were answered with a web page by {self._destination}. Check "
                 "the path of its URL, which usually ends in /v1/traces."
             )
         response = ExportTraceServiceResponse()
         with contextlib.suppress(DecodeError):  # Some receivers accept spans with a body of JSON.
-            response.ParseFromString(reply.body)
-        message = self._endpoint.quote(response.partial_success.error_message)
+            response.ParseFromString(reply.content)
+        message = without_secrets(response.partial_success.error_message, self._secrets)
         if rejected := response.partial_success.rejected_spans:
             raise PartlyRejected(
                 f"{rejected} of {span_count} spans were rejected by {self._destination}, which "
