@@ -1,3 +1,3 @@
 """`tracebus collect`: turning a JetStream stream back into run folders."""
 
-from tracebus.collector._collector import Collector
+from tracebus.collector._collector import collect

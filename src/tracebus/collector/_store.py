@@ -10,7 +10,7 @@ import hashlib
 import logging
 import os
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +18,6 @@ import msgspec
 
 from tracebus.collector._folder import CollectedFolder
 from tracebus.collector._parts import PartSpool
-from tracebus.collector._tool_logs import restore_recent_logs
 from tracebus.events import Event, RunFinished
 from tracebus.sinks import Origin, origin_of, wire
 from tracebus.store import (
@@ -37,6 +36,16 @@ _MOST_FOLDERS_IN_MEMORY = 512
 _SECONDS_FOR_A_WORKERS_META = 2
 _SECONDS_BETWEEN_TIDYING = 3600
 _SECONDS_UNTIL_PARTS_ARE_ABANDONED = 24 * 3600
+
+_SET_ASIDE = "A message was set aside as %s: %s."
+_TRUNCATED = (
+    "Part of %s never arrived, so it is marked as truncated. To fill it in, run "
+    "`tracebus export %s --to nats` on %s."
+)
+_NOT_OURS = (
+    "%s is the worker's own folder or a copy of it, so it is left as it is. Give the collector a "
+    "directory of its own with --dir."
+)
 
 logger = logging.getLogger("tracebus")
 
@@ -77,15 +86,9 @@ class PartitionStore:
             sync(folder)
         self._folders: OrderedDict[Origin, CollectedFolder] = OrderedDict()
         self._tidy_at = 0.0
-        self._warned_of_local_run = False
+        self._warnings: Counter[str] = Counter()
         self._lock = os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if tool_logs:
-                restore_recent_logs(directory / name for name in os.listdir(self._origins))
-        except OSError:
-            self.close()
-            raise
+        fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def close(self) -> None:
         os.close(self._lock)
@@ -134,7 +137,8 @@ class PartitionStore:
             self.counts.steps += new
             self.counts.duplicate_steps += wire.steps_in(envelope.events) - new
         if folder.truncated and not was_truncated:
-            self._count_truncated(folder)
+            self.counts.truncated_runs += 1
+            self._warn(_TRUNCATED, folder.path, origin.run_id, printable(origin.host, limit=100))
         last = envelopes[-1]
         if not last.contents and RunFinished not in map(type, last.events):
             self._folders[origin] = folder
@@ -161,7 +165,7 @@ class PartitionStore:
                         replace_file(record, [msgspec.json.encode(origin)], fsync=True)
                     break
             elif _is_folder_of(path, origin):
-                self._warn_of_local_run(path)
+                self._warn(_NOT_OURS, path)
                 return None
         # With and without its start time, a run has two origins, but it must have one writer.
         for other in [other for other, folder in self._folders.items() if folder.path == path]:
@@ -172,15 +176,6 @@ class PartitionStore:
         replace_file(self._origins / path.name, [msgspec.json.encode(origin)], fsync=True)
         path.mkdir(mode=0o700)
         self.counts.runs += 1
-
-    def _warn_of_local_run(self, path: Path) -> None:
-        if not self._warned_of_local_run:
-            self._warned_of_local_run = True
-            logger.warning(
-                "%s is the worker's own folder or a copy of it, so it is left as it is. Give the "
-                "collector a directory of its own with --dir.",
-                path,
-            )
 
     def _set_aside(self, seq: int, data: bytes, why: str) -> None:
         path = self._aside / f"{seq}-{hashlib.sha256(data).hexdigest()[:16]}.msg"
@@ -194,19 +189,12 @@ class PartitionStore:
 
     def _count_aside(self, path: Path, why: str) -> None:
         self.counts.set_aside += 1
-        if _is_worth_a_warning(self.counts.set_aside):
-            logger.warning("A message was set aside as %s: %s.", path, why)
+        self._warn(_SET_ASIDE, path, why)
 
-    def _count_truncated(self, folder: CollectedFolder) -> None:
-        self.counts.truncated_runs += 1
-        if _is_worth_a_warning(self.counts.truncated_runs):
-            logger.warning(
-                "Part of %s never arrived, so it is marked as truncated. To fill it in, run "
-                "`tracebus export %s --to nats` on %s.",
-                folder.path,
-                folder.origin.run_id,
-                printable(folder.origin.host, limit=100),
-            )
+    def _warn(self, message: str, *details: object) -> None:
+        self._warnings[message] += 1
+        if self._warnings[message] <= 10 or self._warnings[message] % 1000 == 0:
+            logger.warning(message, *details)
 
     def _tidy(self, now: float) -> None:
         """*now* is the stream's time: however long the collector was away, no part is overdue."""
@@ -222,12 +210,8 @@ class PartitionStore:
                 (self._origins / name).unlink()
 
 
-def _is_worth_a_warning(count: int) -> bool:
-    return count <= 10 or count % 1000 == 0
-
-
 def _merged(envelopes: list[wire.Envelope[Event]]) -> list[wire.Envelope[Event]]:
-    """Join neighbouring envelopes, since storing each one costs an fsync."""
+    """Join neighbouring envelopes in place, since storing each one costs an fsync."""
     merged: list[wire.Envelope[Event]] = []
     for envelope in envelopes:
         last = merged[-1] if merged else None
@@ -235,7 +219,7 @@ def _merged(envelopes: list[wire.Envelope[Event]]) -> list[wire.Envelope[Event]]
             last.events += envelope.events
             last.contents, last.steps = envelope.contents, max(last.steps, envelope.steps)
         else:
-            merged.append(msgspec.structs.replace(envelope, events=list(envelope.events)))
+            merged.append(envelope)
     return merged
 
 

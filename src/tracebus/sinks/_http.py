@@ -63,9 +63,7 @@ class HTTPForwarder(Forwarder[httpx2.AsyncClient]):
         try:
             self._url = httpx2.URL(url._replace(netloc=url.netloc.rpartition("@")[2]).geturl())
         except httpx2.InvalidURL:
-            raise ValueError(
-                f"The URL at {server_of(url)} is malformed. Check its host."
-            ) from None
+            raise ValueError(f"The URL at {server_of(url)} is malformed. Check its host.") from None
         self._secrets = [
             password or unquote(url.username or ""),
             url.query,

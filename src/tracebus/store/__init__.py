@@ -23,4 +23,4 @@ from tracebus.store._records import run_record, step_record
 from tracebus.store._run import Run, load_run, snapshot_ids, stored_snapshot, stored_snapshots
 from tracebus.store._step import Step, build_tree, stored_call, stored_json, walk
 from tracebus.store._text import abridged, counted, format_duration, format_usage, printable
-from tracebus.store._writer import FolderWriter, claim_folder, log_text, new_meta, new_run_id
+from tracebus.store._writer import FolderWriter, claim_folder, new_meta, new_run_id

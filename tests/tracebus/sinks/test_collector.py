@@ -237,39 +237,6 @@ def test_a_step_that_is_lost_after_it_left_the_worker_marks_its_run(most_bytes, 
     assert collected() == files_of(path)
 
 
-def test_a_restart_restores_the_tool_logs_that_a_power_cut_took():
-    def task():
-        work()
-        work("x" * 2**20)
-
-    path, events = record(task)
-    store(messages_of(events))
-    missing, empty, cut, whole = sorted(Path("fleet", RUN_ID, "tools").iterdir())
-    missing.unlink()
-    os.truncate(empty, 0)
-    os.truncate(cut, 5)
-    os.utime(whole, (1, 1))
-    store()
-    assert collected() == files_of(path)
-    assert whole.stat().st_mtime == 1
-
-    shutil.rmtree(whole.parent)
-    store()
-    assert collected() == files_of(path)
-
-
-def test_a_restart_reads_only_the_runs_that_were_written_last():
-    store(*(messages_of(record(trace_dir=name)[1]) for name in ("old", "new")))
-    old, new = (folder.path for folder in folders("fleet"))
-    for folder, hours in ((old, 50), (new, 49)):
-        os.utime(folder / "steps.jsonl", (time.time() - 3600 * hours,) * 2)
-        shutil.rmtree(folder / "tools")
-    store()
-
-    assert not (old / "tools").exists()
-    assert sorted(os.listdir(new / "tools")) == ["look_up_001.log", "reserve_002.log"]
-
-
 def test_a_workers_own_folder_is_left_alone(caplog):
     path, events = record()
     (path / "steps.jsonl").write_bytes(b"")  # Its writer has yet to get there.

@@ -1,9 +1,8 @@
 import logging
 import os
 import re
-import signal
-from contextlib import closing
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import Annotated
 
 import anyio
 import typer
@@ -13,9 +12,6 @@ from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, print_json
 from tracebus.sinks import nats_servers
 from tracebus.store import trace_directory
-
-if TYPE_CHECKING:
-    from tracebus.collector import Collector
 
 _SHARE = re.compile(r"\s*(\d{1,3})\s*/\s*(\d{1,3})\s*")
 
@@ -60,19 +56,18 @@ def command(
         raise UserError("Each argument is the URL of a NATS server. Name the folder with --dir.")
     folder = trace_directory(directory)
     try:
-        from tracebus.sinks import Address
+        from tracebus.sinks import Address, wire
 
-        partitions = _partitions(partition)
+        partitions = _partitions(partition, wire.PARTITIONS)
         address = Address(servers or nats_servers(), stream)
     except (ValueError, ModuleNotFoundError) as error:
         raise UserError(str(error)) from None
-    from tracebus.collector import Collector
+    from tracebus.collector import collect
 
     logging.getLogger("tracebus").addHandler(_Warnings(logging.WARNING))
-    greeting = f"Collecting from {address} into {folder}."
-    with closing(Collector(address, folder, partitions, tool_logs=not no_tool_logs)) as collector:
-        anyio.run(_collect, collector, until_empty, greeting)
-    counts = collector.counts()
+    ready = partial(complain, f"Collecting from {address} into {folder}.")
+    collecting = partial(collect, tool_logs=not no_tool_logs, until_empty=until_empty, ready=ready)
+    counts = anyio.run(collecting, address, folder, partitions)
     if as_json:
         print_json({"directory": str(folder), **asdict(counts)})
     else:
@@ -83,25 +78,14 @@ def command(
         )
 
 
-def _partitions(share: str) -> range:
-    from tracebus.sinks import wire
-
+def _partitions(share: str, count: int) -> range:
     match = _SHARE.fullmatch(share)
-    if not (match and 1 <= int(match[1]) <= int(match[2]) <= wire.PARTITIONS):
+    if not (match and 1 <= int(match[1]) <= int(match[2]) <= count):
         raise UserError(
             f"--partition takes K/N, such as 2/4 for the second of four collectors, not {share!r}. "
-            f"K counts from 1, and N is at most {wire.PARTITIONS}."
+            f"K counts from 1, and N is at most {count}."
         )
-    return range(int(match[1]) - 1, wire.PARTITIONS, int(match[2]))
-
-
-async def _collect(collector: "Collector", until_empty: bool, greeting: str) -> None:
-    import asyncio
-
-    with anyio.CancelScope() as scope:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, scope.cancel)
-        await collector.run(until_empty=until_empty, ready=lambda: complain(greeting))
+    return range(int(match[1]) - 1, count, int(match[2]))
 
 
 class _Warnings(logging.Handler):
