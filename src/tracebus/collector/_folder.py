@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from tracebus.events import (
     Event,
@@ -19,7 +20,6 @@ from tracebus.events import (
     RunStarted,
     StepFinished,
     StepStarted,
-    Usage,
 )
 from tracebus.sinks import Origin, wire
 from tracebus.store import (
@@ -32,7 +32,7 @@ from tracebus.store import (
     Meta,
     Step,
     StepLine,
-    add_usage,
+    StepTotals,
     new_meta,
     parse_line,
     replace_file,
@@ -55,7 +55,7 @@ class CollectedFolder(FolderWriter):
         self.origin = origin
         self._tool_logs = tool_logs
         self._finished: set[int] = set()
-        self._usage: dict[str, Usage] = {}
+        self._found = StepTotals(0, {})  # Of the lines that were there already.
         self._resume()
 
     @property
@@ -92,7 +92,7 @@ class CollectedFolder(FolderWriter):
         if self._meta is None:
             self._meta = described
             described.run_id, described.truncated = self.path.name, start is None
-            described.step_count, described.usage_by_model = len(self._finished), self._usage
+            described.step_count, described.usage_by_model = astuple(self._found)
             self._create_layout()
         else:
             for field in _DESCRIPTION:
@@ -128,8 +128,7 @@ class CollectedFolder(FolderWriter):
             if line:
                 self._finished.add(line.step_id)
                 self._tool_calls += line.phase == "tool"
-                if line.usage:
-                    add_usage(self._usage, line.model, line.usage)
+                self._found.add(line)
         if (open_steps := self.path / OPEN_STEPS).exists():
             self._slow = {line.step_id for _, line in self._lines_of(open_steps.name) if line}
             self._slow -= self._finished
@@ -140,7 +139,7 @@ class CollectedFolder(FolderWriter):
         sync(self.path / SNAPSHOTS)
         if (meta_path := self.path / META).exists():
             self._meta = meta = msgspec.json.decode(meta_path.read_bytes(), type=Meta)
-            meta.step_count, meta.usage_by_model = len(self._finished), self._usage
+            meta.step_count, meta.usage_by_model = astuple(self._found)
             self._write_meta(meta)
 
     def _lines_of(self, name: str) -> Iterator[tuple[int, StepLine | None]]:

@@ -1,7 +1,6 @@
 """The parts of large envelopes, which wait on disk until the last of them has come."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,11 +24,10 @@ class PartSpool:
         folder.mkdir(mode=0o700, exist_ok=True)
         sync(self._path)
         replace_file(folder / str(part.index), [part.data], fsync=True)
-        if not (folder / str(part.count - 1)).exists() or len(os.listdir(folder)) < part.count:
+        # From the end, since the last part is nearly always the one that is missing.
+        if not all((folder / str(index)).exists() for index in reversed(range(part.count))):
             return None
         files = [folder / str(index) for index in range(part.count)]
-        if not all(map(Path.exists, files)):
-            return None
         if sum(file.stat().st_size for file in files) > wire.MAX_ENVELOPE_BYTES:
             raise wire.BadMessage("it completes an event that is too large")
         whole = b"".join(map(Path.read_bytes, files))

@@ -43,15 +43,12 @@ async def report_deletions(jetstream: JetStreamContext, address: Address) -> int
 
 
 def _deleting_limit(config: api.StreamConfig) -> str | None:
-    def is_set(limit: float | None) -> bool:
-        return (limit or 0) > 0
-
-    if is_set(config.max_age):
+    """A limit that is not set is None, 0 or -1."""
+    if (config.max_age or 0) > 0:
         return "maximum age"
-    if config.discard == api.DiscardPolicy.OLD and any(
-        map(is_set, (config.max_msgs, config.max_bytes))
-    ):
+    is_bounded = max(config.max_msgs or 0, config.max_bytes or 0) > 0
+    if is_bounded and config.discard == api.DiscardPolicy.OLD:
         return "discard policy old"
-    if is_set(config.max_msgs_per_subject) and not config.discard_new_per_subject:
+    if (config.max_msgs_per_subject or 0) > 0 and not config.discard_new_per_subject:
         return "limit for each subject"
     return "interest retention" if config.retention == api.RetentionPolicy.INTEREST else None

@@ -165,7 +165,8 @@ class PartitionStore:
                         replace_file(record, [msgspec.json.encode(origin)], fsync=True)
                     break
             elif _is_folder_of(path, origin):
-                self._warn(_NOT_OURS, path)
+                if not self._warnings[_NOT_OURS]:
+                    self._warn(_NOT_OURS, path)
                 return None
         # With and without its start time, a run has two origins, but it must have one writer.
         for other in [other for other, folder in self._folders.items() if folder.path == path]:

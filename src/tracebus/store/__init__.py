@@ -15,7 +15,7 @@ from tracebus.store._format import (
     Meta,
     RunFolderError,
     StepLine,
-    add_usage,
+    StepTotals,
     utc,
 )
 from tracebus.store._lines import parse_line, parse_time

@@ -6,9 +6,8 @@ all its steps, and a step that ends meanwhile is not missed. An ended step is ke
 
 from collections.abc import Iterator
 
-from tracebus.events import Usage
 from tracebus.store import _format
-from tracebus.store._format import RunFolderError, add_usage
+from tracebus.store._format import RunFolderError, StepTotals
 from tracebus.store._run import Run, load_run
 from tracebus.store._step import Step
 
@@ -26,8 +25,7 @@ class RunFollower:
         self._ended_file = run._file(_format.STEPS)
         self._open_file = run._file(_format.OPEN_STEPS)
         self._offsets: dict[int, int] = {}
-        self._count = 0
-        self._usage: dict[str, Usage] = {}
+        self._totals = StepTotals(0, {})
 
     def poll(self) -> Iterator[Step]:
         """Yield the steps that have ended since the last call, then those newly open or dead.
@@ -45,16 +43,14 @@ class RunFollower:
         for offset, line in self._ended_file.read():
             self._offsets[line.step_id] = offset
             self.open_steps.pop(line.step_id, None)
-            self._count += 1
-            if line.usage:
-                add_usage(self._usage, line.model, line.usage)
+            self._totals.add(line)
             yield Step(line, run.path)
 
         for line in opened:
             if line.step_id not in self._offsets and line.step_id not in self.open_steps:
                 line.status = ""
                 self.open_steps[line.step_id] = Step(line, run.path)
-        run._totals = self._count, dict(self._usage)
+        run._totals = StepTotals(self._totals.step_count, dict(self._totals.usage_by_model))
         run.unreadable_lines = list(self._ended_file.unreadable)
         self.run = run
         for step in self.open_steps.values():

@@ -78,6 +78,18 @@ class Meta(msgspec.Struct, kw_only=True):
     pid: int
 
 
+class StepTotals(msgspec.Struct):
+    """What the ended steps add up to, under the names that meta.json uses."""
+
+    step_count: int
+    usage_by_model: dict[str, Usage]
+
+    def add(self, line: StepLine) -> None:
+        self.step_count += 1
+        if line.usage:
+            add_usage(self.usage_by_model, line.model, line.usage)
+
+
 def utc(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 

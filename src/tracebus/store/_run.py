@@ -1,5 +1,6 @@
 """Reading a run folder, whether its writer has finished, is still at work or was killed."""
 
+import contextlib
 import os
 import socket
 from collections.abc import Iterator
@@ -12,17 +13,10 @@ import msgspec
 
 from tracebus.events import ErrorInfo, Usage
 from tracebus.store import _format
-from tracebus.store._format import RunFolderError, StepLine, add_usage, file_inside
+from tracebus.store._format import RunFolderError, StepLine, StepTotals, file_inside
 from tracebus.store._json import find_file, read_object
 from tracebus.store._lines import StepFile, parse_time
 from tracebus.store._step import Step, build_tree
-
-
-class _StatedTotals(msgspec.Struct):
-    """A struct, because msgspec caches how to convert to one."""
-
-    step_count: int
-    usage_by_model: dict[str, Usage]
 
 
 class Run:
@@ -59,12 +53,12 @@ class Run:
     @property
     def step_count(self) -> int:
         """The number of steps that have ended."""
-        return self._totals[0]
+        return self._totals.step_count
 
     @property
     def usage_by_model(self) -> dict[str, Usage]:
         """The tokens of the steps that have ended, by the name of their model."""
-        return self._totals[1]
+        return self._totals.usage_by_model
 
     @property
     def usage(self) -> Usage:
@@ -95,20 +89,14 @@ class Run:
         return f"<Run {self.id} {self.status}>"
 
     @cached_property
-    def _totals(self) -> tuple[int, dict[str, Usage]]:
+    def _totals(self) -> StepTotals:
         if self.end_time:
-            try:
-                stated = msgspec.convert(self.meta, _StatedTotals)
-                return stated.step_count, stated.usage_by_model
-            except msgspec.ValidationError:
-                pass
-        count = 0
-        usage: dict[str, Usage] = {}
+            with contextlib.suppress(msgspec.ValidationError):
+                return msgspec.convert(self.meta, StepTotals)
+        totals = StepTotals(0, {})
         for line in self._finished_lines():
-            count += 1
-            if line.usage:
-                add_usage(usage, line.model, line.usage)
-        return count, usage
+            totals.add(line)
+        return totals
 
     def _finished_lines(self) -> Iterator[StepLine]:
         file = self._file(_format.STEPS)

@@ -216,7 +216,7 @@ def test_a_stream_with_other_subjects_is_explained_and_not_retried(server):
 
 def test_replicas_on_a_single_server_are_explained_and_not_retried(server, caplog):
     run = tracebus.load_run(record().path)
-    with pytest.raises(ForwardingError, match=r"3 replicas .* need a cluster"):
+    with pytest.raises(ForwardingError, match="replicas > 1 not supported in non-clustered mode"):
         send_run(run, "nats", f"{server.url}?replicas=3")
 
     assert "retrying" not in caplog.text

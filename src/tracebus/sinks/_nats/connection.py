@@ -79,13 +79,8 @@ class NATSConnection:
         try:
             await jetstream.add_stream(config, num_replicas=address.replicas or _CLUSTER_REPLICAS)
         except APIError as error:
-            if error.err_code != _NOT_CLUSTERED:
+            if error.err_code != _NOT_CLUSTERED or address.replicas:
                 raise
-            if address.replicas:
-                raise ForwardingError(
-                    f"{address.replicas} replicas of {address} need a cluster, and the server is "
-                    "in none. Leave out replicas=."
-                ) from None
             await jetstream.add_stream(config, num_replicas=1)
 
     @contextlib.contextmanager
@@ -105,7 +100,8 @@ class NATSConnection:
             raise Unavailable(_LOST) from None
         except (nats.errors.Error, OSError) as error:
             why = self._describe(error)
-            if isinstance(error, BadRequestError) and error.err_code != _NO_PEERS_YET:
+            code = error.err_code if isinstance(error, APIError) else None
+            if code == _NOT_CLUSTERED or (type(error) is BadRequestError and code != _NO_PEERS_YET):
                 raise ForwardingError(
                     f"A request was refused by {self._address}: {why}. Check the stream's "
                     "settings, or choose another with stream=."

@@ -77,10 +77,6 @@ class Envelope(msgspec.Struct, Generic[E], omit_defaults=True):
     steps: int = 0
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
 class Part(msgspec.Struct, frozen=True):
     """The parts of one *sending* share the SHA-256 of their envelope. *index* counts from 0."""
 
@@ -144,9 +140,8 @@ def read_envelope(message: bytes, partition: int) -> Envelope[Event]:
     try:
         # Values pass into the folder as they are, so they too must be sound, and on one line.
         plain = msgspec.json.decode(message)
-        version = msgspec.convert(plain, _Versioned).version
-        if version != VERSION:
-            raise BadMessage(f"it has version {version}, not {VERSION}: upgrade the collector")
+        if isinstance(plain, dict) and plain.get("version", VERSION) != VERSION:
+            raise BadMessage(f"its version is not {VERSION}: upgrade the collector")
         if b"\n" in message or b"\r" in message:
             raise BadMessage("it holds a line break")
         if _is_too_deep(plain):

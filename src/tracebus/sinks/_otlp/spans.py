@@ -11,6 +11,7 @@ from functools import lru_cache
 import msgspec
 from msgspec import Raw
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, Status
 
 from tracebus.events import EMPTY, FAILED_STATUSES, ErrorInfo, RunFinished, StepFinished, Usage
@@ -19,6 +20,7 @@ from tracebus.sinks._origins import EventsByRun, Origin, SeenRun
 from tracebus.store import CallHeader
 
 _ERROR_STATUSES = frozenset({*FAILED_STATUSES, "retry", "killed", "unfinished"})
+_TOOL_VALUE_KEYS = ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result")
 _SAMPLED = 1
 
 _encode = msgspec.json.encode
@@ -52,10 +54,7 @@ class SpanEncoder:
 
     def _add_resource(self, request: ExportTraceServiceRequest, host: str, pid: int) -> ScopeSpans:
         resource_spans = request.resource_spans.add()
-        add = resource_spans.resource.attributes.add
-        for key, value in {"host.name": host, **self._resource}.items():
-            add(key=key).value.string_value = value
-        add(key="process.pid").value.int_value = pid
+        _add(resource_spans.resource, {"host.name": host, **self._resource, "process.pid": pid})
         scope_spans = resource_spans.scope_spans.add()
         scope_spans.scope.name = "tracebus"
         return scope_spans
@@ -65,24 +64,21 @@ class SpanEncoder:
         span.MergeFromString(
             _common_fields(kind, step.name, step.phase, step.status, step.source, step.model)
         )
-        span.MergeFromString(ids.common_fields)
-        span.span_id = ids.of_step(step.step_id)
+        span.trace_id, span.span_id = ids.trace, ids.of_step(step.step_id)
         span.parent_span_id = ids.root if step.parent_id is None else ids.of_step(step.parent_id)
         span.start_time_unix_nano = start = _nanoseconds(step.start_time)
         span.end_time_unix_nano = start + max(0, round(step.duration_ms * 1000)) * 1000
-        span.attributes.add(key="tracebus.step.id").value.int_value = step.step_id
+        _add(span, {"tracebus.run.id": step.run_id, "tracebus.step.id": step.step_id})
         if step.usage:
-            _add_usage(span, step.usage)
-        if step.error or step.status in _ERROR_STATUSES:
-            self._add_error(span, step.error, step.status)
+            _add(span, _token_counts(step.usage))
+        self._add_outcome(span, step.status, step.error)
         if self._content:
             self._add_content(span, step, kind)
 
     def _fill_root(self, span: Span, end: RunFinished, run: SeenRun, ids: "_Ids") -> None:
         name = self._resource["service.name"]
-        span.MergeFromString(ids.common_fields)
         span.name, span.kind = f"invoke_agent {name}", Span.SPAN_KIND_INTERNAL
-        span.span_id = ids.root
+        span.trace_id, span.span_id, span.flags = ids.trace, ids.root, _SAMPLED
         span.start_time_unix_nano = _nanoseconds(run.start_time)
         span.end_time_unix_nano = _nanoseconds(max(end.time, run.start_time))
         texts = {
@@ -91,26 +87,26 @@ class SpanEncoder:
             "gen_ai.agent.name": name,
             "gen_ai.agent.version": run.started.agent_version if run.started else None,
             "tracebus.llm": run.started.llm if run.started else None,
+            "tracebus.run.id": end.run_id,
             "tracebus.status": end.status,
             "tracebus.source": end.source,
             "tracebus.termination_reason": end.reason if self._content else None,
         }
-        _add_texts(span, texts)
+        _add(span, texts)
         if run.started and run.started.tags:
             tags = span.attributes.add(key="tag.tags").value.array_value.values
             for tag in run.started.tags:
                 tags.add(string_value=tag)
         if run.started and self._content:
             self._add_metadata(span, run.started.metadata_json)
-        if end.error or end.status in _ERROR_STATUSES:
-            self._add_error(span, end.error, end.status)
-        elif end.status == "success":
-            span.status.code = Status.STATUS_CODE_OK
+        self._add_outcome(span, end.status, end.error)
 
-    def _add_error(self, span: Span, error: ErrorInfo | None, status: str) -> None:
-        if status in _ERROR_STATUSES:
+    def _add_outcome(self, span: Span, status: str, error: ErrorInfo | None) -> None:
+        if status == "success":
+            span.status.code = Status.STATUS_CODE_OK
+        elif status in _ERROR_STATUSES:
             span.status.code = Status.STATUS_CODE_ERROR
-            _add_texts(span, {"error.type": (error and error.type) or status})
+            _add(span, {"error.type": (error and error.type) or status})
         if not error:
             return
         texts = {"exception.type": error.type}
@@ -120,50 +116,48 @@ class SpanEncoder:
         if status in _ERROR_STATUSES:
             span.status.message = str(error)[: self._value_limit] if self._content else error.type
         event = span.events.add(name="exception", time_unix_nano=span.end_time_unix_nano)
-        _add_texts(event, texts)
+        _add(event, texts)
 
     def _add_content(self, span: Span, step: StepFinished, kind: str) -> None:
-        is_tool = kind == "tool"
-        self._add_value(span, "input", step.input_json, is_tool and "gen_ai.tool.call.arguments")
-        self._add_value(span, "output", step.output_json, is_tool and "gen_ai.tool.call.result")
+        arguments, result = _TOOL_VALUE_KEYS if kind == "tool" else (None, None)
+        self._add_value(span, "input", step.input_json, also_as=arguments)
+        self._add_value(span, "output", step.output_json, also_as=result)
         self._add_metadata(span, step.metadata_json)
         if kind == "model" and len(step.input_json) <= self._value_limit:
             header, given = msgspec.json.decode(step.replay_json, type=CallHeader), step.input
             messages = input_messages(header.arguments(given) or given)
             self._add_messages(span, "gen_ai.input.messages", messages)
         if kind == "model" and len(step.output_json) <= self._value_limit:
-            result = step.output
-            if step.source == "flow" and isinstance(result, dict):
-                result["tool_calls"] = _metadata(step).get("tool_calls")
-            messages = output_messages(result, failed=step.status in _ERROR_STATUSES)
+            reply = step.output
+            if step.source == "flow" and isinstance(reply, dict):
+                reply["tool_calls"] = _metadata(step).get("tool_calls")
+            messages = output_messages(reply, failed=step.status in _ERROR_STATUSES)
             self._add_messages(span, "gen_ai.output.messages", messages)
 
-    def _add_value(self, span: Span, side: str, value: Raw, also_as: str | bool) -> None:
+    def _add_value(self, span: Span, side: str, value: Raw, also_as: str | None) -> None:
         text = str(value, "utf-8")
         if text == "null":
             return
         is_json = text[0] != '"'
         if not is_json:
             text = _decode(value)
-        add = span.attributes.add
         if len(text) > self._value_limit:
-            add(key=f"tracebus.{side}.cut_from").value.int_value = len(text)
+            _add(span, {f"tracebus.{side}.cut_from": len(text)})
             text, is_json = text[: self._value_limit], False
-        add(key=f"{side}.value").value.string_value = text
-        span.MergeFromString(_mime_type(side, is_json))
-        if isinstance(also_as, str):
-            add(key=also_as).value.string_value = text
+        _add(span, {f"{side}.mime_type": "application/json" if is_json else "text/plain"})
+        for key in filter(None, (f"{side}.value", also_as)):
+            span.attributes.add(key=key).value.string_value = text
 
     def _add_metadata(self, span: Span, metadata: Raw) -> None:
         if len(metadata) > self._value_limit:  # Cut short, it would not be JSON.
-            span.attributes.add(key="tracebus.metadata.cut_from").value.int_value = len(metadata)
+            _add(span, {"tracebus.metadata.cut_from": len(metadata)})
         elif len(metadata) > len(EMPTY):
-            span.attributes.add(key="metadata").value.string_value = str(metadata, "utf-8")
+            _add(span, {"metadata": str(metadata, "utf-8")})
 
     def _add_messages(self, span: Span, key: str, messages: list[Message]) -> None:
         text = _encode(messages).decode()
         if messages and len(text) <= self._value_limit:
-            span.attributes.add(key=key).value.string_value = text
+            _add(span, {key: text})
 
 
 class _Ids:
@@ -175,9 +169,7 @@ class _Ids:
         # base. Bit 62 keeps an id from being zero, which means no span.
         self._base = int.from_bytes(digest[16:24]) >> 2 | 1 << 62
         self.root = self.of_step(-1)
-        span = Span(trace_id=digest[:16], flags=_SAMPLED)
-        _add_texts(span, {"tracebus.run.id": origin.run_id})
-        self.common_fields = span.SerializeToString()
+        self.trace = digest[:16]
 
     def of_step(self, step_id: int) -> bytes:
         return ((self._base + step_id) % 2**64).to_bytes(8)
@@ -201,7 +193,7 @@ def _metadata(step: StepFinished) -> dict[str, object]:
 def _common_fields(
     kind: str, name: str, phase: str, status: str, source: str, model: str | None
 ) -> bytes:
-    span = Span(name=name or phase, kind=Span.SPAN_KIND_INTERNAL)
+    span = Span(name=name or phase, kind=Span.SPAN_KIND_INTERNAL, flags=_SAMPLED)
     texts: dict[str, str | None] = {
         "openinference.span.kind": "CHAIN",
         "tracebus.step.name": name,
@@ -220,46 +212,34 @@ def _common_fields(
     elif kind == "flow":
         span.name = f"invoke_workflow {name}"
         texts["gen_ai.operation.name"], texts["gen_ai.workflow.name"] = "invoke_workflow", name
-    if status == "success":
-        span.status.code = Status.STATUS_CODE_OK
-    _add_texts(span, texts)
+    _add(span, texts)
     return span.SerializeToString()
 
 
-@lru_cache
-def _mime_type(side: str, is_json: bool) -> bytes:
-    span = Span()
-    _add_texts(span, {f"{side}.mime_type": "application/json" if is_json else "text/plain"})
-    return span.SerializeToString()
+def _add(holder: Span | Span.Event | Resource, attributes: Mapping[str, str | int | None]) -> None:
+    """Leaves out None, an empty text, and a number that OTLP cannot hold."""
+    add = holder.attributes.add
+    for key, value in attributes.items():
+        if value and isinstance(value, str):
+            add(key=key).value.string_value = value
+        elif isinstance(value, int) and 0 <= value < 2**63:
+            add(key=key).value.int_value = value
 
 
-def _add_texts(holder: Span | Span.Event, texts: Mapping[str, str | None]) -> None:
-    for key, text in texts.items():
-        if text:
-            holder.attributes.add(key=key).value.string_value = text
-
-
-def _add_usage(span: Span, usage: Usage) -> None:
-    counts = {
+def _token_counts(usage: Usage) -> dict[str, int | None]:
+    return {
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
         "llm.token_count.prompt": usage.input_tokens,
         "llm.token_count.completion": usage.output_tokens,
         "llm.token_count.total": usage.total_tokens,
+        "llm.token_count.prompt_details.cache_read": usage.cached_tokens or None,
+        "llm.token_count.prompt_details.cache_write": usage.cache_write_tokens or None,
+        "llm.token_count.completion_details.reasoning": usage.reasoning_tokens or None,
     }
-    if count := usage.cached_tokens:
-        counts["gen_ai.usage.cache_read.input_tokens"] = count
-        counts["llm.token_count.prompt_details.cache_read"] = count
-    if count := usage.cache_write_tokens:
-        counts["gen_ai.usage.cache_write.input_tokens"] = count
-        counts["llm.token_count.prompt_details.cache_write"] = count
-    if count := usage.reasoning_tokens:
-        counts["gen_ai.usage.reasoning.output_tokens"] = count
-        counts["llm.token_count.completion_details.reasoning"] = count
-    add = span.attributes.add
-    for key, count in counts.items():
-        if 0 <= count < 2**63:
-            add(key=key).value.int_value = count
 
 
 def _nanoseconds(seconds: float) -> int:
