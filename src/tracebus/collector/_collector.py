@@ -17,8 +17,6 @@ from tracebus.collector._store import Counts, PartitionStore, StreamMessage
 from tracebus.concurrency import run_in_thread
 from tracebus.sinks import Address, ForwardingError, NATSConnection, Retrier, Unavailable
 
-# A server that has never answered is more likely mistyped than restarting.
-_SECONDS_UNTIL_REACHED = 2.0
 # How long to retry at the start, and throughout with --until-empty.
 _BOUNDED_PATIENCE_SECONDS = 30.0
 _SHARING_REMEDY = "Stop it, or give each its own share, as in --partition 1/2 and --partition 2/2."
@@ -37,7 +35,7 @@ async def collect(
     """Collect on asyncio until SIGINT or SIGTERM. Raises ForwardingError if it has to give up."""
     patience = _BOUNDED_PATIENCE_SECONDS if until_empty else math.inf
     network = Retrier(str(address), _BOUNDED_PATIENCE_SECONDS)
-    network.seconds_until_reached = _SECONDS_UNTIL_REACHED
+    network.reached = False
     disk = Retrier(str(directory), patience, _DISK_REMEDY)
     connection, counts = NATSConnection(address), Counts()
     readers = [PartitionReader(connection, address, partition) for partition in partitions]

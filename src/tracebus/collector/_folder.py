@@ -65,10 +65,8 @@ class CollectedFolder(FolderWriter):
     def store(self, envelope: wire.Envelope[Event]) -> int:
         """Return the number of steps that were new. All is on disk by then."""
         known = len(self._finished)
-        self._describe(envelope)
+        meta = self._describe(envelope)
         fresh = list(filter(self._is_new, envelope.events))
-        meta = self._meta
-        assert meta
         has_gaps = envelope.has_gaps or len(self._finished) < envelope.steps
         if fresh and has_gaps and not meta.truncated:
             meta.truncated = True
@@ -82,11 +80,11 @@ class CollectedFolder(FolderWriter):
     def _attempt(self, action: Callable[..., object], *args: Any, essential: bool = False) -> None:
         action(*args)
 
-    def _describe(self, envelope: wire.Envelope[Event]) -> None:
+    def _describe(self, envelope: wire.Envelope[Event]) -> Meta:
         """Write meta.json from the run's start, or make do without one until it comes."""
         start = next((event for event in envelope.events if type(event) is RunStarted), None)
         if self._meta and not start:
-            return
+            return self._meta
         described = new_meta(start or self._stand_in(envelope.events))
         described.metadata = described.metadata.copy()  # Or it keeps the whole message alive.
         if self._meta is None:
@@ -98,6 +96,7 @@ class CollectedFolder(FolderWriter):
             for field in _DESCRIPTION:
                 setattr(self._meta, field, getattr(described, field))
         self._write_meta(self._meta)
+        return self._meta
 
     def _stand_in(self, events: list[Event]) -> RunStarted:
         run = self.origin

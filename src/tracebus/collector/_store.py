@@ -84,7 +84,8 @@ class PartitionStore:
         self._parts = PartSpool(own / "parts")
         for folder in (own, own.parent, directory):
             sync(folder)
-        self._folders: OrderedDict[Origin, CollectedFolder] = OrderedDict()
+        # By run id: with and without its start time, a run has two origins but needs one writer.
+        self._folders: OrderedDict[str, CollectedFolder] = OrderedDict()
         self._tidy_at = 0.0
         self._warnings: Counter[str] = Counter()
         self._lock = os.open(own / "lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -125,8 +126,8 @@ class PartitionStore:
 
     def _store_run(self, origin: Origin, envelopes: list[wire.Envelope[Event]]) -> None:
         # Taken out of the cache while it is written, so that after a failure it is read from disk.
-        folder = self._folders.pop(origin, None)
-        if folder is None or not folder.path.exists():
+        folder = self._folders.pop(origin.run_id, None)
+        if folder is None or folder.origin != origin or not folder.path.exists():
             folder = self._open(origin)
         if folder is None:
             self.counts.duplicate_steps += sum(wire.steps_in(each.events) for each in envelopes)
@@ -141,7 +142,7 @@ class PartitionStore:
             self._warn(_TRUNCATED, folder.path, origin.run_id, printable(origin.host, limit=100))
         last = envelopes[-1]
         if not last.contents and RunFinished not in map(type, last.events):
-            self._folders[origin] = folder
+            self._folders[origin.run_id] = folder
             if len(self._folders) > _MOST_FOLDERS_IN_MEMORY:
                 self._folders.popitem(last=False)
 
@@ -156,27 +157,24 @@ class PartitionStore:
                 # A free name may be a deleted run's, and this run's folder may come after it.
                 if not (self._origins / name).exists():
                     path = free
-                    self._create(path, origin)
+                    self._record_origin(path, origin)
+                    path.mkdir(mode=0o700)
+                    self.counts.runs += 1
                     break
             elif record.exists():
                 known = msgspec.json.decode(record.read_bytes(), type=Origin)
                 if _same_run(known, origin):
                     if origin.start_time and not known.start_time:
-                        replace_file(record, [msgspec.json.encode(origin)], fsync=True)
+                        self._record_origin(path, origin)
                     break
             elif _is_folder_of(path, origin):
                 if not self._warnings[_NOT_OURS]:
                     self._warn(_NOT_OURS, path)
                 return None
-        # With and without its start time, a run has two origins, but it must have one writer.
-        for other in [other for other, folder in self._folders.items() if folder.path == path]:
-            del self._folders[other]
         return CollectedFolder(path, origin, tool_logs=self._tool_logs)
 
-    def _create(self, path: Path, origin: Origin) -> None:
+    def _record_origin(self, path: Path, origin: Origin) -> None:
         replace_file(self._origins / path.name, [msgspec.json.encode(origin)], fsync=True)
-        path.mkdir(mode=0o700)
-        self.counts.runs += 1
 
     def _set_aside(self, seq: int, data: bytes, why: str) -> None:
         path = self._aside / f"{seq}-{hashlib.sha256(data).hexdigest()[:16]}.msg"

@@ -16,8 +16,6 @@ from tracebus.store import Run, all_events, final_events, snapshot_ids, start_of
 _BATCH_BYTES = 2**20
 # Enough for a cluster to elect a leader.
 _RETRY_SECONDS = 60.0
-# A destination that has never answered is more likely mistyped than restarting.
-_RETRY_SECONDS_UNTIL_REACHED = 1.0
 
 
 def send_run(
@@ -37,7 +35,7 @@ def send_run(
         sink = _otlp_sink(url, content) if to == "otlp" else _nats_sink(url, run)
     except (ValueError, ModuleNotFoundError) as error:
         raise ForwardingError(str(error)) from None
-    sink._retrier.seconds_until_reached = _RETRY_SECONDS_UNTIL_REACHED
+    sink._retrier.reached = False
     # An OTLP receiver keeps the first copy of a span, so it gets none that may still change.
     events = final_events(run) if to == "otlp" else all_events(run)
     return anyio.run(_send, sink, run, events, progress)

@@ -37,7 +37,7 @@ _system_tls = cache(httpx2.create_ssl_context)
 
 
 class HTTPForwarder(Forwarder[httpx2.AsyncClient]):
-    """Posts to *url*, where logs say that *what* is. Raises ValueError for a bad argument."""
+    """Posts to *url*. Logs call the receiver *what*. Raises ValueError for a bad argument."""
 
     _retryable_statuses: Container[int]
 

@@ -64,10 +64,8 @@ class SeenRuns:
             by_run.setdefault(run, []).append(event)
             if type(event) is RunFinished:
                 self._open.pop(run_id, None)
-                # Without its start, whose metadata may be large.
-                _remember(
-                    self._finished, msgspec.structs.replace(run, started=None), _MOST_FINISHED_RUNS
-                )
+                ended = msgspec.structs.replace(run, started=None)  # Its metadata may be large.
+                _remember(self._finished, ended, _MOST_FINISHED_RUNS)
         return by_run
 
     def note_loss(self, runs: Iterable[SeenRun]) -> None:

@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5.0
+# A destination that has never answered is more likely mistyped than restarting.
+_SECONDS_UNTIL_REACHED = 2.0
 _SECONDS_BETWEEN_WARNINGS = 60.0
 # An attempt that is cancelled after this long was hanging, not merely interrupted.
 _HANGING_SECONDS = 2.0
@@ -56,9 +58,8 @@ class Retrier:
     def __init__(self, destination: str, seconds: float, remedy: str = _REMEDY) -> None:
         self.seconds = seconds
         self._remedy = remedy
-        self.seconds_until_reached = seconds
         self._destination = destination
-        self._reached = False
+        self.reached = True  # A command clears this, to report a wrong address soon.
         self._retries_off = False
         self._resting_until = 0.0
         self._quiet_until = 0.0
@@ -79,7 +80,7 @@ class Retrier:
                     await anyio.sleep(self._pause_after(failure, pause, began))
                     pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 else:
-                    self._reached, self._retries_off = True, False
+                    self.reached, self._retries_off = True, False
                     return result
         except anyio.get_cancelled_exc_class():
             now = time.monotonic()
@@ -91,8 +92,8 @@ class Retrier:
 
     def _pause_after(self, failure: Unavailable, pause: float, began: float) -> float:
         now = time.monotonic()
-        self._reached |= failure.reached
-        patience = self.seconds if self._reached else min(self.seconds, self.seconds_until_reached)
+        self.reached |= failure.reached
+        patience = self.seconds if self.reached else min(self.seconds, _SECONDS_UNTIL_REACHED)
         pause = max(pause * _jitter(0.5, 1), failure.retry_after or 0)
         if self._retries_off or now + pause > began + patience:
             self._resting_until = now + min(failure.retry_after or 0, _LONGEST_REST_SECONDS)

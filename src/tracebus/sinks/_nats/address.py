@@ -62,9 +62,7 @@ class Address:
 
 def _split_servers(servers: str | Sequence[str]) -> list[SplitResult]:
     listed = ",".join(servers) if isinstance(servers, list | tuple) else str(servers)
-    texts = [text for text in listed.split(",") if text.strip()]
-    if not texts:
-        raise ValueError("No NATS server was given. Give a URL such as nats://host:4222.")
+    texts = re.split(r",[\s,]*", listed.strip(", "))
     urls = [split_url(text, "A NATS server's URL", ("nats", "tls")) for text in texts]
     if any(url.path.strip("/") or url.fragment for url in urls):
         raise ValueError(

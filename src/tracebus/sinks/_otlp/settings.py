@@ -10,7 +10,7 @@ from tracebus.sinks._http import parse_pairs
 _SCHEMES = ("http", "https")
 _TRACES_PATH = "/v1/traces"
 _DEFAULT_ENDPOINT = "http://localhost:4318"
-_DEFAULT_TIMEOUT_SECONDS = 10.0
+_DEFAULT_TIMEOUT_MS = 10_000
 # The specification counts milliseconds, but Python's SDK counts seconds, and its users set those.
 _SHORTEST_TIMEOUT_MS = 100
 # Receivers refuse a whole request above some size, 20 MiB for the OpenTelemetry Collector.
@@ -55,11 +55,9 @@ def headers() -> dict[str, str]:
 
 def timeout() -> float:
     name, value = _exporter("TIMEOUT")
-    if not value:
-        return _DEFAULT_TIMEOUT_SECONDS
-    if not value.replace(".", "", 1).isdecimal():
+    if value and not value.replace(".", "", 1).isdecimal():
         raise ValueError(f"{name} must be a number of milliseconds, not {value!r}.")
-    number = float(value) or float("inf")  # Zero means no limit.
+    number = float(value or _DEFAULT_TIMEOUT_MS) or float("inf")  # Zero means no limit.
     return number if number < _SHORTEST_TIMEOUT_MS else number / 1000
 
 

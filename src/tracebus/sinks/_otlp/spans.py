@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
-from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, Status
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tracebus.events import EMPTY, FAILED_STATUSES, ErrorInfo, RunFinished, StepFinished, Usage
 from tracebus.models import Message, input_messages, output_messages
@@ -38,26 +38,19 @@ class SpanEncoder:
     def encode(self, by_run: EventsByRun) -> tuple[bytes, int]:
         """Return the body of a request, and the number of spans in it."""
         request = ExportTraceServiceRequest()
-        scopes: dict[tuple[str, int], ScopeSpans] = {}
+        count = 0
         for run, events in by_run.items():
-            process = (run.origin.host, run.origin.pid)
-            if process not in scopes:
-                scopes[process] = self._add_resource(request, *process)
-            add_span = scopes[process].spans.add
-            ids = _Ids(run.origin)
+            group, ids = request.resource_spans.add(), _Ids(run.origin)
+            _add(group.resource, {"host.name": run.origin.host, **self._resource})
+            _add(group.resource, {"process.pid": run.origin.pid})
+            spans = group.scope_spans.add(scope={"name": "tracebus"}).spans
             for event in events:
                 if type(event) is StepFinished:
-                    self._fill_step(add_span(), event, ids)
+                    self._fill_step(spans.add(), event, ids)
                 elif type(event) is RunFinished:
-                    self._fill_root(add_span(), event, run, ids)
-        return request.SerializeToString(), sum(len(scope.spans) for scope in scopes.values())
-
-    def _add_resource(self, request: ExportTraceServiceRequest, host: str, pid: int) -> ScopeSpans:
-        resource_spans = request.resource_spans.add()
-        _add(resource_spans.resource, {"host.name": host, **self._resource, "process.pid": pid})
-        scope_spans = resource_spans.scope_spans.add()
-        scope_spans.scope.name = "tracebus"
-        return scope_spans
+                    self._fill_root(spans.add(), event, run, ids)
+            count += len(spans)
+        return request.SerializeToString(), count
 
     def _fill_step(self, span: Span, step: StepFinished, ids: "_Ids") -> None:
         kind = _kind(step)
