@@ -29,6 +29,24 @@ class Step:
     raise :class:`RunFolderError` if they are damaged.
     """
 
+    __slots__ = (
+        "_folder",
+        "_line",
+        "children",
+        "duration_ms",
+        "error",
+        "model",
+        "name",
+        "parent_id",
+        "phase",
+        "snapshot_id",
+        "source",
+        "start_time",
+        "status",
+        "step_id",
+        "usage",
+    )
+
     def __init__(self, line: StepLine, folder: Path) -> None:
         self._line = line
         self._folder = folder
