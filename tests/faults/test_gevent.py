@@ -223,3 +223,34 @@ def test_an_ecp_agent_answers_on_http_until_sigterm(source, hook):
         child.terminate()
         assert (child.stderr.read(), child.wait()) == (b"", 0)
     assert only_folder().column("phase").count("tool") == 2
+
+
+def test_a_flow_runs_in_the_last_exit_handler_and_its_loop_then_stands_still():
+    write_bundle({"a": call("tick")})
+    source = """
+        import asyncio, atexit
+        atexit.register(lambda: print(runtime.run("test.agent")))
+
+        from agent_runtime import Runtime
+
+        runtime, turns = Runtime(), []
+
+        def spin():
+            turns.append(None)
+            asyncio.get_running_loop().call_later(0.001, spin)
+
+        @runtime.tool("tick")
+        async def tick():
+            spin()
+            return {}
+
+        class Watcher:
+            def __del__(self):
+                before = len(turns)
+                monkey.get_original("time", "sleep")(0.1)
+                print(len(turns) - before)
+
+        runtime.run("test.agent")
+        atexit.register(id, Watcher())
+    """
+    assert run_program(PATCH + textwrap.dedent(source)).stdout == "{'result': {}}\n0\n"

@@ -96,7 +96,7 @@ class Delivery(Generic[T]):
 
     @property
     def follows_caller(self) -> bool:
-        """Whether the sink runs on the loop that is given to :meth:`start`."""
+        """Whether the sink runs on the loop that is given to `start`."""
         return self._sink.is_async and not self._sink.background
 
     def start(self, loop: EventLoop | None = None) -> None:
@@ -129,6 +129,7 @@ class Delivery(Generic[T]):
         return signal if may_wait() else Signal(is_set=True)
 
     def start_draining(self) -> Signal:
+        """Like `drained`, but always truthful, so the caller must ask `may_wait` itself."""
         signal = self.queue.drained()
         if not signal.is_set:
             self.start()

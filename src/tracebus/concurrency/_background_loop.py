@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 from tracebus.concurrency._calls import BackgroundCall
 from tracebus.concurrency._loops import AsyncioLoop
 from tracebus.concurrency._pool import ThreadPool
-from tracebus.concurrency._threads import os_thread_id, start_thread
+from tracebus.concurrency._threads import os_thread_id, park_at_exit, start_thread
 
 T = TypeVar("T")
 
@@ -79,6 +79,7 @@ class BackgroundLoop:
             return report(None)
         with contextlib.suppress(RuntimeError):  # The pool tries again when it has work.
             pool.reserve(self._executor_threads)
+        park_at_exit(mine.call_soon)
         report(None)
         while True:
             # When a task raises one of these two, it also leaves through the loop.

@@ -70,6 +70,29 @@ def start_thread(name: str, body: Callable[[], object]) -> None:
         threading.Thread(target=run, name=name, daemon=True).start()
 
 
+def park_at_exit(call_soon: Callable[[Callable[[], object]], None]) -> None:
+    """Under gevent, stop a loop's thread for good once every exit handler has run.
+
+    Python ends a daemon thread that wakes after that, which can crash if it wakes in a greenlet.
+    """
+    pid, parked, forever = os.getpid(), os_lock(), os_lock()
+
+    def park() -> None:
+        parked.release()
+        forever.acquire()
+
+    class AfterExitHandlers:
+        def __del__(self) -> None:  # atexit lets go of its arguments after the last handler.
+            if pid == os.getpid():
+                parked.acquire()
+                forever.acquire()
+                call_soon(park)
+                parked.acquire(timeout=1)
+
+    if _is_patched():
+        atexit.register(id, AfterExitHandlers())
+
+
 def raise_in_main(error: BaseException) -> None:
     """For a signal handler, which gevent runs in whichever greenlet happens to be current."""
     hub = _gevent_hub()
