@@ -3,8 +3,8 @@
 import sys
 import warnings
 from collections.abc import Iterable
-from functools import lru_cache
 
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ecp._agent import Agent
@@ -19,11 +19,6 @@ from tracebus.web import BackgroundServer, RequireToken, is_loopback
 _JSON = (b"content-type", b"application/json; charset=utf-8")
 _ALLOW = (b"allow", b"POST")
 _RANGES_WITH_JSON = (b"application/json", b"application/*", b"*/*")
-
-
-class _Refused(Exception):
-    def __init__(self, status: int) -> None:
-        self.status = status
 
 
 class Endpoint:
@@ -66,8 +61,8 @@ class Endpoint:
             status = 200 if response else 202
         except RefusedRequest as refusal:
             status, response = 400, refusal.response()
-        except _Refused as refused:
-            status, response = refused.status, None
+        except HTTPException as refused:
+            status, response = refused.status_code, None
         body = response.encode() if response else b""
         headers = [(b"content-length", b"%d" % len(body))]
         if body or status == 405:
@@ -78,22 +73,22 @@ class Endpoint:
     def _check(self, scope: Scope) -> None:
         path = scope["path"]
         if self.path not in (None, path, path.removeprefix(scope.get("root_path", ""))):
-            raise _Refused(404)
+            raise HTTPException(404)
         headers = dict(scope["headers"])
         origin = headers.get(b"origin")
         if origin is not None and origin.decode("latin-1").lower() not in self._allowed(scope):
-            raise _Refused(403)
+            raise HTTPException(403)
         if scope["method"] != "POST":
-            raise _Refused(405)
+            raise HTTPException(405)
         if not _accepts_json(headers.get(b"accept") or b"*/*"):
-            raise _Refused(406)
+            raise HTTPException(406)
         if _media_type(headers.get(b"content-type") or b"application/json") != b"application/json":
-            raise _Refused(415)
+            raise HTTPException(415)
         length = headers.get(b"content-length", b"0").strip()
         if not length.isdigit():
-            raise _Refused(400)
+            raise HTTPException(400)
         if float(length) > MAX_MESSAGE_BYTES:  # int() refuses very long numbers.
-            raise _Refused(413)
+            raise HTTPException(413)
 
     def _allowed(self, scope: Scope) -> set[str]:
         if self._origins:
@@ -115,7 +110,6 @@ def _media_type(value: bytes) -> bytes:
     return value.partition(b";")[0].strip().lower()
 
 
-@lru_cache(maxsize=32)
 def _accepts_json(accept: bytes) -> bool:
     """The most specific range that covers JSON decides, and a weight of 0 refuses it."""
     ranges = {_media_type(part): part.lower().replace(b" ", b"") for part in accept.split(b",")}
@@ -131,10 +125,10 @@ async def _body(receive: Receive) -> bytearray:
     while True:
         message = await receive()
         if message["type"] == "http.disconnect":
-            raise _Refused(400)
+            raise HTTPException(400)
         body += message.get("body", b"")
         if len(body) > MAX_MESSAGE_BYTES:
-            raise _Refused(413)
+            raise HTTPException(413)
         if not message.get("more_body"):
             return body
 
