@@ -3,10 +3,12 @@
 import os
 import re
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracebus.bus import Subscription
-from tracebus.sinks._forwarder import Forwarder
+
+if TYPE_CHECKING:
+    from tracebus.sinks._forwarder import Forwarder
 
 VARIABLE = "TRACEBUS_FORWARD"
 
@@ -68,7 +70,7 @@ def nats_servers() -> list[str]:
     )
 
 
-def _listed_sinks() -> list[Forwarder[Any]]:
+def _listed_sinks() -> "list[Forwarder[Any]]":
     """Each forwarder is imported only if it is listed, since it may need an extra."""
     receivers, webhooks, cluster = map(listed_urls, ("otlp", "webhook", "nats"))
     sinks: list[Forwarder[Any]] = []

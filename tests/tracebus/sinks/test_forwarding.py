@@ -132,7 +132,8 @@ def test_a_malformed_destination_fails_at_the_start(forward, value, cause):
 def test_importing_acp_loads_no_forwarder():
     source = """
         import sys, acp, tracebus.sinks, tracebus.sinks._environment
-        print(sorted({"httpx2", "nats", "google", "opentelemetry", "ssl"} & set(sys.modules)))
+        heavy = {"httpx2", "nats", "google", "opentelemetry", "ssl", "tracebus.sinks._retry"}
+        print(sorted(heavy & set(sys.modules)))
     """
     assert run_program(source).stdout == "[]\n"
 
