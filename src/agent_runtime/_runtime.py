@@ -15,7 +15,7 @@ import anyio
 
 from tracebus.bus import is_async
 from tracebus.concurrency import defer_ctrl_c, run_in_thread
-from tracebus.recorder import JoinedRun, ask_to_run
+from tracebus.recorder import ask_to_run, joined_run
 
 from . import _engine
 from ._blocking import HandBack, run_blocking
@@ -169,7 +169,7 @@ class Runtime:
             checkpoint=Path(checkpoint).absolute() if checkpoint else None,
             resume=Path(resume).absolute() if resume else None,
         )
-        async with JoinedRun("flow", self._trace_dir) as scope:
+        async with joined_run("flow", self._trace_dir) as scope:
             feed = Feed(FlowSteps(scope, job), deliver)
             try:
                 result = await self._drive_within(timeout, job, feed)

@@ -8,18 +8,6 @@ from typing import Any
 import msgspec
 from msgspec import Raw, field
 
-__all__ = [
-    "ErrorInfo",
-    "Event",
-    "MemoryUpdated",
-    "Notice",
-    "RunFinished",
-    "RunStarted",
-    "StepFinished",
-    "StepStarted",
-    "Usage",
-]
-
 NULL = Raw(b"null")
 EMPTY = Raw(b"{}")
 NOT_RECORDED = Raw(b'"[not recorded]"')

@@ -12,12 +12,11 @@ import tempfile
 import warnings
 from collections.abc import Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
-if TYPE_CHECKING:
-    from tracebus import Run
+import tracebus
 
 _MARKER = "tracebus"
 _FIXTURE = "tracebus_run"
@@ -50,17 +49,16 @@ class RunOfTest:
         self.recording: bool = item.config.getoption("tracebus_record")
         """Whether calls run for real."""
 
-    def load(self) -> "Run":
+    def load(self) -> "tracebus.Run":
         """End the test's run and read it, for ``tracebus.testing``. Later steps are appended."""
-        from tracebus import flush, load_run
         from tracebus.concurrency import block
 
         replayer = self._item.stash[_take_key].replayer
         path = replayer.first_recording().path
         assert path
         block(replayer.end_runs())
-        flush()
-        return load_run(path)
+        tracebus.flush()
+        return tracebus.load_run(path)
 
 
 @pytest.fixture
@@ -153,7 +151,7 @@ class _Take:
         self._folder, options = _recording_folder(item), _options(item)
         self._recording = item.config.getoption("tracebus_record")
         self._opened = self._passed = self._failed = False
-        runs: list[Run] = []
+        runs: list[tracebus.Run] = []
         if self._recording:
             options = {"on_miss": "live", "masking": options.get("masking")}
         else:

@@ -67,10 +67,10 @@ def test_a_traceback_keeps_its_innermost_frames_and_nearest_exceptions():
 def test_a_stuck_sink_drops():
     assert capped("""
         import logging, threading, acp, tracebus
-        from tracebus.recorder import JoinedRun
+        from tracebus.recorder import joined_run
         logging.disable()
         stuck = tracebus.subscribe(lambda event: threading.Event().wait(), drain_timeout=0)
-        with JoinedRun("flow"):
+        with joined_run("flow"):
             for _ in range(2000):
                 acp.tool(len)("." * 2**20)
         print(stuck.statistics().dropped > 1900)

@@ -25,7 +25,7 @@ from ecp.adaptors._reading import ToolCall, arguments_from, calls_in, total, usa
 from ecp.decorators import Result, on_step
 from tracebus.events import ErrorInfo, Usage
 from tracebus.integrations import tool_hook
-from tracebus.recorder import Call, JoinedRun, OpenStep, Scope, active_interceptor, find_scope
+from tracebus.recorder import Call, OpenStep, Scope, active_interceptor, find_scope, joined_run
 
 P = ParamSpec("P")
 
@@ -235,7 +235,7 @@ class Adaptor:
         return self._take_turn(input_text)[0]
 
     def _take_turn(self, input_text: str) -> tuple[Result, Turn]:
-        with JoinedRun("ecp") as scope:
+        with joined_run("ecp") as scope:
             turn = Turn(self, scope, input_text)
             hooks = tool_hook(self._FRAMEWORK).recording(turn) if self._FRAMEWORK else nullcontext()
             token = current_turn.set(turn)

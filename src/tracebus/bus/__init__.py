@@ -7,24 +7,3 @@ from tracebus.bus._listener import Listener, listen
 from tracebus.bus._queue import FollowUps, Statistics
 from tracebus.bus._sink import BatchSink, Sink, check_sink, is_async
 from tracebus.bus._subscription import Subscription, close_all, start_for_run, subscribe
-
-__all__ = [
-    "DRAIN_TIMEOUT",
-    "BatchSink",
-    "Channel",
-    "Delivery",
-    "FollowUps",
-    "Listener",
-    "Sink",
-    "Statistics",
-    "Subscription",
-    "aflush",
-    "check_sink",
-    "close_all",
-    "flush",
-    "is_async",
-    "listen",
-    "shut_down",
-    "start_for_run",
-    "subscribe",
-]

@@ -5,8 +5,6 @@ from typing import Any
 
 from tracebus.integrations._clients import instrument
 
-__all__ = ["instrument", "tool_hook"]
-
 
 def tool_hook(framework: str) -> Any:
     """The ``ToolHook`` in the file that bears the name of *framework*, which is loaded now."""

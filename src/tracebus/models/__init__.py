@@ -4,12 +4,3 @@ from tracebus.models._langchain import langchain_usage
 from tracebus.models._messages import Message, input_messages, output_messages
 from tracebus.models._openai_chat import beyond_the_text
 from tracebus.models._replies import ReplyReader
-
-__all__ = [
-    "Message",
-    "ReplyReader",
-    "beyond_the_text",
-    "input_messages",
-    "langchain_usage",
-    "output_messages",
-]

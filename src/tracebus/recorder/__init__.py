@@ -3,7 +3,7 @@
 A producer joins the current run, or opens its own. It hands each call to ``perform``, and starts
 any other step under an explicit parent::
 
-    with JoinedRun("flow", trace_dir) as scope:
+    with joined_run("flow", trace_dir) as scope:
         step = OpenStep(scope, "act", name, inputs, source="flow").start()
         with step:
             step.output = perform(Call("tool", tool_name, arguments, source="flow"), run_the_tool)
@@ -30,7 +30,7 @@ from tracebus.recorder._process import find_scope, open_run, stop_if_default
 from tracebus.recorder._recording import Recording
 from tracebus.recorder._runs import init, session, stop, update_memory
 from tracebus.recorder._scope import Scope, innermost
-from tracebus.recorder._session import JoinedRun, Session
+from tracebus.recorder._session import Session, joined_run
 from tracebus.recorder._settings import PathLike, Settings, directory_if_asked, resolve_masking
 from tracebus.recorder._signatures import decorated_identities
 from tracebus.recorder._step import OpenStep

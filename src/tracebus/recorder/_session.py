@@ -1,8 +1,9 @@
 """A run that lasts as long as a ``with`` or ``async with`` block."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from tracebus.bus import Subscription
 from tracebus.concurrency import Waits, block, can_await, defer_ctrl_c, suspend
@@ -107,34 +108,18 @@ class Session:
         return recording.finish("failure", error=error, blocking=blocking)
 
 
-class JoinedRun:
-    """Gives the current scope to a producer, or the top of a run of its own if there is none."""
+class _OwnRun(Session):
+    """Entering it gives the top of its run."""
 
-    def __init__(self, source: str, trace_dir: PathLike | None = None) -> None:
-        self._scope = find_scope()
-        self._session = None
-        if self._scope is None:
-            self._session = Session(
-                Settings(source=source, directory=directory_if_asked(trace_dir))
-            )
+    def __enter__(self) -> Any:
+        return super().__enter__()._top
 
-    def __enter__(self) -> Scope:
-        return self._session.__enter__()._top if self._session else self._joined
+    async def __aenter__(self) -> Any:
+        return (await super().__aenter__())._top
 
-    async def __aenter__(self) -> Scope:
-        return (await self._session.__aenter__())._top if self._session else self._joined
 
-    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        if self._session:
-            self._session.__exit__(_, error, __)
-
-    async def __aexit__(
-        self, _: object, error: BaseException | None, __: TracebackType | None
-    ) -> None:
-        if self._session:
-            await self._session.__aexit__(_, error, __)
-
-    @property
-    def _joined(self) -> Scope:
-        assert self._scope
-        return self._scope
+def joined_run(source: str, trace_dir: PathLike | None = None) -> "nullcontext[Scope] | _OwnRun":
+    """For a producer's ``with``: the current scope, or the top of a run of its own if none."""
+    if scope := find_scope():
+        return nullcontext(scope)
+    return _OwnRun(Settings(source=source, directory=directory_if_asked(trace_dir)))

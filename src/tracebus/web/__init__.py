@@ -7,7 +7,7 @@
 The size guard is Starlette's. This package is not part of the public API.
 """
 
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware as RequestBodyLimitMiddleware
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
-from ._server import BackgroundServer as BackgroundServer, is_loopback as is_loopback
-from ._token import RequireToken as RequireToken
+from tracebus.web._server import BackgroundServer, is_loopback
+from tracebus.web._token import RequireToken

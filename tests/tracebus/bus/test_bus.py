@@ -16,7 +16,7 @@ import tracebus
 from tracebus import Statistics
 from tracebus.bus import Channel
 from tracebus.bus._lock import may_wait
-from tracebus.recorder import JoinedRun
+from tracebus.recorder import joined_run
 
 
 def notice(number=0, size=0):
@@ -332,7 +332,7 @@ def test_with_nobody_listening_nothing_is_encoded():
 
     value = Watched()
     acp.tool(id)(value)
-    with JoinedRun("flow"):
+    with joined_run("flow"):
         acp.tool(id)(value)
         assert value.dumps == 0
         with tracebus.subscribe(id):

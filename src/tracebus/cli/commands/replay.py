@@ -11,6 +11,7 @@ import typer
 
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, print_json
+from tracebus.replayer import ProgramReplay, ReplayError, describe_unused
 from tracebus.store import find_run, trace_directory
 
 _DIVERGED_EXIT_CODE = 1
@@ -55,8 +56,6 @@ def command(
       tracebus replay a1b2 -- python agent.py
       tracebus replay a1b2 --override 3='{"in_stock": 0}' --on-miss live -- python agent.py
     """
-    from tracebus.replayer import ProgramReplay, ReplayError, describe_unused
-
     folder = trace_directory(directory)
     origin = find_run(run, folder)
     with tempfile.TemporaryDirectory(prefix="tracebus-replay-") as scratch:
