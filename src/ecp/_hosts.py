@@ -10,22 +10,14 @@ from typing import Any, TypeVar
 
 from ecp._sigterm import OrderlyExit
 from ecp.decorators import Result
-from tracebus.concurrency import (
-    BackgroundCall,
-    BackgroundLoop,
-    Signal,
-    Waits,
-    block,
-    suspend,
-    unlimited_pool,
-)
+from tracebus import concurrency
 
 T = TypeVar("T")
 
 # How long cancelled tasks get to unwind.
 CLEAN_UP_SECONDS = 0.25
 
-_hook_loop = BackgroundLoop("ecp hook loop", follow_policy=True)
+_hook_loop = concurrency.BackgroundLoop("ecp hook loop", follow_policy=True)
 
 
 class Exhausted(RuntimeError):
@@ -39,9 +31,9 @@ def _call_plain(hook: Callable[..., Any], *args: object) -> Any:
         raise Exhausted from error
 
 
-def on_hook_loop(awaitable: Awaitable[Any]) -> BackgroundCall:
+def on_hook_loop(awaitable: Awaitable[Any]) -> concurrency.BackgroundCall:
     """Start *awaitable* on the asyncio loop that lasts as long as the process."""
-    return _hook_loop.start(BackgroundCall(_await_on_hook_loop, awaitable))
+    return _hook_loop.start(concurrency.BackgroundCall(_await_on_hook_loop, awaitable))
 
 
 async def _await_on_hook_loop(awaitable: Awaitable[T]) -> T:
@@ -52,7 +44,7 @@ async def _await_on_hook_loop(awaitable: Awaitable[T]) -> T:
 @cache
 def _cancel_tasks_at_exit(loop: Any) -> None:
     """As ``asyncio.run`` does at its end, so that their ``finally`` blocks run."""
-    asyncio, pid, done = sys.modules["asyncio"], os.getpid(), Signal()
+    asyncio, pid, done = sys.modules["asyncio"], os.getpid(), concurrency.Signal()
 
     def cancel_tasks() -> None:
         tasks = asyncio.all_tasks()
@@ -91,8 +83,8 @@ class BlockingHost:
         returned = self._orderly_exit.call_killable(_call_plain, hook, *args)
         return returned if type(returned) is Result else finish_on_hook_loop(returned)
 
-    async def wait(self, waits: Waits) -> None:
-        block(waits)
+    async def wait(self, waits: concurrency.Waits) -> None:
+        concurrency.block(waits)
 
 
 class LoopHost:
@@ -104,7 +96,9 @@ class LoopHost:
 
     def __init__(
         self,
-        start_plain: Callable[[BackgroundCall], BackgroundCall] = unlimited_pool.start,
+        start_plain: Callable[
+            [concurrency.BackgroundCall], concurrency.BackgroundCall
+        ] = concurrency.unlimited_pool.start,
         *,
         apart: bool = False,
     ) -> None:
@@ -115,11 +109,11 @@ class LoopHost:
         if iscoroutinefunction(hook):
             returned = hook(*args)
         else:
-            call = self._start_plain(BackgroundCall(_call_plain, hook, *args))
+            call = self._start_plain(concurrency.BackgroundCall(_call_plain, hook, *args))
             returned = await call.async_result()
             if type(returned) is Result or not isawaitable(returned):
                 return returned
         return await (on_hook_loop(returned).async_result() if self._apart else returned)
 
-    async def wait(self, waits: Waits) -> None:
-        await suspend(waits, shield=True)
+    async def wait(self, waits: concurrency.Waits) -> None:
+        await concurrency.suspend(waits, shield=True)

@@ -3,18 +3,9 @@
 from typing import Any
 
 from ecp._calls import CallLog
+from tracebus import recorder
 from tracebus.concurrency import Waits, os_rlock
 from tracebus.events import ErrorInfo
-from tracebus.recorder import (
-    OpenStep,
-    PathLike,
-    Recording,
-    Scope,
-    Settings,
-    directory_if_asked,
-    find_scope,
-    open_run,
-)
 
 
 class Scenarios:
@@ -23,28 +14,30 @@ class Scenarios:
     *target* is the command or address that reaches this agent again.
     """
 
-    def __init__(self, agent_name: str, trace_dir: PathLike | None, target: str | None) -> None:
+    def __init__(
+        self, agent_name: str, trace_dir: recorder.PathLike | None, target: str | None
+    ) -> None:
         self.target = target
         #: The run around a server whose requests arrive on another thread.
-        self.outer: Scope | None = None
-        self._settings = Settings(
+        self.outer: recorder.Scope | None = None
+        self._settings = recorder.Settings(
             source="ecp",
             agent_version=agent_name,  # What listings show as a run's agent. ECP has no version.
-            directory=directory_if_asked(trace_dir),
+            directory=recorder.directory_if_asked(trace_dir),
             metadata={"agent": agent_name},
         )
-        self._own: Scope | None = None
+        self._own: recorder.Scope | None = None
         self._error: BaseException | None = None
         self._lock = os_rlock()
 
     def begin(self, method: str, params: object) -> "Request":
-        parent = find_scope() or self.outer
+        parent = recorder.find_scope() or self.outer
         if parent is None or parent.recording.stopped:
             with self._lock:
-                parent = self._own = self._own or open_run(self._settings)
+                parent = self._own = self._own or recorder.open_run(self._settings)
         return Request(self, parent, method, params)
 
-    def hook_failed(self, recording: Recording, error: BaseException) -> None:
+    def hook_failed(self, recording: recorder.Recording, error: BaseException) -> None:
         if self._own and recording is self._own.recording:
             self._error = self._error or error
 
@@ -63,13 +56,15 @@ class Request:
 
     __slots__ = ("_scenarios", "_step", "calls", "scope")
 
-    def __init__(self, scenarios: Scenarios, parent: Scope, method: str, params: object) -> None:
+    def __init__(
+        self, scenarios: Scenarios, parent: recorder.Scope, method: str, params: object
+    ) -> None:
         self._scenarios = scenarios
         self.calls = CallLog(parent.recording.masking)
         self._step = None
         # A step that nobody hears would cost as much as all the rest of a quick request.
         if parent.recording.channel.heard:
-            self._step = OpenStep(parent, "act", method, params, source="ecp").start()
+            self._step = recorder.OpenStep(parent, "act", method, params, source="ecp").start()
             if method == "agent/initialize":
                 self._step.metadata["target"] = scenarios.target
         self.scope = self._step or parent.copy()

@@ -16,15 +16,7 @@ from ecp._protocol import Dispatcher
 from ecp._scenario import Scenarios
 from ecp._sigterm import OrderlyExit
 from ecp._streams import Wire, protocol_streams
-from tracebus.concurrency import (
-    BackgroundCall,
-    Inbox,
-    block,
-    current_loop,
-    is_cancellation,
-    running_asyncio_loop,
-    suspend,
-)
+from tracebus import concurrency
 from tracebus.recorder import PathLike
 
 
@@ -46,14 +38,14 @@ def serve(agent: Agent, trace_dir: PathLike | None) -> None:
                 dispatcher = Dispatcher(agent, scenarios, BlockingHost(orderly_exit))
                 complete(Conversation(dispatcher, wire, on_loop=False).run())
         finally:
-            block(scenarios.end())
+            concurrency.block(scenarios.end())
 
 
 @contextlib.contextmanager
 def _callers_loop_hidden() -> Iterator[None]:
     """It is blocked meanwhile, and would only keep a plain hook from running a loop of its own."""
     with contextlib.ExitStack() as stack:
-        if loop := running_asyncio_loop():
+        if loop := concurrency.running_asyncio_loop():
             set_running_loop = sys.modules["asyncio"]._set_running_loop
             set_running_loop(None)
             stack.callback(set_running_loop, loop)
@@ -72,14 +64,16 @@ class _HookLoopServer(LoopHost):
         self._dispatcher = Dispatcher(agent, scenarios, self)
         self._wire = wire
         # Hooks for the calling thread, and at the end None or what went wrong.
-        self._inbox: Inbox[BackgroundCall | BaseException | None] = Inbox()
+        self._inbox: concurrency.Inbox[concurrency.BackgroundCall | BaseException | None] = (
+            concurrency.Inbox()
+        )
         self._task: Any = None
         self._stopping = False
 
     def serve(self, orderly_exit: OrderlyExit) -> None:
         try:
             on_hook_loop(self._start()).result()
-            while isinstance(item := self._inbox.get(), BackgroundCall):
+            while isinstance(item := self._inbox.get(), concurrency.BackgroundCall):
                 orderly_exit.call_killable(item.run)
                 item.done.set()
         finally:
@@ -88,7 +82,7 @@ class _HookLoopServer(LoopHost):
         if item:
             raise item
 
-    def _hand_back(self, call: BackgroundCall) -> BackgroundCall:
+    def _hand_back(self, call: concurrency.BackgroundCall) -> concurrency.BackgroundCall:
         self._inbox.put(call)
         return call
 
@@ -117,7 +111,7 @@ class _HookLoopServer(LoopHost):
                 self._task.remove_done_callback(self._next_turn)
                 return self._next_turn()  # A round of the loop sooner than the callback would.
         except BaseException as error:
-            if is_cancellation(error):
+            if concurrency.is_cancellation(error):
                 raise
             outcome = error
         self._stopping = True
@@ -133,11 +127,11 @@ class _HookLoopServer(LoopHost):
 async def aserve(agent: Agent, trace_dir: PathLike | None) -> None:
     import anyio
 
-    loop, serving = current_loop(), anyio.CancelScope()
+    loop, serving = concurrency.current_loop(), anyio.CancelScope()
     assert loop
     scenarios = Scenarios(agent.name, trace_dir, _command())
     with OrderlyExit(lambda: loop.call_soon(serving.cancel)), protocol_streams() as wire, serving:
         try:
             await Conversation(Dispatcher(agent, scenarios, LoopHost()), wire).run()
         finally:
-            await suspend(scenarios.end(), shield=True)
+            await concurrency.suspend(scenarios.end(), shield=True)

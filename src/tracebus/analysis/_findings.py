@@ -7,18 +7,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from tracebus import store
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.events import NOT_RECORDED, OPEN_STATUSES, ErrorInfo
-from tracebus.store import (
-    Step,
-    canonical_json,
-    counted,
-    format_duration,
-    has_failed,
-    is_model_call,
-    label,
-    printable,
-)
 
 Kind = Literal[
     "incomplete", "failure", "handled_failure", "retry_storm", "repeated_calls", "memory_growth"
@@ -46,7 +37,7 @@ def find_all(loaded: LoadedRun) -> list[Finding]:
     return [finding for rule in rules for finding in rule(loaded)]
 
 
-def _ids(steps: Iterable[Step]) -> list[int]:
+def _ids(steps: Iterable[store.Step]) -> list[int]:
     return [step.step_id for step in steps]
 
 
@@ -58,7 +49,7 @@ def _find_gaps(loaded: LoadedRun) -> Iterator[Finding]:
             if step.status in OPEN_STATUSES
             and not any(child.status in OPEN_STATUSES for child in step.children)
         ]
-        where = f" It got as far as {label(stuck[0])}." if stuck else ""
+        where = f" It got as far as {store.label(stuck[0])}." if stuck else ""
         message = f"The recording is incomplete: {'; '.join(loaded.gaps)}.{where}"
         critical = loaded.damage or loaded.run.status != "active"
         yield Finding("incomplete", "critical" if critical else "info", message, _ids(stuck))
@@ -67,33 +58,33 @@ def _find_gaps(loaded: LoadedRun) -> Iterator[Finding]:
 def _find_failures(loaded: LoadedRun) -> Iterator[Finding]:
     """The failure that ended the run, and then those that it survived, by kind."""
     run = loaded.run
-    chain: list[Step] = []
+    chain: list[store.Step] = []
     if run.status == "failure" or (run.status == "unknown" and loaded.roots):
         chain = _chain_from_the_top(loaded)
     if chain:
         yield _fatal(loaded, chain)
     elif run.status == "failure":
         last = sorted(loaded.steps, key=lambda step: loaded.spans[step][1])[-1:]
-        after = f", after {label(last[0])}" if last else ""
+        after = f", after {store.label(last[0])}" if last else ""
         cause = run.error or run.meta.get("termination_reason") or "no error was recorded"
-        message = f"The run failed outside any step{after}: {printable(cause)}"
+        message = f"The run failed outside any step{after}: {store.printable(cause)}"
         yield Finding("failure", "critical", message, _ids(last))
 
     fatal = set(chain)
-    others: dict[tuple[str, str], list[Step]] = defaultdict(list)
+    others: dict[tuple[str, str], list[store.Step]] = defaultdict(list)
     for step in loaded.steps:
-        if has_failed(step) and step not in fatal:
+        if store.has_failed(step) and step not in fatal:
             cause_below = _culprit(loaded, step.children, step.error)
-            if not (cause_below and has_failed(cause_below)):
+            if not (cause_below and store.has_failed(cause_below)):
                 others[step.name, step.error.type if step.error else ""].append(step)
     for first, *rest in others.values():
-        again = f" ({counted(len(rest), 'more time')} later)" if rest else ""
-        message = f"{label(first)} failed without ending the run{again}: {_error(first)}"
+        again = f" ({store.counted(len(rest), 'more time')} later)" if rest else ""
+        message = f"{store.label(first)} failed without ending the run{again}: {_error(first)}"
         yield Finding("handled_failure", "warning", message, _ids([first, *rest]))
 
 
-def _chain_from_the_top(loaded: LoadedRun) -> list[Step]:
-    chain: list[Step] = []
+def _chain_from_the_top(loaded: LoadedRun) -> list[store.Step]:
+    chain: list[store.Step] = []
     step = _culprit(loaded, loaded.roots, loaded.run.error)
     while step:
         chain.append(step)
@@ -101,16 +92,18 @@ def _chain_from_the_top(loaded: LoadedRun) -> list[Step]:
     if chain and loaded.is_upstream:
         # Upstream runs have no tree, but an inner call's line comes just before its caller's.
         for earlier in reversed(loaded.steps[: loaded.steps.index(chain[-1])]):
-            if not (has_failed(earlier) and _error(earlier) == _error(chain[-1])):
+            if not (store.has_failed(earlier) and _error(earlier) == _error(chain[-1])):
                 break
             chain.append(earlier)
     return chain
 
 
-def _culprit(loaded: LoadedRun, steps: list[Step], error: ErrorInfo | None) -> Step | None:
+def _culprit(
+    loaded: LoadedRun, steps: list[store.Step], error: ErrorInfo | None
+) -> store.Step | None:
     """Which of *steps* led to their parent's *error*. None if the parent raised it itself."""
     by_end = sorted(steps, key=lambda step: loaded.spans[step][1])
-    failed = [step for step in by_end if has_failed(step)]
+    failed = [step for step in by_end if store.has_failed(step)]
     if error:
         for step in reversed(failed):
             if step.error and str(step.error) == str(error):
@@ -122,7 +115,7 @@ def _culprit(loaded: LoadedRun, steps: list[Step], error: ErrorInfo | None) -> S
     cancelled = None
     for step in reversed(by_end):
         if step.status != "cancelled":
-            return step if has_failed(step) else cancelled
+            return step if store.has_failed(step) else cancelled
         cancelled = step
     return cancelled
 
@@ -134,22 +127,22 @@ def _is_quoted(inner: ErrorInfo, outer: ErrorInfo) -> bool:
     return len(inner.message) > 3 and inner.message[:_QUOTED_CHARACTERS] in outer.message
 
 
-def _fatal(loaded: LoadedRun, chain: list[Step]) -> Finding:
+def _fatal(loaded: LoadedRun, chain: list[store.Step]) -> Finding:
     origin, callers = chain[-1], chain[-2::-1]
     attempts = _earlier_attempts(loaded, origin)
-    message = f"The failure began at {label(origin)}"
+    message = f"The failure began at {store.label(origin)}"
     if attempts:
         message += f", the last of {len(attempts) + 1:,} attempts from #{attempts[0].step_id} on"
     if callers:
-        message += f", inside {label(callers[0])}"
+        message += f", inside {store.label(callers[0])}"
     message += f": {_error(origin)}"
     final = loaded.run.error
     if final and str(final) != str(origin.error):
-        message += f" (the run ended with {printable(final)})"
+        message += f" (the run ended with {store.printable(final)})"
     return Finding("failure", "critical", message, _ids([origin, *attempts, *callers]))
 
 
-def _earlier_attempts(loaded: LoadedRun, last: Step) -> list[Step]:
+def _earlier_attempts(loaded: LoadedRun, last: store.Step) -> list[store.Step]:
     given = last.input
     attempts = []
     for step in reversed(loaded.steps[: loaded.steps.index(last)]):
@@ -160,17 +153,17 @@ def _earlier_attempts(loaded: LoadedRun, last: Step) -> list[Step]:
     return attempts[::-1]
 
 
-def _error(step: Step) -> str:
+def _error(step: store.Step) -> str:
     if step.status == "cancelled":
         return "it was cancelled or timed out"
-    return printable(step.error or "no error was recorded")
+    return store.printable(step.error or "no error was recorded")
 
 
 def _find_repeats(loaded: LoadedRun) -> Iterator[Finding]:
-    calls: dict[tuple[str, str, int], list[Step]] = defaultdict(list)
+    calls: dict[tuple[str, str, int], list[store.Step]] = defaultdict(list)
     for step in loaded.steps:
-        if step.status != "retry" and (step.phase == "tool" or is_model_call(step)):
-            given = canonical_json(step.input)
+        if step.status != "retry" and (step.phase == "tool" or store.is_model_call(step)):
+            given = store.canonical_json(step.input)
             if given != bytes(NOT_RECORDED):
                 calls[step.phase, step.name, hash(given)].append(step)
     groups = [steps for steps in calls.values() if len(steps) >= _LEAST_REPEATS]
@@ -181,15 +174,17 @@ def _find_repeats(loaded: LoadedRun) -> Iterator[Finding]:
             continue  # The finding about their callers says it all.
         spent = sum(step.duration_ms or 0 for step in steps[1:])
         message = (
-            f"{printable(steps[0].name, 80)} was called {len(steps):,} times with the input "
-            f"{printable(canonical_json(steps[0].input).decode(), 80)}"
+            f"{store.printable(steps[0].name, 80)} was called {len(steps):,} times with the input "
+            f"{store.printable(store.canonical_json(steps[0].input).decode(), 80)}"
         )
-        message += f"; the repeats took {format_duration(spent)}." if spent else "."
+        message += f"; the repeats took {store.format_duration(spent)}." if spent else "."
         yield Finding("repeated_calls", "warning", message, _ids(steps))
 
 
 def _find_retry_storms(loaded: LoadedRun) -> Iterator[Finding]:
-    attempts: dict[str, list[Step]] = {s.name: [] for s in loaded.steps if s.status == "retry"}
+    attempts: dict[str, list[store.Step]] = {
+        s.name: [] for s in loaded.steps if s.status == "retry"
+    }
     for step in loaded.steps:
         if step.name in attempts:
             attempts[step.name].append(step)
@@ -201,9 +196,9 @@ def _find_retry_storms(loaded: LoadedRun) -> Iterator[Finding]:
             for first, last in zip(positions, positions[count - 1 :], strict=False)
         ):
             retries = [steps[i] for i in positions]
-            message = f"{printable(name, 80)} was retried {len(retries):,} times"
+            message = f"{store.printable(name, 80)} was retried {len(retries):,} times"
             if error := retries[-1].error:
-                message += f", last after {printable(error)}"
+                message += f", last after {store.printable(error)}"
             yield Finding("retry_storm", "warning", message, _ids(retries))
 
 
@@ -218,7 +213,7 @@ def _find_memory_growth(loaded: LoadedRun) -> Iterator[Finding]:
     message = f"Memory grew from {sizes[0]:,} to {sizes[-1]:,} bytes over {len(sizes):,} snapshots"
     first, last = loaded.memory(loaded.snapshot_ids[0]), loaded.memory(loaded.last_snapshot)
     if key := _fastest_growing_key(first, last):
-        message += f", mostly in {printable(key, 80)!r}"
+        message += f", mostly in {store.printable(key, 80)!r}"
     first_to_see = {step.snapshot_id: step for step in reversed(loaded.steps) if step.snapshot_id}
     steps = sorted(_ids(first_to_see.values()), reverse=True)
     yield Finding("memory_growth", "warning", f"{message}.", steps)
@@ -228,7 +223,7 @@ def _fastest_growing_key(first: Any, last: Any) -> str | None:
     if not (isinstance(first, dict) and isinstance(last, dict) and last):
         return None
     growth: dict[str, int] = {
-        key: len(canonical_json(value)) - len(canonical_json(first.get(key)))
+        key: len(store.canonical_json(value)) - len(store.canonical_json(first.get(key)))
         for key, value in last.items()
     }
     key = max(growth, key=growth.__getitem__)

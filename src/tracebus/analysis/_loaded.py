@@ -7,23 +7,9 @@ from typing import Any
 
 import msgspec
 
+from tracebus import store
 from tracebus.analysis._prices import Cost, total_cost
 from tracebus.events import OPEN_STATUSES, Usage
-from tracebus.store import (
-    STEPS,
-    Run,
-    RunFolderError,
-    Step,
-    abridged,
-    build_tree,
-    canonical_json,
-    counted,
-    is_model_call,
-    label,
-    printable,
-    snapshot_ids,
-    walk,
-)
 
 
 class Totals(msgspec.Struct, frozen=True):
@@ -43,17 +29,17 @@ class Totals(msgspec.Struct, frozen=True):
 class LoadedRun:
     """``steps`` are in starting order. ``gaps`` says why they may not be the whole story."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: store.Run) -> None:
         self.run = run
         self.is_upstream = "format_version" not in run.meta
-        self.steps: list[Step] = []
-        self._unreadable_steps: list[Step] = []
+        self.steps: list[store.Step] = []
+        self._unreadable_steps: list[store.Step] = []
         self._ending_order = {step: position for position, step in enumerate(run.steps())}
         for step in sorted(self._ending_order, key=lambda step: step.step_id):
             (self.steps if _is_readable(step) else self._unreadable_steps).append(step)
-        self.snapshot_ids = snapshot_ids(run)
+        self.snapshot_ids = store.snapshot_ids(run)
         self.last_snapshot = self.snapshot_ids[-1] if self.snapshot_ids else None
-        self.roots = build_tree(self.steps)
+        self.roots = store.build_tree(self.steps)
         self._unreadable_lines = list(run.unreadable_lines)
 
     @cached_property
@@ -64,21 +50,21 @@ class LoadedRun:
             reason = "it has not ended: it is still running, or tracebus.stop() was never called"
             return [*self.damage, reason]
         still_open = [step for step in self.steps if step.status in OPEN_STATUSES]
-        return self.damage + [f"{label(step)} never ended" for step in still_open[-1:]]
+        return self.damage + [f"{store.label(step)} never ended" for step in still_open[-1:]]
 
     @cached_property
     def damage(self) -> list[str]:
         """The gaps that are faults of the files, and say nothing about the agent."""
         found = []
         if lines := self._unreadable_lines:
-            found.append(f"steps.jsonl has unreadable lines ({abridged(lines)})")
+            found.append(f"steps.jsonl has unreadable lines ({store.abridged(lines)})")
         elif not self._unreadable_steps and (problem := self._miscount()):
             found.append(problem)
         if steps := self._unreadable_steps:
             others = f" and {len(steps) - 1:,} more" if len(steps) > 1 else ""
             found.append(
-                f"the values of {label(steps[0])}{others} cannot be read: steps.jsonl must be "
-                "UTF-8, and the folder copied whole"
+                f"the values of {store.label(steps[0])}{others} cannot be read: steps.jsonl must "
+                "be UTF-8, and the folder copied whole"
             )
         if self.run.meta.get("truncated"):
             found.append("it is truncated: not everything could be stored")
@@ -86,10 +72,12 @@ class LoadedRun:
         wanted = set() if self.is_upstream else {step.snapshot_id or "" for step in self.steps}
         lost = wanted.difference(self.snapshot_ids, [""]) | self._unreadable_snapshots
         if lost:
-            found.append(f"the memory snapshot {printable(min(lost))} is missing or unreadable")
+            found.append(
+                f"the memory snapshot {store.printable(min(lost))} is missing or unreadable"
+            )
         return found
 
-    def outlived(self, child: Step, parent: Step) -> bool:
+    def outlived(self, child: store.Step, parent: store.Step) -> bool:
         """Whether *child* ended later. The order of lines is exact, and the times are not."""
         ended_later = self._ending_order[child] > self._ending_order[parent]
         return ended_later and parent.status not in OPEN_STATUSES
@@ -103,8 +91,8 @@ class LoadedRun:
         """The hash and the size as JSON of each readable snapshot's memory, oldest first."""
         digests: dict[str | None, tuple[int, int]] = {}
         for snapshot_id in self.snapshot_ids:
-            with contextlib.suppress(RunFolderError, RecursionError):
-                encoded = canonical_json(self.run.memory(snapshot_id))
+            with contextlib.suppress(store.RunFolderError, RecursionError):
+                encoded = store.canonical_json(self.run.memory(snapshot_id))
                 digests[snapshot_id] = hash(encoded), len(encoded)
         return digests
 
@@ -113,7 +101,7 @@ class LoadedRun:
         return set(self.snapshot_ids).difference(self.memory_digests)
 
     @cached_property
-    def spans(self) -> dict[Step, tuple[float, float]]:
+    def spans(self) -> dict[store.Step, tuple[float, float]]:
         """Each step's start and end in seconds. An open step lasts until the last known moment."""
         spans = {}
         start = 0.0
@@ -131,7 +119,7 @@ class LoadedRun:
         return spans
 
     @cached_property
-    def next_attempts(self) -> dict[Step, Step]:
+    def next_attempts(self) -> dict[store.Step, store.Step]:
         """For each attempt that was repeated, the one after it."""
         retried = {step.step_id: step for step in self.steps if step.status == "retry"}
         names = {step.name for step in retried.values()}
@@ -157,14 +145,14 @@ class LoadedRun:
         return (max(end for _, end in self.spans.values()) - first) * 1000
 
     @cached_property
-    def unmetered_calls(self) -> list[Step]:
+    def unmetered_calls(self) -> list[store.Step]:
         """Model calls that answered without a token count, such as a stream that asked for none."""
-        accounted: set[Step] = set()
+        accounted: set[store.Step] = set()
         found = []
-        for step, _ in reversed(list(walk(self.roots))):
+        for step, _ in reversed(list(store.walk(self.roots))):
             if step.usage or not accounted.isdisjoint(step.children):
                 accounted.add(step)
-            elif step.status == "success" and is_model_call(step):
+            elif step.status == "success" and store.is_model_call(step):
                 accounted.add(step)
                 found.append(step)
         return found[::-1]
@@ -185,19 +173,20 @@ class LoadedRun:
         if not isinstance(promised, int):
             return "steps.jsonl ends in half a line" if self._ends_in_half_a_line() else None
         if ended < promised or (ended > promised and not self.is_upstream):
-            return f"meta.json counts {counted(promised, 'step')}, but steps.jsonl holds {ended:,}"
+            counted = store.counted(promised, "step")
+            return f"meta.json counts {counted}, but steps.jsonl holds {ended:,}"
         return None
 
     def _ends_in_half_a_line(self) -> bool:
-        file = self.run._file(STEPS)
+        file = self.run._file(store.STEPS)
         deque(file.read(), maxlen=0)
         return file.ends_in_half_a_line
 
 
-def _is_readable(step: Step) -> bool:
+def _is_readable(step: store.Step) -> bool:
     """Values are decoded only on demand, so damage in them would go unnoticed."""
     try:
         _ = step.input, step.output, step.metadata
-    except RunFolderError:
+    except store.RunFolderError:
         return False
     return True

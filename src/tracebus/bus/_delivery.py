@@ -22,23 +22,10 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
+from tracebus import concurrency
 from tracebus.bus._lock import atomic, lock, may_wait
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, logger
 from tracebus.bus._sink import SharedSink, SinkTurn
-from tracebus.concurrency import (
-    BackgroundCall,
-    BackgroundLoop,
-    EventLoop,
-    Signal,
-    Waits,
-    deadline_after,
-    inside_sink,
-    is_cancellation,
-    is_stray_cancellation,
-    os_lock,
-    os_thread_id,
-    start_thread,
-)
 from tracebus.events import Event
 
 T = TypeVar("T")
@@ -48,7 +35,7 @@ DRAIN_TIMEOUT = 5.0
 # How long a sink that ran out of time still gets to unwind and close.
 _GRACE_SECONDS = 1.0
 
-_sink_loop = BackgroundLoop("tracebus sinks", executor_threads=4)
+_sink_loop = concurrency.BackgroundLoop("tracebus sinks", executor_threads=4)
 
 open_deliveries: set["Delivery[Any]"] = set()
 
@@ -79,14 +66,14 @@ class Delivery(Generic[T]):
 
     def _reset(self) -> None:
         self.queue.reset()
-        self._loop: EventLoop | None = None
+        self._loop: concurrency.EventLoop | None = None
         self._thread_id: int | None = None
-        self._working = os_lock()  # Held by the worker.
+        self._working = concurrency.os_lock()  # Held by the worker.
         self._wait_to_start()
         self._taken: deque[T] = deque()
         self._failures = 0
-        self._given_up = Signal()
-        self._stopped = Signal()
+        self._given_up = concurrency.Signal()
+        self._stopped = concurrency.Signal()
 
     @atomic
     def _wait_to_start(self) -> None:
@@ -99,7 +86,7 @@ class Delivery(Generic[T]):
         """Whether the sink runs on the loop that is given to `start`."""
         return self._sink.is_async and not self._sink.background
 
-    def start(self, loop: EventLoop | None = None) -> None:
+    def start(self, loop: concurrency.EventLoop | None = None) -> None:
         """Start the worker unless it runs. An async sink gets *loop*, or the background loop."""
         try:
             with lock:
@@ -115,45 +102,45 @@ class Delivery(Generic[T]):
             self._wait_to_start()
             raise
 
-    def _spawn(self, loop: EventLoop | None) -> None:
+    def _spawn(self, loop: concurrency.EventLoop | None) -> None:
         if self._sink.is_async:
             self._loop = self._loop or loop or _sink_loop.get()
             self._thread_id = self._loop.thread_id
             self._loop.spawn(self._run_task)
         else:
-            start_thread("tracebus sink", self._run_thread)
+            concurrency.start_thread("tracebus sink", self._run_thread)
 
-    def drained(self) -> Signal:
+    def drained(self) -> concurrency.Signal:
         """A signal for when the sink has had what is queued. Set at once if `may_wait` says no."""
         signal = self.start_draining()
-        return signal if may_wait() else Signal(is_set=True)
+        return signal if may_wait() else concurrency.Signal(is_set=True)
 
-    def start_draining(self) -> Signal:
+    def start_draining(self) -> concurrency.Signal:
         """Like `drained`, but always truthful, so the caller must ask `may_wait` itself."""
         signal = self.queue.drained()
         if not signal.is_set:
             self.start()
         return signal
 
-    def close(self, *, blocking: bool) -> Waits:
+    def close(self, *, blocking: bool) -> concurrency.Waits:
         """Refuse new items now, and return the waits that drain and stop the worker."""
         self.queue.close()
         self.start()
         if blocking and self.needs_this_thread:
             return iter(())  # The worker finishes by itself once it has the thread back.
-        return self._stopping(deadline_after(self.drain_timeout))
+        return self._stopping(concurrency.deadline_after(self.drain_timeout))
 
-    def _stopping(self, deadline: float | None) -> Waits:
+    def _stopping(self, deadline: float | None) -> concurrency.Waits:
         if may_wait():
             yield self._stopped, deadline
-        if not self._stopped.is_set and not inside_sink.get():
+        if not self._stopped.is_set and not concurrency.inside_sink.get():
             self._give_up(f"it did not take them within {self.drain_timeout:g} s")
             if self._sink.is_async and may_wait():
                 yield self._stopped, deadline and deadline + _GRACE_SECONDS
 
     @property
     def needs_this_thread(self) -> bool:
-        return self._thread_id == os_thread_id()
+        return self._thread_id == concurrency.os_thread_id()
 
     def _give_up(self, why: str) -> None:
         self.queue.abandon(why)
@@ -170,7 +157,7 @@ class Delivery(Generic[T]):
     def _run_thread(self) -> None:
         if not self._working.acquire(blocking=False):
             return
-        self._thread_id = os_thread_id()
+        self._thread_id = concurrency.os_thread_id()
         with contextlib.suppress(StopIteration):
             self._pump().send(None)  # With no loop, its waits block, so it never suspends.
         self._stop(self._sink.release())
@@ -178,7 +165,7 @@ class Delivery(Generic[T]):
     async def _run_task(self) -> None:
         if not self._working.acquire(blocking=False):
             return
-        inside_sink.set(True)
+        concurrency.inside_sink.set(True)
         loop = self._loop
         assert loop
         try:
@@ -210,7 +197,7 @@ class Delivery(Generic[T]):
                 batch = self.queue.take()
                 if batch is None:
                     return
-                if isinstance(batch, Signal):
+                if isinstance(batch, concurrency.Signal):
                     await batch.async_wait()
                     continue
                 self._taken.extend(batch)
@@ -234,7 +221,7 @@ class Delivery(Generic[T]):
                     await result
                 elif inspect.iscoroutine(result):
                     # From a sink that only looks plain, such as `lambda event: send(url, event)`.
-                    _sink_loop.start(BackgroundCall(_awaited, result)).result()
+                    _sink_loop.start(concurrency.BackgroundCall(_awaited, result)).result()
                 failed = False
             except BaseException as error:
                 if sink.is_async and _interrupts_task(error):
@@ -270,9 +257,9 @@ class Delivery(Generic[T]):
 
 def _interrupts_task(error: BaseException) -> bool:
     """Tell a task's real end from a sink's own fault, which may be a stray CancelledError."""
-    if not is_cancellation(error):
+    if not concurrency.is_cancellation(error):
         return isinstance(error, KeyboardInterrupt | GeneratorExit)
-    return not is_stray_cancellation(error)
+    return not concurrency.is_stray_cancellation(error)
 
 
 async def _awaited(coroutine: Awaitable[object]) -> None:

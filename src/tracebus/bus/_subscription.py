@@ -4,19 +4,11 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Self
 
+from tracebus import concurrency
 from tracebus.bus._channel import Queues, attach, detach
 from tracebus.bus._delivery import DRAIN_TIMEOUT, Delivery
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Statistics
 from tracebus.bus._sink import Sink
-from tracebus.concurrency import (
-    Waits,
-    block,
-    can_await,
-    checked_seconds,
-    current_loop,
-    defer_ctrl_c,
-    suspend,
-)
 from tracebus.events import Event
 
 
@@ -35,7 +27,7 @@ class Subscription:
         max_queue_bytes: int = MAX_QUEUE_BYTES,
         drain_timeout: float = DRAIN_TIMEOUT,
     ) -> None:
-        checked_seconds("drain_timeout", drain_timeout)
+        concurrency.checked_seconds("drain_timeout", drain_timeout)
         self._delivery: Delivery[Event] = Delivery(
             sink, drain_timeout=drain_timeout, types=types, max_bytes=max_queue_bytes
         )
@@ -50,11 +42,11 @@ class Subscription:
         What is left then is dropped and counted. This does not wait for an async sink on the
         caller's own loop: use `aclose` there. Closing twice does no harm.
         """
-        block(close_all([self], blocking=True))
+        concurrency.block(close_all([self], blocking=True))
 
     async def aclose(self) -> None:
         """Like `close`, without blocking the loop. It drains even when cancelled."""
-        await suspend(close_all([self], blocking=False), shield=True)
+        await concurrency.suspend(close_all([self], blocking=False), shield=True)
 
     def __enter__(self) -> Self:
         self._delivery.start()
@@ -64,12 +56,12 @@ class Subscription:
         self.close()
 
     async def __aenter__(self) -> Self:
-        defer_ctrl_c(Subscription.__aenter__, Subscription.__aexit__)
-        self._delivery.start(current_loop())
+        concurrency.defer_ctrl_c(Subscription.__aenter__, Subscription.__aexit__)
+        self._delivery.start(concurrency.current_loop())
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if can_await(error):
+        if concurrency.can_await(error):
             await self.aclose()
         else:
             self.close()
@@ -78,11 +70,11 @@ class Subscription:
 def start_for_run(subscriptions: Sequence[Subscription], *, on_this_loop: bool) -> Queues:
     """Start one run's own subscriptions, and return their queues for its channel."""
     for subscription in subscriptions:
-        subscription._delivery.start(current_loop() if on_this_loop else None)
+        subscription._delivery.start(concurrency.current_loop() if on_this_loop else None)
     return tuple(subscription._delivery.queue for subscription in subscriptions)
 
 
-def close_all(subscriptions: Iterable[Subscription], *, blocking: bool) -> Waits:
+def close_all(subscriptions: Iterable[Subscription], *, blocking: bool) -> concurrency.Waits:
     """Close all of *subscriptions* now, so that their timeouts run side by side."""
     waits = []
     for subscription in subscriptions:
@@ -117,7 +109,7 @@ def subscribe(
     subscription = Subscription(
         sink, types=types, max_queue_bytes=max_queue_bytes, drain_timeout=drain_timeout
     )
-    loop = current_loop()
+    loop = concurrency.current_loop()
     if loop and subscription._delivery.follows_caller:
         # An `async with` claims the sink before the loop's next turn, if it is going to.
         subscription._delivery.queue.start_consumer = ()

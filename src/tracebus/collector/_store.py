@@ -16,20 +16,11 @@ from pathlib import Path
 
 import msgspec
 
+from tracebus import store
 from tracebus.collector._folder import CollectedFolder
 from tracebus.collector._parts import PartSpool
 from tracebus.events import Event, RunFinished
 from tracebus.sinks import Origin, origin_of, wire
-from tracebus.store import (
-    META,
-    NAMESAKE_MARK,
-    RunFolderError,
-    load_run,
-    printable,
-    replace_file,
-    start_of,
-    sync,
-)
 
 # An evicted folder is read from disk when its run next has a message.
 _MOST_FOLDERS_IN_MEMORY = 512
@@ -83,7 +74,7 @@ class PartitionStore:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._parts = PartSpool(own / "parts")
         for folder in (own, own.parent, directory):
-            sync(folder)
+            store.sync(folder)
         # By run id: with and without its start time, a run has two origins but needs one writer.
         self._folders: OrderedDict[str, CollectedFolder] = OrderedDict()
         self._tidy_at = 0.0
@@ -115,7 +106,7 @@ class PartitionStore:
             except OSError:
                 raise
             except Exception as error:  # Such as a folder that was edited by hand.
-                why = f"the folder of {origin.run_id} cannot take it ({printable(error)})"
+                why = f"the folder of {origin.run_id} cannot take it ({store.printable(error)})"
                 for _, seq, data in received:
                     self._set_aside(seq, data, why)
         for part in completing:
@@ -139,7 +130,9 @@ class PartitionStore:
             self.counts.duplicate_steps += wire.steps_in(envelope.events) - new
         if folder.truncated and not was_truncated:
             self.counts.truncated_runs += 1
-            self._warn(_TRUNCATED, folder.path, origin.run_id, printable(origin.host, limit=100))
+            self._warn(
+                _TRUNCATED, folder.path, origin.run_id, store.printable(origin.host, limit=100)
+            )
         last = envelopes[-1]
         if not last.contents and RunFinished not in map(type, last.events):
             self._folders[origin.run_id] = folder
@@ -174,7 +167,7 @@ class PartitionStore:
         return CollectedFolder(path, origin, tool_logs=self._tool_logs)
 
     def _record_origin(self, path: Path, origin: Origin) -> None:
-        replace_file(self._origins / path.name, [msgspec.json.encode(origin)], fsync=True)
+        store.replace_file(self._origins / path.name, [msgspec.json.encode(origin)], fsync=True)
 
     def _set_aside(self, seq: int, data: bytes, why: str) -> None:
         path = self._aside / f"{seq}-{hashlib.sha256(data).hexdigest()[:16]}.msg"
@@ -183,7 +176,7 @@ class PartitionStore:
         self._aside.mkdir(mode=0o700, exist_ok=True)
         # Prepared in this partition's own folder, since all partitions write to set-aside.
         for target, content in ((path.with_suffix(".txt"), f"{why}\n".encode()), (path, data)):
-            replace_file(target, [content], fsync=True, via=self._origins)
+            store.replace_file(target, [content], fsync=True, via=self._origins)
         self._count_aside(path, why)
 
     def _count_aside(self, path: Path, why: str) -> None:
@@ -223,8 +216,8 @@ def _merged(envelopes: list[wire.Envelope[Event]]) -> list[wire.Envelope[Event]]
 
 
 def _next_namesake(name: str) -> str:
-    run_id, _, number = name.partition(NAMESAKE_MARK)
-    return f"{run_id}{NAMESAKE_MARK}{int(number) + 1 if number.isdecimal() else 2}"
+    run_id, _, number = name.partition(store.NAMESAKE_MARK)
+    return f"{run_id}{store.NAMESAKE_MARK}{int(number) + 1 if number.isdecimal() else 2}"
 
 
 def _same_run(one: Origin, other: Origin) -> bool:
@@ -235,9 +228,9 @@ def _same_run(one: Origin, other: Origin) -> bool:
 def _is_folder_of(path: Path, origin: Origin) -> bool:
     # A worker that writes here too has its folder a moment before its meta.json.
     deadline = time.monotonic() + _SECONDS_FOR_A_WORKERS_META
-    while not (path.is_symlink() or (path / META).exists()) and time.monotonic() < deadline:
+    while not (path.is_symlink() or (path / store.META).exists()) and time.monotonic() < deadline:
         time.sleep(0.01)
     try:
-        return _same_run(origin_of(start_of(load_run(path))), origin)
-    except RunFolderError:
+        return _same_run(origin_of(store.start_of(store.load_run(path))), origin)
+    except store.RunFolderError:
         return False

@@ -3,8 +3,7 @@
 from typing import Any
 
 from tracebus.events import Usage
-from tracebus.models._fields import count_at, list_at, text_at, value_at
-from tracebus.models._partial import PartialReply
+from tracebus.models._partial import PartialReply, count_at, list_at, text_at, value_at
 
 
 def read(reply: PartialReply, message: Any) -> None:

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tracebus.models._fields import count_at, list_at, text_at, usage_at, value_at
-from tracebus.models._partial import PartialReply
+from tracebus.models._partial import PartialReply, count_at, list_at, text_at, usage_at, value_at
 
 _COUNTS = (
     "prompt_tokens",

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tracebus.models._fields import list_at, text_at, usage_at, value_at
-from tracebus.models._partial import PartialReply
+from tracebus.models._partial import PartialReply, list_at, text_at, usage_at, value_at
 
 _COUNTS = (
     "input_tokens",

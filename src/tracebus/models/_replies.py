@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from tracebus.models import _anthropic, _gemini, _langchain, _openai_chat, _openai_responses
-from tracebus.models._fields import count_at, list_at, text_at, value_at
-from tracebus.models._partial import PartialReply
+from tracebus.models._partial import PartialReply, count_at, list_at, text_at, value_at
 
 
 class ReplyReader(PartialReply):

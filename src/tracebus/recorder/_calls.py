@@ -7,7 +7,8 @@
 """
 
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from inspect import isawaitable
 from types import CoroutineType
 from typing import Any, TypeVar
@@ -149,29 +150,25 @@ class Attempts(Struct):
         return repeats
 
     def pause(self) -> None:
-        try:
-            time.sleep(self._pause_seconds())
-        except BaseException as error:
-            self._interrupted_in_pause(error)
-            raise
+        with self._pausing() as seconds:
+            time.sleep(seconds)
 
     async def async_pause(self) -> None:
-        if not (self._pause_seconds() and current_loop()):
+        if not (self.call.options.pause and current_loop()):
             return self.pause()
+        with self._pausing() as seconds:
+            await anyio.sleep(seconds)
+
+    @contextmanager
+    def _pausing(self) -> Iterator[float]:
         try:
-            await anyio.sleep(self._pause_seconds())
-        except BaseException as error:
-            self._interrupted_in_pause(error)
+            yield min(self.number * self.call.options.pause, _LONGEST_PAUSE_SECONDS)
+        except BaseException as interruption:
+            # The step before has promised a retry, so one more step says what became of it.
+            self._begin()
+            self.may_repeat = False
+            self.failed(interruption)
             raise
-
-    def _pause_seconds(self) -> float:
-        return min(self.number * self.call.options.pause, _LONGEST_PAUSE_SECONDS)
-
-    def _interrupted_in_pause(self, error: BaseException) -> None:
-        """The step before has promised a retry, so one more step says what became of it."""
-        self._begin()
-        self.may_repeat = False
-        self.failed(error)
 
     def _begin(self) -> None:
         """Start the next attempt's step."""
@@ -182,7 +179,7 @@ class Attempts(Struct):
         if scope is None:
             return report_stray_step(call.name)
         if options.phase is not None:
-            scope.recording.check_phase(options.phase)
+            scope.recording.check_word("phase", options.phase)
         step = OpenStep(
             scope,
             options.phase or ("reason" if call.kind == "model" else "tool"),

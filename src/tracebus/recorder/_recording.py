@@ -12,6 +12,7 @@ import os
 import socket
 import time
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Raw
 
@@ -169,14 +170,9 @@ class Recording:
         if self.waits_for_steps:
             block(self.lines_written())
 
-    def check_phase(self, phase: object) -> None:
-        self._check_word("phase", phase, PHASES)
-
-    def check_status(self, status: object) -> None:
-        self._check_word("status", status, STATUSES)
-
-    def _check_word(self, kind: str, word: object, known: tuple[str, ...]) -> None:
+    def check_word(self, kind: Literal["phase", "status"], word: object) -> None:
         """An unknown word need not stop the agent: raise in strict mode, else warn once."""
+        known = PHASES if kind == "phase" else STATUSES
         if isinstance(word, str) and word in known:
             return
         message = f"{word!r} is not a known {kind}: use one of {', '.join(known)}."

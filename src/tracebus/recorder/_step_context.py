@@ -30,7 +30,7 @@ class StepContext:
     def set_status(self, status: str) -> None:
         """``success``, ``failure`` or ``retry``. An exception leaving the block overrides it."""
         if self._step:
-            self._step.recording.check_status(status)
+            self._step.recording.check_word("status", status)
         self.status = status
 
     def add_metadata(self, key: str, value: object) -> None:
@@ -46,7 +46,7 @@ class StepContext:
             report_stray_step(name)
             return self
         recording = scope.recording
-        recording.check_phase(self.phase)
+        recording.check_word("phase", self.phase)
         name = name if isinstance(name, str) else recording.text(name)
         step = OpenStep(scope, recording.text(self.phase), name, self.input_data)
         # Already now, for a step that is still open at exit.

@@ -9,7 +9,7 @@
 import contextlib
 import inspect
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import cache
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
@@ -116,6 +116,19 @@ class StreamStep:
             self.step.metadata["closed_early"] = True
             self.step.finish()
 
+    @contextlib.contextmanager
+    def ending(self, leaving: BaseException | None = None) -> Iterator[None]:
+        """End the step after the stream's own clean-up, whose error is the step's.
+
+        An Exception of the consumer's, *leaving* its ``with`` block, is no failure of the stream.
+        """
+        try:
+            yield
+        except BaseException as error:
+            self.end(error)
+            raise
+        self.end(None if isinstance(leaving, Exception) else leaving)
+
     def _deliver(self, item: Any) -> Any:
         if self.step in open_steps:
             self.step.guarded(self.log.add, item)
@@ -172,7 +185,7 @@ class _Proxy:
 
 def _close(proxy: _Proxy, stream: StreamStep, close: Callable[[], Any]) -> Any:
     async def finish_closing(closing: Awaitable[Any], proxy: _Proxy) -> Any:
-        with _Ending(stream):
+        with stream.ending():
             return await stream.async_inside(lambda: closing)
 
     try:
@@ -184,23 +197,6 @@ def _close(proxy: _Proxy, stream: StreamStep, close: Callable[[], Any]) -> Any:
         return finish_closing(result, proxy)
     stream.end()
     return result
-
-
-class _Ending:
-    """Ends the step after the stream's own clean-up, whose error is the step's.
-
-    An Exception of the consumer's, *leaving* its ``with`` block, is no failure of the stream.
-    """
-
-    def __init__(self, stream: StreamStep, leaving: BaseException | None = None) -> None:
-        self._stream = stream
-        self._interruption = None if isinstance(leaving, Exception) else leaving
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._stream.end(self._interruption if error is None else error)
 
 
 def _entered(proxy: _Proxy, value: Any) -> object:
@@ -257,11 +253,11 @@ class _Protocols(_Proxy):
             raise
 
     def __exit__(self, *exc_info: Any) -> Any:
-        with _Ending(self._tracebus_stream, exc_info[1]):
+        with self._tracebus_stream.ending(exc_info[1]):
             return self._tracebus_stream.inside(self._tracebus_target.__exit__, *exc_info)
 
     async def __aexit__(self, *exc_info: Any) -> Any:
-        with _Ending(self._tracebus_stream, exc_info[1]):
+        with self._tracebus_stream.ending(exc_info[1]):
             return await self._tracebus_stream.async_inside(
                 self._tracebus_target.__aexit__, *exc_info
             )

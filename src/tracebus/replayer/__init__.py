@@ -5,7 +5,7 @@ one in a new process, which is told their names through its environment.
 """
 
 from tracebus.replayer._api import Replay, replay
+from tracebus.replayer._environment import guard_this_process
 from tracebus.replayer._errors import ReplayDivergence, ReplayError
-from tracebus.replayer._guard import guard_this_process
 from tracebus.replayer._program import ProgramReplay, join_replay
 from tracebus.replayer._replayer import Replayer, describe_unused

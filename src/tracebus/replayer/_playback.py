@@ -4,22 +4,54 @@ The recorded steps are published again as they were, retries and inner steps inc
 is new to the recording, so it is recorded like a real result instead.
 """
 
+import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import anyio.lowlevel
 from msgspec import Raw
 from msgspec.structs import replace
 
-from tracebus.concurrency import current_loop
+from tracebus.concurrency import Signal, current_loop, os_lock
 from tracebus.recorder import Attempts, Call, OpenStep, Scope
 from tracebus.replayer._copying import copy_inside, finish_copy, start_copy
-from tracebus.replayer._ending_order import EndingOrder
 from tracebus.replayer._errors import ReplayError
 from tracebus.replayer._outcomes import Outcomes, await_cancellation
 from tracebus.replayer._streams import RecordedItems, make_stream
 from tracebus.replayer._tape import RecordedCall, Tape
 from tracebus.store import CallRecord, RunFolderError, Step, StreamRecord, stored_call
+
+
+class EndingOrder:
+    """Lets async calls that are under way together end in their recorded order.
+
+    It never waits for a call that has not been made, so it cannot hang.
+    """
+
+    def __init__(self) -> None:
+        self._lock = os_lock()
+        self._ranks: list[int] = []  # Negated, so that the earliest is last.
+        self._sleepers: dict[int, Signal] = {}
+
+    async def turn(self, rank: int) -> None:
+        with self._lock:
+            bisect.insort(self._ranks, -rank)
+        try:
+            await anyio.lowlevel.checkpoint()  # The calls started along with this one arrive.
+            while True:
+                with self._lock:
+                    if self._ranks[-1] == -rank:
+                        return
+                    self._sleepers[rank] = signal = Signal()
+                await signal.async_wait()
+        finally:
+            with self._lock:
+                del self._ranks[bisect.bisect_left(self._ranks, -rank)]
+                self._sleepers.pop(rank, None)
+                following = self._sleepers.get(-self._ranks[-1]) if self._ranks else None
+            if following:
+                following.set()
 
 
 @dataclass(slots=True)

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from tracebus.recorder import INTERCEPTOR_VARIABLE, Call, Recording
+from tracebus.replayer._environment import PLACEHOLDER_KEYS
 from tracebus.replayer._errors import ReplayError
-from tracebus.replayer._keys import PLACEHOLDER_KEYS
 from tracebus.replayer._replayer import Replayer
 from tracebus.replayer._tape import RecordedCall
 from tracebus.store import load_run

@@ -15,29 +15,14 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from tracebus import recorder
 from tracebus.concurrency import Waits, block, os_rlock
 from tracebus.events import NOT_RECORDED
-from tracebus.recorder import (
-    Call,
-    Interceptor,
-    PathLike,
-    Recording,
-    Scope,
-    Settings,
-    current_interceptor,
-    find_scope,
-    finders,
-    innermost,
-    open_run,
-    stop_if_default,
-)
-from tracebus.replayer._ending_order import EndingOrder
+from tracebus.replayer._environment import guarded_children, placeholder_keys
 from tracebus.replayer._errors import ReplayDivergence, ReplayError
 from tracebus.replayer._forks import StepChoice, fork_point, overridden_call
-from tracebus.replayer._guard import guarded_children
-from tracebus.replayer._keys import placeholder_keys
 from tracebus.replayer._outcomes import Outcomes
-from tracebus.replayer._playback import Playback, Player
+from tracebus.replayer._playback import EndingOrder, Playback, Player
 from tracebus.replayer._tape import RecordedCall, Tape
 from tracebus.store import Run, Step, abridged, printable, trace_directory
 from tracebus.values import Captured, Masking, Shape, capture
@@ -49,7 +34,7 @@ logger = logging.getLogger("tracebus")
 _open_replays: list["Replayer"] = []
 
 
-class Replayer(Interceptor):
+class Replayer(recorder.Interceptor):
     """The options are those of :func:`replay`. *origins* are in the order in which they started."""
 
     def __init__(
@@ -60,7 +45,7 @@ class Replayer(Interceptor):
         overrides: Mapping[Any, object] | None = None,
         live_from: StepChoice | None = None,
         on_miss: Literal["raise", "live"] = "raise",
-        trace_dir: PathLike | None = None,
+        trace_dir: recorder.PathLike | None = None,
         masking: Masking | bool | None = None,
     ) -> None:
         if on_miss not in ("raise", "live"):
@@ -84,20 +69,20 @@ class Replayer(Interceptor):
         self._trace_dir = trace_directory(trace_dir) if trace_dir else None
         self._inherits_masking = masking is None
         meta = origins[0].meta if origins else {}
-        self._own_settings = Settings(
+        self._own_settings = recorder.Settings(
             source="acp",
             directory=trace_directory(trace_dir),
             masking=True if masking is None else masking,
             **{key: meta[key] for key in ("agent_version", "llm", "seed", "tools") if key in meta},
         )
-        self._own: Scope | None = None
-        self._recordings: list[Recording] = []
+        self._own: recorder.Scope | None = None
+        self._recordings: list[recorder.Recording] = []
 
         self.problem: ReplayError | None = None
         self._lock = os_rlock()
         self._state = "new"
-        self._enclosing: Recording | None = None
-        self._token: Token[Interceptor | None] | None = None
+        self._enclosing: recorder.Recording | None = None
+        self._token: Token[recorder.Interceptor | None] | None = None
         self._cleanup = contextlib.ExitStack()
         self._warned_of_stand_ins: set[str] = set()
         for run in origins:
@@ -112,17 +97,17 @@ class Replayer(Interceptor):
         if not self.lets_calls_run:
             self._cleanup.enter_context(placeholder_keys())
             self._cleanup.enter_context(guarded_children(self.remember))
-        scope = innermost()
+        scope = recorder.innermost()
         self._enclosing = enclosing = scope.recording if scope else None
         if enclosing and self._inherits_masking and enclosing.settings.masking:
             self._own_settings.masking = enclosing.masking
         if in_this_context:
-            self._token = current_interceptor.set(self)
+            self._token = recorder.current_interceptor.set(self)
         _open_replays.append(self)
-        if _find_open_replay not in finders:
-            finders.append(_find_open_replay)
+        if _find_open_replay not in recorder.finders:
+            recorder.finders.append(_find_open_replay)
 
-    def covers(self, session: Recording | None) -> bool:
+    def covers(self, session: recorder.Recording | None) -> bool:
         """Whether code in *session*, which was opened outside any replay, belongs to this one."""
         return self._token is None or session is None or session is self._enclosing
 
@@ -133,7 +118,7 @@ class Replayer(Interceptor):
         self._cleanup.close()
         if self._token:
             with contextlib.suppress(ValueError):  # The block is left in another context.
-                current_interceptor.reset(self._token)
+                recorder.current_interceptor.reset(self._token)
         return self.end_runs(error)
 
     def end_runs(self, error: BaseException | None = None) -> Waits:
@@ -141,7 +126,7 @@ class Replayer(Interceptor):
         failure = self.problem or (None if isinstance(error, GeneratorExit) else error)
         status = "failure" if failure else "success"
         for recording in self._recordings:
-            stop_if_default(recording, status)
+            recorder.stop_if_default(recording, status)
         return self._own.recording.finish(status, error=failure) if self._own else iter(())
 
     def conclude(self, error: BaseException | None) -> None:
@@ -160,14 +145,14 @@ class Replayer(Interceptor):
         calls = (call for call in self.tape.calls if not call.used and self._is_before_fork(call))
         return [call.step for call in calls if call.step.status != "cancelled"]
 
-    def first_recording(self) -> Recording:
+    def first_recording(self) -> recorder.Recording:
         """The first run that the agent opens, or else the replay's own."""
         if self._state == "new":
             raise RuntimeError("The replay starts with its block: `with tracebus.replay(run):`.")
         with self._lock:
             return (self._recordings or [self.scope_instead_of(None).recording])[0]
 
-    def settings_for_run(self, settings: Settings) -> Settings:
+    def settings_for_run(self, settings: recorder.Settings) -> recorder.Settings:
         """Every run that opens during a replay names the origin, and has a folder."""
         return dataclasses.replace(
             settings,
@@ -175,22 +160,26 @@ class Replayer(Interceptor):
             metadata={**(settings.metadata or {}), **self._origin},
         )
 
-    def run_started(self, recording: Recording) -> None:
+    def run_started(self, recording: recorder.Recording) -> None:
         recording.lasts_until_exit = True
         self._recordings.append(recording)
 
-    def scope_instead_of(self, scope: Scope | None) -> Scope:
+    def scope_instead_of(self, scope: recorder.Scope | None) -> recorder.Scope:
         """The replay's own run, which opens with its first step."""
         with self._lock:
             if self._own is None:
                 context = copy_context()
-                context.run(current_interceptor.set, self)
-                self._own = context.run(open_run, self._own_settings)
+                context.run(recorder.current_interceptor.set, self)
+                self._own = context.run(recorder.open_run, self._own_settings)
                 block(self._own.recording.lines_written())
-        return Scope(self._own.recording, scope.watchers) if scope and scope.watchers else self._own
+        return (
+            recorder.Scope(self._own.recording, scope.watchers)
+            if scope and scope.watchers
+            else self._own
+        )
 
-    def intercept(self, call: Call) -> Playback | None:
-        scope = find_scope()
+    def intercept(self, call: recorder.Call) -> Playback | None:
+        scope = recorder.find_scope()
         assert scope
         masking, name = scope.recording.masking, scope.recording.text(call.name)
         if call.source == "ecp" and name in self.tape.reruns:
@@ -199,7 +188,9 @@ class Replayer(Interceptor):
         request = Captured(NOT_RECORDED)
         if call.options.capture_input:
             request = capture(call.request, masking)
-        as_stored = Call(call.kind, name, msgspec.json.decode(request.value), call.identity)
+        as_stored = recorder.Call(
+            call.kind, name, msgspec.json.decode(request.value), call.identity
+        )
         with self._lock:
             if self._state == "closed":
                 self.allow(f"The {call.kind} call {printable(name)}")
@@ -220,7 +211,7 @@ class Replayer(Interceptor):
             )
         )
 
-    def _take(self, call: Call, masking: Masking) -> RecordedCall | None:
+    def _take(self, call: recorder.Call, masking: Masking) -> RecordedCall | None:
         """A call from the fork on is not served, and it or an override makes the replay live."""
         recorded = self.tape.take(call, masking)
         if recorded is None:
@@ -265,7 +256,7 @@ def _find_open_replay() -> Replayer | None:
     if not _open_replays:
         return None
     # Code in a session that was opened outside any replay is another request's.
-    scope = innermost()
+    scope = recorder.innermost()
     recording = scope.recording if scope else None
     session = (
         recording if recording and recording.is_session and not recording.interceptor else None

@@ -15,23 +15,12 @@ from typing import Any
 
 import msgspec
 
+from tracebus import store
 from tracebus.analysis import Ignored, describe_difference
 from tracebus.recorder import Call
 from tracebus.replayer._errors import ReplayError
 from tracebus.replayer._identities import Identities
 from tracebus.replayer._reruns import Reruns
-from tracebus.store import (
-    CallHeader,
-    Run,
-    Step,
-    build_tree,
-    canonical_json,
-    parse_time,
-    printable,
-    stored_call,
-    stored_snapshots,
-    walk,
-)
 from tracebus.values import Masking, freeze
 
 _MOST_COMPARED = 50
@@ -47,12 +36,12 @@ _Function = tuple[str | None, str, str | None]
 class RecordedCall:
     """*step* is the last attempt, after the *retries*. *rank* orders calls by their ends."""
 
-    run: Run
-    step: Step
-    header: CallHeader
+    run: store.Run
+    step: store.Step
+    header: store.CallHeader
     start: Place
     rank: int
-    retries: list[Step] = field(default_factory=list)
+    retries: list[store.Step] = field(default_factory=list)
     used: bool = False
 
     @property
@@ -60,11 +49,11 @@ class RecordedCall:
         return (self.retries[0] if self.retries else self.step).input
 
     def __str__(self) -> str:
-        return f"step {self.step.step_id} ({printable(self.step.name)}) of {self.run.id}"
+        return f"step {self.step.step_id} ({store.printable(self.step.name)}) of {self.run.id}"
 
 
 class Tape:
-    def __init__(self, runs: Sequence[Run], ignore: Iterable[str]) -> None:
+    def __init__(self, runs: Sequence[store.Run], ignore: Iterable[str]) -> None:
         self.calls: list[RecordedCall] = []
         # Every step, with the call that it belongs to, if any: as an attempt, or inside one.
         self.owners: dict[Place, RecordedCall | None] = {}
@@ -72,9 +61,9 @@ class Tape:
         self._identities: dict[tuple[str | None, str], Identities] = {}
         self._equal: defaultdict[tuple[_Function, bytes], deque[RecordedCall]] = defaultdict(deque)
         self._of_function: defaultdict[_Function, deque[RecordedCall]] = defaultdict(deque)
-        self._snapshots: dict[Run, dict[int | None, list[tuple[datetime, str]]]] = {}
+        self._snapshots: dict[store.Run, dict[int | None, list[tuple[datetime, str]]]] = {}
         steps = [_steps_of(run) for run in runs]
-        trees = [build_tree(each) for each in steps]
+        trees = [store.build_tree(each) for each in steps]
         self.reruns = Reruns(chain.from_iterable(steps))
         for number, loaded in enumerate(zip(runs, steps, trees, strict=True), 1):
             self._load(number, *loaded)
@@ -86,7 +75,9 @@ class Tape:
             self._equal[function, self._key(call.arguments)].append(call)
             self._of_function[function].append(call)
 
-    def _load(self, number: int, run: Run, steps: list[Step], roots: list[Step]) -> None:
+    def _load(
+        self, number: int, run: store.Run, steps: list[store.Step], roots: list[store.Step]
+    ) -> None:
         ranks = {step.step_id: rank for rank, step in enumerate(steps, len(self.owners))}
         self.owners.update({(number, step_id): None for step_id in ranks})
         retried: dict[int | None, RecordedCall] = {}
@@ -100,14 +91,16 @@ class Tape:
                 self.calls.append(call)
             if step.status == "retry":
                 retried[step.step_id] = call
-            for inner, _ in walk([step]):
+            for inner, _ in store.walk([step]):
                 self.owners[number, inner.step_id] = call
 
-    def _outermost_calls(self, roots: list[Step]) -> list[tuple[Step, CallHeader]]:
+    def _outermost_calls(
+        self, roots: list[store.Step]
+    ) -> list[tuple[store.Step, store.CallHeader]]:
         found = []
         pending = list(roots)
         for step in pending:
-            header = stored_call(step, CallHeader)
+            header = store.stored_call(step, store.CallHeader)
             if header.kind and not (step.source == "ecp" and step.name in self.reruns):
                 found.append((step, header))
             else:
@@ -118,7 +111,7 @@ class Tape:
         return bool(self._compared({argument: None}))
 
     def _key(self, arguments: Any) -> bytes:
-        return canonical_json(self._compared(arguments))
+        return store.canonical_json(self._compared(arguments))
 
     def _compared(self, arguments: Any) -> Any:
         return self._ignored.remove_from(arguments) if isinstance(arguments, dict) else arguments
@@ -161,12 +154,12 @@ class Tape:
     def explain_miss(self, call: Call) -> str:
         """The recorded call nearest to one that :meth:`take` did not find, and how they differ."""
         function, live = self._function(call), self._compared(call.request)
-        if (function, canonical_json(live)) in self._equal:
+        if (function, store.canonical_json(live)) in self._equal:
             return "Each recorded call with these arguments has been used: this is one more."
         candidates = self._unused(function) or self._of_function[function]
         if not candidates:
             return self._explain_unknown_function(call)
-        words = _words(canonical_json(live))
+        words = _words(store.canonical_json(live))
 
         def distance(recorded: RecordedCall) -> int:
             theirs = _words(self._key(recorded.arguments))
@@ -181,25 +174,27 @@ class Tape:
 
     def _explain_unknown_function(self, call: Call) -> str:
         if namesakes := self._identities.get((call.kind, call.name)):
-            others = ", ".join(sorted(map(printable, namesakes.recorded)))
+            others = ", ".join(sorted(map(store.printable, namesakes.recorded)))
             return f"This is {call.identity or 'another function'}, but the recording has {others}."
         names = sorted(name for kind, name in self._identities if kind == call.kind)
         close = difflib.get_close_matches(call.name, names, n=5, cutoff=0)
-        listed = f" The nearest names are {', '.join(map(printable, close))}." if close else ""
+        listed = (
+            f" The nearest names are {', '.join(map(store.printable, close))}." if close else ""
+        )
         return f"No {call.kind} call of that name was recorded.{listed}"
 
-    def snapshots_of(self, run: Run, step: Step) -> list[tuple[datetime, str]]:
+    def snapshots_of(self, run: store.Run, step: store.Step) -> list[tuple[datetime, str]]:
         """When *step* itself updated the memory, and with which snapshot."""
         if run not in self._snapshots:
             by_step = defaultdict(list)
-            for snapshot_id, stored in stored_snapshots(run):
-                if time := parse_time(stored.get("timestamp")):
+            for snapshot_id, stored in store.stored_snapshots(run):
+                if time := store.parse_time(stored.get("timestamp")):
                     by_step[stored.get("step_id")].append((time, snapshot_id))
             self._snapshots[run] = dict(by_step)
         return self._snapshots[run].get(step.step_id, [])
 
 
-def _steps_of(run: Run) -> list[Step]:
+def _steps_of(run: store.Run) -> list[store.Step]:
     if "format_version" not in run.meta:
         raise ReplayError(
             f"{run.path} was written by the upstream ACP SDK, which keeps neither the names of "

@@ -11,17 +11,8 @@ from typing import Any
 
 import msgspec
 
+from tracebus import store
 from tracebus.analysis import INSTALL_HINT, analyze_run, have_prices, step_cost
-from tracebus.store import (
-    Run,
-    RunFolderError,
-    RunFollower,
-    RunRewritten,
-    Step,
-    abridged,
-    printable,
-    step_record,
-)
 from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._run_list import Cursors, NotFound, summarise
 from tracebus.viewer._values import UNREADABLE, packet, problem
@@ -41,7 +32,7 @@ _encode = msgspec.json.encode
 class RunPage:
     """Holds no step's values, so a run of gigabytes takes little memory. Safe across threads."""
 
-    def __init__(self, name: str, load: Callable[[], Run]) -> None:
+    def __init__(self, name: str, load: Callable[[], store.Run]) -> None:
         self._name = name
         self._load = load
         self._lock = threading.RLock()
@@ -50,23 +41,23 @@ class RunPage:
         self._start_over()
 
     def _start_over(self) -> None:
-        self._follower = RunFollower(self._load())
+        self._follower = store.RunFollower(self._load())
         # A step that was seen open has a later row too, which takes the first one's place.
         self._rows: list[tuple[Any, ...]] = []
         self._origin = self.run.start_time.timestamp() if self.run.start_time else None
         self._cursors = Cursors()
 
     @property
-    def run(self) -> Run:
+    def run(self) -> store.Run:
         return self._follower.run
 
     def catch_up(self) -> None:
         with self._lock:
             try:
                 self._rows.extend(map(self._row, self._follower.poll()))
-            except RunFolderError as error:
+            except store.RunFolderError as error:
                 self._start_over()
-                if not isinstance(error, RunRewritten):
+                if not isinstance(error, store.RunRewritten):
                     raise
                 self.catch_up()
 
@@ -89,12 +80,12 @@ class RunPage:
                 "now": time.time() * 1000,
             }
 
-    def find(self, step_id: int) -> Step:
+    def find(self, step_id: int) -> store.Step:
         if step := self._follower.step(step_id):
             return step
-        raise NotFound(f"{printable(self.run.id)} has no step {step_id}.")
+        raise NotFound(f"{store.printable(self.run.id)} has no step {step_id}.")
 
-    def _row(self, step: Step) -> tuple[Any, ...]:
+    def _row(self, step: store.Step) -> tuple[Any, ...]:
         start = None
         if step.start_time:
             start = step.start_time.timestamp()
@@ -109,7 +100,7 @@ class RunPage:
             start,
             step.duration_ms,
             step.usage.total_tokens if step.usage else 0,
-            step.error and printable(step.error),
+            step.error and store.printable(step.error),
         )
 
     def analysis(self) -> dict[str, Any]:
@@ -120,27 +111,27 @@ class RunPage:
             return self._analysis[1]
 
 
-def describe_step(step: Step, history: MemoryHistory) -> dict[str, Any]:
+def describe_step(step: store.Step, history: MemoryHistory) -> dict[str, Any]:
     cost = step_cost(step)
     return {
-        "step": step_record(step, values=False),
+        "step": store.step_record(step, values=False),
         "cost": cost and str(cost),
         "values": {field: step_value(step, field) for field in VALUE_FIELDS},
         "memory": history.around(step),
     }
 
 
-def step_value(step: Step, field: str, *, whole: bool = False) -> dict[str, Any]:
+def step_value(step: store.Step, field: str, *, whole: bool = False) -> dict[str, Any]:
     return packet(lambda: getattr(step, field), whole=whole)
 
 
-def search(run: Run, text: str) -> list[int]:
+def search(run: store.Run, text: str) -> list[int]:
     """The steps that hold *text*, in any case. An exported file does the same, in source.js."""
     wanted = _encode(text)[1:-1].decode().lower()
     return [step.step_id for step in run.steps() if wanted in _searched_text(step)]
 
 
-def _searched_text(step: Step) -> str:
+def _searched_text(step: store.Step) -> str:
     parts = [step.name, step.phase, step.status, step.model, step.error and str(step.error)]
     for field in VALUE_FIELDS:
         try:
@@ -155,7 +146,7 @@ def _searched_text(step: Step) -> str:
     return text.lower()
 
 
-def _settings(run: Run) -> dict[str, Any]:
+def _settings(run: store.Run) -> dict[str, Any]:
     """They are sent at each poll, so a large one is cut."""
     packets = {key: packet(partial(run.meta.get, key)) for key in _SETTINGS if run.meta.get(key)}
     return {
@@ -164,17 +155,17 @@ def _settings(run: Run) -> dict[str, Any]:
     }
 
 
-def _warnings(run: Run) -> list[str]:
+def _warnings(run: store.Run) -> list[str]:
     warnings = []
     if lines := run.unreadable_lines:
-        shown = abridged(lines)
+        shown = store.abridged(lines)
         warnings.append(f"Steps are missing: steps.jsonl has unreadable lines ({shown}).")
     if run.meta.get("truncated"):
         warnings.append("This run is truncated: not all of its steps could be stored.")
     return warnings
 
 
-def _analyse(run: Run) -> dict[str, Any]:
+def _analyse(run: store.Run) -> dict[str, Any]:
     try:
         analysis = analyze_run(run)
     except UNREADABLE as error:

@@ -11,20 +11,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from tracebus import store
 from tracebus.analysis._diff.values import find_changes, show_value
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.analysis._prices import INSTALL_HINT, format_usd, have_prices
 from tracebus.events import PHASES
-from tracebus.store import (
-    CallHeader,
-    Step,
-    counted,
-    format_duration,
-    has_failed,
-    label,
-    printable,
-    stored_call,
-)
 
 # A description completes the sentence "... must be".
 _Name = Annotated[str, Meta(min_length=1, description="a name")]
@@ -83,7 +74,7 @@ class Subject(LoadedRun):
         if count >= least:
             return None
         found = f"found {count:,}" if count else self._never_called()
-        return f"expected at least {counted(least, 'call')} of {_quoted(tool)}, but {found}"
+        return f"expected at least {store.counted(least, 'call')} of {_quoted(tool)}, but {found}"
 
     def tool_not_called(self, tool: _Name) -> str | None:
         # Strict on purpose: any letter case counts, and so does an attempt that was to be retried.
@@ -98,7 +89,7 @@ class Subject(LoadedRun):
         expected = f"expected a call of {_quoted(tool)} with {show_value(args, 200)}"
         nearest = None
         for call in self._calls_by_tool.get(tool, ()):
-            given = stored_call(call, CallHeader).arguments(call.input)
+            given = store.stored_call(call, store.CallHeader).arguments(call.input)
             changes = find_changes(args, {k: given[k] for k in args if k in given})
             if not changes:
                 return None
@@ -108,10 +99,10 @@ class Subject(LoadedRun):
             return f"{expected}, but {self._never_called()}"
         call, changes = nearest
         lines = [
-            f"{printable(change.path)}: missing" if change.kind == "removed" else str(change)
+            f"{store.printable(change.path)}: missing" if change.kind == "removed" else str(change)
             for change in changes[:_MOST_LISTED]
         ]
-        heading = f"{expected}, but the nearest is {label(call)} (expected -> found):"
+        heading = f"{expected}, but the nearest is {store.label(call)} (expected -> found):"
         return "\n  ".join([heading, *lines])
 
     def tool_order(self, tools: _Names) -> str | None:
@@ -119,10 +110,10 @@ class Subject(LoadedRun):
         for name in tools:
             call = next((call for call in calls if call.name == name), None)
             if call is None:
-                order = printable(", ".join(tools))
+                order = store.printable(", ".join(tools))
                 found = f"{_quoted(name)} was never called"
                 if previous and name in self._calls_by_tool:
-                    found = f"no call of {_quoted(name)} follows {label(previous)}"
+                    found = f"no call of {_quoted(name)} follows {store.label(previous)}"
                 return f"expected calls in the order {order}, but {found}"
             previous = call
         return None
@@ -137,7 +128,7 @@ class Subject(LoadedRun):
         self, step_type: _Name, count: _Count, operator: _Name = "eq"
     ) -> str | None:
         if step_type == "error":
-            found = sum(map(has_failed, self.steps))
+            found = sum(map(store.has_failed, self.steps))
         elif step_type in ("start", "end"):  # The upstream format gives a run one of each.
             found = int(step_type == "start" or self.run.status not in ("active", "killed"))
         else:
@@ -147,7 +138,7 @@ class Subject(LoadedRun):
 
     def state_contains(self, key: _Name, value: Any) -> str | None:
         found = self._state_at(key)
-        expected = f"expected {printable(key)} to be {show_value(value)}"
+        expected = f"expected {store.printable(key)} to be {show_value(value)}"
         if found is _MISSING:
             return f"{expected}, but the final state has no such key"
         changes = find_changes(value, found, key)
@@ -161,25 +152,27 @@ class Subject(LoadedRun):
         found = self._state_at(key)
         if found is _MISSING or find_changes(value, found):
             return None
-        return f"expected {printable(key)} not to be {show_value(value)}, but it is"
+        return f"expected {store.printable(key)} not to be {show_value(value)}, but it is"
 
     def no_failures(self) -> str | None:
-        failed = [step for step in self.steps if has_failed(step)]
+        failed = [step for step in self.steps if store.has_failed(step)]
         run_failed = self.run.status == "failure"
         if not (failed or run_failed):
             return None
         callers = {step.parent_id for step in failed}
         shown = sorted(failed, key=lambda step: step.step_id in callers)[:_MOST_LISTED]
-        lines = [f"{label(step)}: {printable(step.error or 'failed')}" for step in shown]
+        lines = [
+            f"{store.label(step)}: {store.printable(step.error or 'failed')}" for step in shown
+        ]
         if self.run.error and not failed:
-            lines = [printable(self.run.error)]
-        who = [counted(len(failed), "step")] if failed else []
+            lines = [store.printable(self.run.error)]
+        who = [store.counted(len(failed), "step")] if failed else []
         who += ["the run"] if run_failed else []
         return "\n  ".join([f"expected no failures, but {' and '.join(who)} failed", *lines])
 
     def max_tokens(self, count: _Count) -> str | None:
         over = _compare(self.totals.tokens, "lte", count, "token")
-        return over or self._unmetered(f"expected at most {counted(count, 'token')}")
+        return over or self._unmetered(f"expected at most {store.counted(count, 'token')}")
 
     def max_cost(self, usd: _Amount) -> str | None:
         cost = self.totals.cost
@@ -190,14 +183,14 @@ class Subject(LoadedRun):
             return self._unmetered(expected)
         if not have_prices():
             return f"{expected}, but it is unknown. {INSTALL_HINT}"
-        models = printable(", ".join(map(repr, cost.unknown_models)))
+        models = store.printable(", ".join(map(repr, cost.unknown_models)))
         return f"{expected}, but it is unknown: genai-prices has no price for {models}"
 
     def max_duration(self, seconds: _Amount) -> str | None:
         taken = self.duration_ms
         if taken is not None and taken <= seconds * 1000:
             return None
-        found = "it has no times" if taken is None else f"it took {format_duration(taken)}"
+        found = "it has no times" if taken is None else f"it took {store.format_duration(taken)}"
         return f"expected the run to take at most {seconds:g} s, but {found}"
 
     def _unmetered(self, expected: str) -> str | None:
@@ -209,15 +202,15 @@ class Subject(LoadedRun):
         )
 
     def _never_called(self) -> str:
-        names = printable(", ".join(self._calls_by_tool))
+        names = store.printable(", ".join(self._calls_by_tool))
         return f"the run called only {names}" if names else "the run called no tool"
 
     @cached_property
-    def _tool_steps(self) -> list[Step]:
+    def _tool_steps(self) -> list[store.Step]:
         return [step for step in self.steps if step.phase == "tool"]
 
     @cached_property
-    def _calls_by_tool(self) -> dict[str, list[Step]]:
+    def _calls_by_tool(self) -> dict[str, list[store.Step]]:
         calls = defaultdict(list)
         for step in self._tool_steps:
             calls[step.name].append(step)
@@ -272,13 +265,13 @@ def _compare(found: int, operator: str, limit: int, noun: str) -> str | None:
     holds, words = _OPERATORS[operator]
     if holds(found, limit):
         return None
-    return f"expected {words} {counted(limit, noun)}, but found {found:,}"
+    return f"expected {words} {store.counted(limit, noun)}, but found {found:,}"
 
 
-def _listed(steps: list[Step]) -> str:
+def _listed(steps: list[store.Step]) -> str:
     more = f" and {len(steps) - _MOST_LISTED:,} more" if len(steps) > _MOST_LISTED else ""
-    return ", ".join(map(label, steps[:_MOST_LISTED])) + more
+    return ", ".join(map(store.label, steps[:_MOST_LISTED])) + more
 
 
 def _quoted(name: str) -> str:
-    return printable(repr(name))
+    return store.printable(repr(name))

@@ -5,17 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tracebus.analysis import (
-    INSTALL_HINT,
-    Change,
-    Ignored,
-    Row,
-    RunDiff,
-    diff_runs,
-    format_usd,
-    have_prices,
-    show_value,
-)
+from tracebus import analysis
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, json_text, paint, paint_status, working
 from tracebus.store import find_run, format_duration, printable, title
@@ -58,14 +48,14 @@ def command(
       tracebus diff a1b2 c3d4 --ignore request_id --ignore tool_calls.id
     """
     try:
-        Ignored(ignore or ())
+        analysis.Ignored(ignore or ())
     except ValueError as error:
         raise UserError(f"--ignore {error}") from error
     if not (first and second):  # As from a shell variable that is not set.
         raise UserError("A run's name is empty. Give a folder, or the start of an id.")
     left, right = (find_run(name, directory) for name in (first, second))
     with working("Comparing"):
-        diff = diff_runs(left, right, ignore=ignore or (), ignore_order=ignore_order)
+        diff = analysis.diff_runs(left, right, ignore=ignore or (), ignore_order=ignore_order)
     if as_json:
         print(json_text(diff.record()))
     else:
@@ -81,7 +71,7 @@ def command(
     raise typer.Exit(2 if undecided else int(diff.differs))
 
 
-def _report(diff: RunDiff, show_all: bool) -> Iterator[str]:
+def _report(diff: analysis.RunDiff, show_all: bool) -> Iterator[str]:
     for letter, side in (("A", diff.left), ("B", diff.right)):
         run = side.run
         yield f"{letter}  {paint(printable(run.id), bold=True)}  {paint_status(run.status)}"
@@ -105,7 +95,7 @@ def _report(diff: RunDiff, show_all: bool) -> Iterator[str]:
     yield from _verdict(diff, rows)
 
 
-def _indented(rows: list[Row]) -> Iterator[tuple[Row, int]]:
+def _indented(rows: list[analysis.Row]) -> Iterator[tuple[analysis.Row, int]]:
     """Each row that differs, with the number of its ancestors that do."""
     ancestors: list[int] = []
     for row in rows:
@@ -116,7 +106,7 @@ def _indented(rows: list[Row]) -> Iterator[tuple[Row, int]]:
             ancestors.append(row.depth)
 
 
-def _row_lines(row: Row, depth: int, most: int | None) -> Iterator[str]:
+def _row_lines(row: analysis.Row, depth: int, most: int | None) -> Iterator[str]:
     step, (mark, colour) = row.step, _MARKS[row.kind]
     indent = "  " * (1 + min(depth, _DEEPEST_INDENT))
     sides = (("A", row.left), ("B", row.right))
@@ -126,18 +116,20 @@ def _row_lines(row: Row, depth: int, most: int | None) -> Iterator[str]:
     yield from _change_lines(row.changes, indent + "    ", most)
     if not (row.left and row.right):
         if given := step.input:
-            yield f"{indent}    input: {show_value(given, 120)}"
+            yield f"{indent}    input: {analysis.show_value(given, 120)}"
         if step.error:
             yield f"{indent}    error: {printable(step.error)}"
 
 
-def _change_lines(changes: Sequence[Change], indent: str, most: int | None) -> Iterator[str]:
+def _change_lines(
+    changes: Sequence[analysis.Change], indent: str, most: int | None
+) -> Iterator[str]:
     yield from (f"{indent}{change}" for change in changes[:most])
     if most and len(changes) > most:
         yield f"{indent}and {len(changes) - most:,} more; --all prints them"
 
 
-def _totals(diff: RunDiff) -> Iterator[str]:
+def _totals(diff: analysis.RunDiff) -> Iterator[str]:
     both = (diff.left.totals, diff.right.totals)
     count = "{:,}".format
     table = [("", "A", "B", "change")]
@@ -145,7 +137,7 @@ def _totals(diff: RunDiff) -> Iterator[str]:
         ("steps", "steps", count, [count(totals.steps) for totals in both]),
         ("time", "duration_ms", format_duration, [format_duration(t.duration_ms) for t in both]),
         ("tokens", "tokens", count, [count(totals.tokens) for totals in both]),
-        ("cost", "cost_usd", format_usd, [str(totals.cost) for totals in both]),
+        ("cost", "cost_usd", analysis.format_usd, [str(totals.cost) for totals in both]),
     ):
         delta = diff.delta[key]
         change = "unknown" if delta is None else "none"
@@ -157,11 +149,11 @@ def _totals(diff: RunDiff) -> Iterator[str]:
         yield name.ljust(6) + "".join(map(str.rjust, cells, widths[1:]))
     if any(totals.unmetered_calls for totals in both):
         yield "Some model calls reported no tokens."
-    if any(totals.tokens for totals in both) and not have_prices():
-        yield INSTALL_HINT
+    if any(totals.tokens for totals in both) and not analysis.have_prices():
+        yield analysis.INSTALL_HINT
 
 
-def _verdict(diff: RunDiff, rows: list[Row]) -> Iterator[str]:
+def _verdict(diff: analysis.RunDiff, rows: list[analysis.Row]) -> Iterator[str]:
     if diff.differs:
         counts = ", ".join(f"{count:,} {kind}" for kind, count in diff.counts.items() if count)
         yield paint("The runs differ.", "red", bold=True) + (f" Steps: {counts}." if rows else "")

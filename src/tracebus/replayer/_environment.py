@@ -1,11 +1,14 @@
-"""Keeping a process that a replayed agent starts from making its calls for real.
+"""The environment variables that are set while a replay that may not go live is open.
 
-Such a process has no replay. It is given the name of a file, and while that exists it refuses
-every call and writes the reason there, for the replay to raise at its end.
+Model clients get placeholder keys, since they refuse to be created without one.
+
+A process that the agent starts has no replay. It is given the name of a file, and while that exists
+it refuses every call and writes the reason there, for the replay to raise at its end.
 """
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +16,30 @@ from typing import NoReturn
 
 from tracebus.recorder import INTERCEPTOR_VARIABLE, Call, Interceptor, finders
 from tracebus.replayer._errors import Remember, ReplayDivergence
+
+PLACEHOLDER_KEYS = dict.fromkeys(
+    ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), "tracebus-replay-has-no-key"
+)
+
+# Replays may overlap, and the last one to end removes a placeholder.
+_users: Counter[str] = Counter()
+
+
+@contextmanager
+def placeholder_keys() -> Iterator[None]:
+    """Set the variables that are unset, for the length of the block."""
+    ours = [
+        name for name, key in PLACEHOLDER_KEYS.items() if os.environ.setdefault(name, key) == key
+    ]
+    _users.update(ours)
+    try:
+        yield
+    finally:
+        _users.subtract(ours)
+        for name in ours:
+            if not _users[name] and os.environ.get(name) == PLACEHOLDER_KEYS[name]:
+                del os.environ[name]
+
 
 _GUARD = "tracebus.replayer:guard_this_process"
 
