@@ -24,6 +24,7 @@ from tracebus import (
     step,
     stop,
     tool,
+    uninstrument,
     update_memory,
 )
 
@@ -59,5 +60,6 @@ __all__ = [
     "step",
     "stop",
     "tool",
+    "uninstrument",
     "update_memory",
 ]

@@ -22,7 +22,7 @@ _NAMES_BY_ROOM = {
     "bus": "BatchSink Listener Sink Statistics Subscription aflush flush listen subscribe",
     "events": "ErrorInfo Event MemoryUpdated Notice RunFinished RunStarted StepFinished "
     "StepStarted Usage",
-    "integrations": "instrument",
+    "integrations": "instrument uninstrument",
     "recorder": "Session StepContext bind boundary init llm_wrapper retry_block session step stop "
     "tool update_memory",
     "replayer": "Replay ReplayDivergence ReplayError replay",
@@ -54,7 +54,7 @@ if TYPE_CHECKING:
         StepStarted as StepStarted,
         Usage as Usage,
     )
-    from tracebus.integrations import instrument as instrument
+    from tracebus.integrations import instrument as instrument, uninstrument as uninstrument
     from tracebus.recorder import (
         Session as Session,
         StepContext as StepContext,

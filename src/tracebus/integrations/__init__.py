@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import Any
 
-from tracebus.integrations._clients import instrument
+from tracebus.integrations._hooks import hook_library, is_instrumented
+from tracebus.integrations._instrument import instrument, uninstrument
 
 
 def tool_hook(framework: str) -> Any:

@@ -6,7 +6,7 @@ Every method of these clients, the ``stream`` and ``parse`` helpers too, ends in
 
 import functools
 import inspect
-from typing import Any, TypeVar
+from typing import Any
 
 from tracebus.recorder import Call, StepOptions, aperform, ask_to_run, perform
 
@@ -17,24 +17,7 @@ _STEP_NAMES = {
 _NOT_SENT = ("Omit", "NotGiven")
 
 
-Client = TypeVar("Client")
-
-
-def instrument(
-    client: Client, *, capture_input: bool = True, capture_output: bool = True
-) -> Client:
-    """Record the model calls of an ``openai`` or ``anthropic`` client, sync or async.
-
-    Chat completions, responses and messages become ``reason`` steps, plain or streamed, and can be
-    replayed. This changes *client* itself and the copies that it makes from now on, and returns
-    it. *capture_input* and *capture_output* are as for :func:`tool`. Raises TypeError for any other
-    kind of client.
-    """
-    _hook(client, StepOptions(capture_input=capture_input, capture_output=capture_output))
-    return client
-
-
-def _hook(client: Any, step_options: StepOptions) -> None:
+def hook_client(client: Any, step_options: StepOptions) -> None:
     packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
     package = next((name for name in _STEP_NAMES if name in packages), None)
     if package is None or not callable(getattr(client, "request", None)):
@@ -64,7 +47,7 @@ def _hook(client: Any, step_options: StepOptions) -> None:
     @functools.wraps(type(client).copy)
     def copy(**changes: Any) -> Any:
         made = type(client).copy(client, **changes)
-        _hook(made, step_options)
+        hook_client(made, step_options)
         return made
 
     client.request = async_request if inspect.iscoroutinefunction(send) else request

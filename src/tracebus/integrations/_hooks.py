@@ -1,0 +1,106 @@
+"""Which libraries are hooked, and the patches that hook them.
+
+- A library's file has a function ``install(patches)``. It runs once, after the program has imported
+  the library, and raises if the library is not as it expects. We then warn, and stand aside.
+- A patch can be in place while nothing is instrumented: one client or one ECP adaptor may have
+  asked for it, or another library may have patched over it. So each patch checks that it is
+  wanted, and otherwise passes the call on untouched.
+"""
+
+import functools
+import logging
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from tracebus.integrations._imports import stop_waiting, when_imported
+
+# For each library, the module whose import completes what we patch, and our file for it.
+LIBRARIES: dict[str, str] = {}
+
+logger = logging.getLogger("tracebus")
+
+_ABSENT = object()
+
+
+class Patches:
+    """The changes that were made to one library."""
+
+    def __init__(self) -> None:
+        self._undoing: list[Callable[[], object]] = []
+
+    def wrap(self, owner: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
+        """Replace a function of a class or module by ``make(function)``."""
+        function = getattr(owner, name)
+        self.set(owner, name, functools.wraps(function)(make(function)))
+
+    def set(self, owner: Any, name: str, value: object) -> None:
+        before = vars(owner).get(name, _ABSENT)
+
+        def restore() -> None:
+            if vars(owner).get(name) is not value:
+                return  # Another library has patched over it, and still calls it.
+            if before is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, before)
+
+        setattr(owner, name, value)
+        self.on_undo(restore)
+
+    def on_undo(self, action: Callable[[], object]) -> None:
+        self._undoing.append(action)
+
+    def undo(self) -> None:
+        while self._undoing:
+            self._undoing.pop()()
+
+
+_installed: dict[str, Patches] = {}
+# The libraries that were hooked for one client or adaptor, and so outlast `unhook_all`.
+_kept: set[str] = set()
+_instrumented = False
+
+
+def is_instrumented() -> bool:
+    """Whether ``instrument()`` is in force for the whole process."""
+    return _instrumented
+
+
+def hook_all() -> None:
+    global _instrumented
+    _instrumented = True
+    for module in LIBRARIES:
+        when_imported(module, functools.partial(_install, module))
+
+
+def unhook_all() -> None:
+    global _instrumented
+    _instrumented = False
+    stop_waiting()
+    for module in _installed.keys() - _kept:
+        _installed.pop(module).undo()
+    for module in _kept.copy():
+        hook_library(module)
+
+
+def hook_library(module: str) -> None:
+    """Patch one of ``LIBRARIES`` for good, without instrumenting the process."""
+    _kept.add(module)
+    when_imported(module, functools.partial(_install, module))
+
+
+def _install(module: str) -> None:
+    patches = Patches()
+    if _installed.setdefault(module, patches) is not patches:
+        return
+    try:
+        import_module(f"{__package__}.{LIBRARIES[module]}").install(patches)
+    except Exception as error:
+        patches.undo()
+        logger.warning(
+            "tracebus does not fit this version of %s (%r). The program runs as usual, but that "
+            "library's calls are not recorded, and a replay cannot hold them back. Upgrade "
+            "tracebus, or mark the tools with @tracebus.tool.",
+            *(module.partition(".")[0], error),
+        )
