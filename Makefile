@@ -20,8 +20,8 @@ test: peers
 
 # The checks run inside the frameworks' environment. The marked tests start programs in it.
 test-frameworks: $(VENV)/.dev
-	$(BIN)/python tests/support/ecp_environments.py runtime frameworks
-	.cache/env-ecp-frameworks/bin/pytest --quiet --confcutdir tests tests/ecp/frameworks
+	$(BIN)/python tests/support/environments.py runtime frameworks
+	.cache/env-frameworks/bin/pytest --quiet --confcutdir tests tests/ecp/frameworks
 	$(PYTEST) -m frameworks
 
 test-core: $(VENV)/.dev
@@ -50,7 +50,7 @@ bench: peers
 
 peers: $(VENV)/.dev
 	$(BIN)/python tests/support/go_binary.py
-	$(BIN)/python tests/support/ecp_environments.py runtime sdk
+	$(BIN)/python tests/support/environments.py runtime sdk
 
 $(BIN)/uv:
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)

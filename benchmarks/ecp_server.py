@@ -22,10 +22,10 @@ from _report import report
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 
-import ecp_environments
+import environments
 
 AGENT = Path(__file__).with_name("ecp_agent.py")
-PYTHONS = (sys.executable, ecp_environments.program("sdk"))
+PYTHONS = (sys.executable, environments.program("sdk"))
 STEP = {"jsonrpc": "2.0", "id": 1, "method": "agent/step", "params": {"input": "Hello there"}}
 BODY = json.dumps(STEP).encode()
 POST = (
@@ -131,7 +131,7 @@ def compare(title, measure, unit, rounds=5, rivals=PYTHONS, **target):
 
 
 def main():
-    ecp_environments.make("sdk")
+    environments.make("sdk")
     for hook, stdio_target in (("plain", 1), ("async", 1.5)):
         compare(
             f"start to first reply, {hook} hook",

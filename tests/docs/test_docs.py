@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-import ecp_environments
+import environments
 import pytest
 from receiver import Receiver
 from recorded import run_command
@@ -39,8 +39,8 @@ def test_the_code_of_a_page_runs(page, model_server):
     env = model_server.environment(["openai"]) | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     python = sys.executable
     if page.stem in NEED_FRAMEWORKS:
-        require(ecp_environments.is_ready("frameworks"), "run tests/support/ecp_environments.py")
-        python, env = ecp_environments.program("frameworks"), env | ecp_environments.OFFLINE
+        require(environments.is_ready("frameworks"), "run tests/support/environments.py")
+        python, env = environments.program("frameworks"), env | environments.OFFLINE
 
     with Receiver() as receiver:
         source = re.sub(r"http://localhost:\d+", receiver.url, source)

@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-import ecp_environments
+import environments
 import pytest
 import yaml
 from ecp_clients import evaluate, evaluator, installed, listening
@@ -87,7 +87,7 @@ def test_framework(name, transport, model_server):
     arguments, answer = {"a": 15, "b": 8}, "The answer is 120."
     call = {"id": "c1", "name": "multiply", "args": arguments}
     model_server.play([{"tool_calls": [call]}, {"text": answer}] * 2)
-    env = ecp_environments.OFFLINE | model_server.environment(["openai"])
+    env = environments.OFFLINE | model_server.environment(["openai"])
     command = [installed("frameworks"), HERE / "agents" / f"{name}_agent.py"]
     manifest = one_step("15 times 8?", answer, "multiply", arguments, require_capabilities=True)
     with target_of(transport, command, env) as target:

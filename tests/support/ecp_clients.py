@@ -6,7 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
-import ecp_environments
+import environments
 import httpx2
 import yaml
 from recorded import strict_json
@@ -82,9 +82,9 @@ def listening(command, env=None):
 
 
 def installed(environment, command="python"):
-    reason = f"the {environment} environment is missing: run tests/support/ecp_environments.py"
-    require(ecp_environments.is_ready(environment), reason)
-    return ecp_environments.program(environment, command)
+    reason = f"the {environment} environment is missing: run tests/support/environments.py"
+    require(environments.is_ready(environment), reason)
+    return environments.program(environment, command)
 
 
 def evaluator(*arguments, exit_code=0, env=None):

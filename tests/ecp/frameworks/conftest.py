@@ -3,7 +3,7 @@
 import importlib
 import os
 
-import ecp_environments
+import environments
 import pytest
 from calculator import ANSWER, ASKED, CALL
 from witnesses import ran
@@ -11,7 +11,7 @@ from witnesses import ran
 import ecp.adaptors
 
 # The frameworks read their telemetry settings as they are imported.
-os.environ.update(ecp_environments.OFFLINE)
+os.environ.update(environments.OFFLINE)
 
 CLASSES = {
     "crewai": "ECPCrewAIAdapter",

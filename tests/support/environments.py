@@ -1,7 +1,11 @@
-"""What the ECP tests need and cannot install beside tracebus. Run this file to make it all.
+"""What the tests need and cannot install beside tracebus. Run this file to make it all.
 
-The official evaluator, the upstream SDK (whose import name is also `ecp`) and the four agent
-frameworks each get an environment under .cache/, made again when their pins change.
+Each environment lies under .cache/, and is made again when its file in tests/pins changes:
+
+runtime     ECP's official evaluator
+sdk         ECP's upstream SDK, whose import name is also `ecp`
+frameworks  the frameworks that have an ECP adaptor, on openai 2, which CrewAI needs
+agents      the other frameworks and model clients, on openai 3
 """
 
 import subprocess
@@ -9,7 +13,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PINS = ROOT / "tests" / "ecp" / "pins"
+PINS = ROOT / "tests" / "pins"
 
 # Compiling just what these load takes a fraction of the time of compiling all that is installed.
 IMPORTS = {
@@ -17,6 +21,9 @@ IMPORTS = {
     "sdk": "ecp",
     "frameworks": "pytest, trio, uvicorn, openai.resources.chat, crewai.llms.providers.openai."
     "completion, langchain.agents, pydantic_ai, llama_index.core.agent.workflow",
+    "agents": "pytest, trio, openai.resources.chat, anthropic, google.genai, agents, mcp, "
+    "langchain.agents, langchain_openai, pydantic_ai.models.openai, smolagents, litellm, dspy, "
+    "google.adk.runners, fastapi, boto3",
 }
 
 OFFLINE = {
@@ -34,6 +41,9 @@ OFFLINE = {
         ["CREWAI_TRACING_ENABLED", "LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2"], "false"
     ),
     **dict.fromkeys(["PYDANTIC_AI_NO_VERSION_CHECK", "PYDANTIC_AI_NO_BANNER", "DO_NOT_TRACK"], "1"),
+    **dict.fromkeys(["OPENAI_AGENTS_DISABLE_TRACING", "HF_HUB_OFFLINE"], "1"),
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "AWS_EC2_METADATA_DISABLED": "true",
     "PYTHONDONTWRITEBYTECODE": "",  # What they load late is compiled once, not in every process.
     "ANONYMIZED_TELEMETRY": "False",
     "CREWAI_STORAGE_DIR": str(ROOT / ".cache" / "crewai"),
@@ -42,7 +52,7 @@ OFFLINE = {
 
 
 def folder(name):
-    return ROOT / ".cache" / f"env-ecp-{name}"
+    return ROOT / ".cache" / f"env-{name}"
 
 
 def program(name, command="python"):
@@ -61,7 +71,7 @@ def make(name):
     uv = [Path(sys.executable).with_name("uv"), "--quiet"]
     subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder(name)], check=True)
     subprocess.run([*uv, "pip", "sync", "--python", python, pins], check=True)
-    if name == "frameworks":
+    if name in ("frameworks", "agents"):
         (packages,) = folder(name).glob("lib/*/site-packages")
         (packages / "tracebus.pth").write_text(f"{ROOT / 'src'}\n", encoding="utf-8")
     subprocess.run([python, "-c", f"import {IMPORTS[name]}"], env=OFFLINE, check=True)
