@@ -20,7 +20,7 @@ test: peers
 
 # The checks run inside the frameworks' environment. The marked tests start programs in it.
 test-frameworks: $(VENV)/.dev
-	$(BIN)/python tests/support/environments.py runtime frameworks
+	$(BIN)/python tests/support/environments.py runtime frameworks agents
 	.cache/env-frameworks/bin/pytest --quiet --confcutdir tests tests/ecp/frameworks
 	$(PYTEST) -m frameworks
 
