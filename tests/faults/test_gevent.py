@@ -254,3 +254,20 @@ def test_a_flow_runs_in_the_last_exit_handler_and_its_loop_then_stands_still():
         atexit.register(id, Watcher())
     """
     assert run_program(PATCH + textwrap.dedent(source)).stdout == "{'result': {}}\n0\n"
+
+
+def test_a_sink_and_the_program_may_make_their_first_hubs_at_once(run):
+    """Making a hub must import nothing, or two threads that do it together can deadlock."""
+    run("""
+        import importlib
+
+        imported, import_module = [], importlib.import_module
+
+        def sink(event):
+            importlib.import_module = lambda name: imported.append(name) or import_module(name)
+            time.sleep(0.001)
+
+        with tracebus.session(sinks=[sink], drain_timeout=60):
+            pass
+        assert imported == []
+    """)

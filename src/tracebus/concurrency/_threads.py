@@ -52,6 +52,18 @@ def _gevent_hub() -> Any:
     return hubs.get_hub_if_exists() if hubs and _is_patched() else None
 
 
+def _import_what_hubs_need() -> None:
+    """Have gevent do now the imports that it puts off until the first hub is made.
+
+    In a patched program, waiting for another thread's import makes a hub for the waiter. If making
+    one needed that same import, the thread would wait for itself, and hold up the other for ever.
+    """
+    config = importlib.import_module("gevent").config
+    for setting in ("loop", "format_context"):
+        getattr(config, setting)  # Reading it imports what it names, once.
+    importlib.import_module("gevent.event")
+
+
 def start_thread(name: str, body: Callable[[], object]) -> None:
     """Run *body* on a new daemon thread. Raises RuntimeError if none can start."""
 
@@ -65,6 +77,7 @@ def start_thread(name: str, body: Callable[[], object]) -> None:
                     hub.destroy(destroy_loop=True)
 
     if _is_patched():
+        _import_what_hubs_need()
         unpatched("_thread", "start_new_thread")(run, ())
     else:
         threading.Thread(target=run, name=name, daemon=True).start()
