@@ -3,6 +3,7 @@
 import contextlib
 from collections import deque
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -117,6 +118,18 @@ class LoadedRun:
             if step.status in OPEN_STATUSES:
                 spans[step] = (spans[step][0], latest)
         return spans
+
+    @cached_property
+    def ends(self) -> dict[store.Step, float]:
+        """Those of :attr:`spans`, corrected so that they keep the exact order of the lines."""
+        steps = [step for step in self._ending_order if step in self.spans]
+        corrected = accumulate((self.spans[step][1] for step in steps), max)
+        return dict(zip(steps, corrected, strict=True))
+
+    @cached_property
+    def is_replay(self) -> bool:
+        notes = (step.metadata for step in self.steps)
+        return any(isinstance(metadata, dict) and "replayed_from" in metadata for metadata in notes)
 
     @cached_property
     def next_attempts(self) -> dict[store.Step, store.Step]:

@@ -11,7 +11,9 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
+from tracebus.analysis._diff.divergence import Difference, earliest
 from tracebus.analysis._diff.ignored import Ignored
+from tracebus.analysis._diff.order import Timing, timings
 from tracebus.analysis._diff.siblings import HashedStep, Match, align
 from tracebus.analysis._diff.values import Change, find_changes
 from tracebus.analysis._loaded import LoadedRun
@@ -61,8 +63,7 @@ class Row(Struct, eq=False):
 class RunDiff(Struct, frozen=True):
     """``rows`` holds every step of both runs, parents first.
 
-    ``first_divergence`` is the position of the row where they part: a changed result counts from
-    the step's end, so a child comes before the parent that merely passes the change on.
+    ``first_divergence`` is the position of the row whose difference came first in time.
     ``run_changes`` are those of the status, the error and the final memory.
     """
 
@@ -136,15 +137,17 @@ def diff_runs(
 class _Tree:
     def __init__(self, run: Run, ignored: Ignored) -> None:
         self.loaded = loaded = LoadedRun(run)
-        self.is_replay = any(map(_was_replayed, loaded.steps))
         self._ignored = ignored
+        timed = self._timings(loaded.roots)
+        for step in loaded.steps:
+            if step.children:
+                timed |= self._timings(step.children)
         nodes: dict[Step, HashedStep] = {}
         for step in reversed(loaded.steps):  # Children come first.
-            node = nodes[step] = self._node(step)
-            if step.children:
-                node.children = self._in_waves([nodes[child] for child in step.children])
+            node = nodes[step] = self._node(step, timed[step])
+            node.children = [nodes[child] for child in step.children]
             node.whole = hash((node.call, node.result, *sorted(n.whole for n in node.children)))
-        self.roots = self._in_waves([nodes[step] for step in loaded.roots])
+        self.roots = [nodes[step] for step in loaded.roots]
 
     def behaviour(self, step: Step) -> dict[str, Any]:
         """What counts of a step, without what differs on every run."""
@@ -170,50 +173,42 @@ class _Tree:
         run = self.loaded.run
         return self._ignored.remove_from({"status": run.status, "error": _error_fields(run.error)})
 
-    def _node(self, step: Step) -> HashedStep:
+    def _node(self, step: Step, timing: Timing) -> HashedStep:
         fields = self.behaviour(step)
         # A flow names a model's step after the model, and another model is still the same call.
         kind = (step.phase, "" if step.name == step.model else step.name)
         given = canonical_json(fields.pop("input", None))
-        return HashedStep(step, kind, hash((kind, given)), hash((kind, canonical_json(fields))))
+        call, result = hash((kind, given)), hash((kind, canonical_json(fields)))
+        return HashedStep(step, kind, call, result, timing)
 
-    def _in_waves(self, siblings: list[HashedStep]) -> list[HashedStep]:
-        spans = self.loaded.spans
-        wave, busy_until = 0, float("-inf")
-        for position, node in enumerate(siblings):
-            start, end = spans[node.step]
-            if start < busy_until:
-                node.overlaps = siblings[position - 1].overlaps = True
-            else:
-                wave += 1
-            node.wave = wave
-            # A call is still under way in the pause between its attempts.
-            following = self.loaded.next_attempts.get(node.step, node.step)
-            busy_until = max(busy_until, end, spans[following][1])
-        return siblings
+    def _timings(self, siblings: list[Step]) -> dict[Step, Timing]:
+        spans, next_attempts = self.loaded.spans, self.loaded.next_attempts
+        busy = []
+        for step in siblings:
+            start, end = spans[step]
+            if step in next_attempts:  # A call is still under way in the pause before the next.
+                end = max(end, spans[next_attempts[step]][0])
+            busy.append((start, end))
+        return dict(zip(siblings, timings(busy), strict=True))
 
 
 def _error_fields(error: ErrorInfo | None) -> dict[str, str] | None:
     return {"type": error.type, "message": error.message} if error else None
 
 
-def _was_replayed(step: Step) -> bool:
-    return isinstance(metadata := step.metadata, dict) and "replayed_from" in metadata
-
-
 class _TreeComparer:
     def __init__(self, left: _Tree, right: _Tree, ignore_order: bool) -> None:
         self._left, self._right = left, right
         # Replayed calls take no time, so nothing shows which of them were parallel.
-        self._any_order = ignore_order or left.is_replay or right.is_replay
+        self._any_order = ignore_order or left.loaded.is_replay or right.loaded.is_replay
         self._snapshots: tuple[str | None, str | None] = (None, None)
         self._memory_changes: set[bytes] = set()
 
     def result(self) -> RunDiff:
         rows: list[Row] = []
-        first: int | None = None
-        # A number is the position of a changed row, whose children have all been visited.
-        pending: list[tuple[Match, int, bool] | int] = []
+        differences: list[Difference] = []
+        # A changed result waits here until the step's children have all been visited.
+        pending: list[tuple[Match, int, bool] | Difference] = []
 
         def descend(
             left: list[HashedStep], right: list[HashedStep], depth: int, parallel: bool
@@ -224,18 +219,19 @@ class _TreeComparer:
         descend(self._left.roots, self._right.roots, 0, False)
         while pending:
             entry = pending.pop()
-            if isinstance(entry, int):
-                first = entry if first is None else first
+            if isinstance(entry, Difference):
+                differences.append(entry)
                 continue
             match, depth, parallel = entry
             left, right = match.left, match.right
-            parallel = parallel or match.crossed or any(n and n.overlaps for n in (left, right))
+            parallel = (
+                parallel or match.crossed or any(n and n.timing.overlaps for n in (left, right))
+            )
             row = self._row(match, depth, parallel)
-            if row.kind != "same" and first is None:
-                if _differs_from_the_start(row, moved=match.moved and not self._any_order):
-                    first = len(rows)
-                else:
-                    pending.append(len(rows))
+            if row.kind != "same":
+                at_start = _differs_from_the_start(row, moved=match.moved and not self._any_order)
+                difference = Difference(len(rows), (row.left, row.right), at_start, parallel)
+                (differences if at_start else pending).append(difference)
             rows.append(row)
             children = left.children if left else [], right.children if right else []
             if any(children):
@@ -244,7 +240,8 @@ class _TreeComparer:
         run_changes = find_changes(self._left.outcome(), self._right.outcome())
         final = (tree.loaded.last_snapshot for tree in (self._left, self._right))
         run_changes += self._new_memory_changes(*final)
-        return RunDiff(self._left.loaded, self._right.loaded, rows, first, run_changes)
+        runs = self._left.loaded, self._right.loaded
+        return RunDiff(*runs, rows, earliest(differences, runs), run_changes)
 
     def _row(self, match: Match, depth: int, parallel: bool) -> Row:
         left, right = match.left, match.right

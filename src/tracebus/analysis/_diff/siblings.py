@@ -1,8 +1,7 @@
 """Pairing the children of two matching steps.
 
 Each step gets at most one partner. Identical subtrees pair first, then steps with the same input,
-the same result, and the same name. Siblings that overlapped in time form a *wave*, within which
-order means nothing: a pair has *moved* only if it changes the order of waves.
+the same result, and the same name. Which pairs have *moved* is for `order.py` to say.
 """
 
 from collections import defaultdict, deque
@@ -11,6 +10,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from tracebus.analysis._diff.order import Timing, find_moved
 from tracebus.analysis._diff.sequences import Pair, common_subsequence, gaps, longest_rising
 from tracebus.store import Step
 
@@ -22,10 +22,9 @@ class HashedStep(Struct, eq=False):
     kind: Hashable
     call: int  # The kind and the input.
     result: int  # The kind and all but the input.
+    timing: Timing
     children: list["HashedStep"] = []
     whole: int = 0  # Call, result and children, the last in any order.
-    wave: int = 0
-    overlaps: bool = False
 
 
 class Match(Struct):
@@ -58,6 +57,7 @@ def align(left: list[HashedStep], right: list[HashedStep], *, any_order: bool) -
 class _Pairing:
     def __init__(self, left: list[HashedStep], right: list[HashedStep]) -> None:
         self._left, self._right = left, right
+        self._timings = [node.timing for node in left], [node.timing for node in right]
         self._partners: dict[int, int] = {}
 
     def pair_identical(self) -> None:
@@ -122,10 +122,7 @@ class _Pairing:
         return [(i, queue.popleft()) for i in lefts if (queue := waiting.get(key(self._left[i])))]
 
     def _moved(self, partners: dict[int, int]) -> set[int]:
-        """The fewest pairs to take out, so that the waves of the rest are in order in both runs."""
-        waves = sorted((self._left[i].wave, self._right[j].wave, i) for i, j in partners.items())
-        kept = longest_rising([(i, right_wave) for _, right_wave, i in waves])
-        return partners.keys() - {i for i, _ in kept}
+        return find_moved(*self._timings, partners)
 
     def _crossed(self) -> set[int]:
         pairs = sorted(self._partners.items())
