@@ -31,6 +31,8 @@ def anyio_backend(request):
 def scratch_directory(tmp_path, monkeypatch):
     """Every test starts in an empty folder of its own."""
     monkeypatch.chdir(tmp_path)
+    # For the key with which `tracebus record` signs.
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path.parent / "state"))
 
 
 @pytest.fixture(autouse=True)

@@ -90,9 +90,9 @@ def names():
 def flags():
     import typer.main
 
-    from tracebus.cli import _build_app
+    from tracebus.cli._app import build_app
 
-    for name, command in typer.main.get_command(_build_app()).commands.items():
+    for name, command in typer.main.get_command(build_app()).commands.items():
         for parameter in command.params:
             yield from (f"tracebus {name} {o}" for o in parameter.opts + parameter.secondary_opts)
     executable = Path(sys.executable).with_name("agent-runtime")

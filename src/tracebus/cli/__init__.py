@@ -1,62 +1,32 @@
-"""The ``tracebus`` command. Each module in ``commands`` defines one subcommand, as ``command``."""
+"""The ``tracebus`` command.
 
-import importlib
-import io
-import pkgutil
+``record`` stands between the user and each run of their program, so its usual forms start without
+the parser, which takes longer to load than all the rest.
+"""
+
 import sys
-from collections.abc import Sequence
-from typing import Annotated
-
-import typer
-
-from tracebus.cli import commands
-from tracebus.cli._terminal import UserError, complain
-from tracebus.sinks import ForwardingError
-from tracebus.store import RunFolderError
-
-_USER_ERROR_EXIT_CODE = 2
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"tracebus {version('tracebus')}")
-        raise typer.Exit
-
-
-def _program(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Inspect the runs that your agents recorded."""
-
-
-def _build_app(arguments: Sequence[str] = ()) -> typer.Typer:
-    """If *arguments* start with a command, no other is imported: some are slow to load."""
-    app = typer.Typer(
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_program)
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in [name for name in arguments[:1] if name in names] or names:
-        app.command(name)(importlib.import_module(f".{name}", commands.__name__).command)
-    return app
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A trace holds any text; a locale may not.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        _build_app(sys.argv[1:])(prog_name="tracebus")
-    except (UserError, RunFolderError, ForwardingError) as error:
-        complain(f"error: {error}")
-    except (MemoryError, RecursionError):
-        complain("error: The run is too large for the memory at hand, or nested too deeply.")
-    sys.exit(_USER_ERROR_EXIT_CODE)
+    if sys.argv[1:2] == ["record"] and (parsed := _plain_options(sys.argv[2:], "--dir", "--tool")):
+        options, program = parsed
+        if program:
+            from tracebus.programs import exit_with, record
+
+            exit_with(record(program, (options["--dir"] or [""])[-1], options["--tool"]))
+    from tracebus.cli._app import run_app
+
+    run_app()
+
+
+def _plain_options(
+    arguments: list[str], *names: str
+) -> tuple[dict[str, list[str]], list[str]] | None:
+    """The values of the options *names*, and what follows ``--``. None for any other form."""
+    options: dict[str, list[str]] = {name: [] for name in names}
+    while arguments[:1] != ["--"]:
+        if len(arguments) < 2 or arguments[0] not in names:
+            return None
+        options[arguments[0]].append(arguments[1])
+        arguments = arguments[2:]
+    return options, arguments[1:]

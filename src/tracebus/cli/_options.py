@@ -28,6 +28,10 @@ DirectoryOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+ToolOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MODULE:NAME", help="A function that a replay holds back. Repeatable."),
+]
 
 
 def watched_folder(argument: Path | None, option: Path | None) -> Path:

@@ -16,7 +16,9 @@ from typing import Any
 from tracebus.integrations._imports import stop_waiting, when_imported
 
 # For each library, the module whose import completes what we patch, and our file for it.
-LIBRARIES: dict[str, str] = {}
+LIBRARIES: dict[str, str] = {
+    "builtins": "_input",
+}
 
 # Each is called with the wire format and the request, just before a model call is performed.
 on_model_request: list[Callable[[Any, Any], None]] = []

@@ -26,7 +26,13 @@ from tracebus.recorder._interception import (
     current_interceptor,
     finders,
 )
-from tracebus.recorder._process import find_scope, open_run, stop_if_default
+from tracebus.recorder._process import (
+    find_scope,
+    hook_worker_exit,
+    open_run,
+    stop_if_default,
+    watch_process,
+)
 from tracebus.recorder._recording import Recording
 from tracebus.recorder._runs import init, session, stop, update_memory
 from tracebus.recorder._scope import Scope, innermost

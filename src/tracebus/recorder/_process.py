@@ -9,7 +9,7 @@ import dataclasses
 import os
 import sys
 import threading
-from typing import Any
+from typing import Any, Protocol
 
 from tracebus.bus import shut_down
 from tracebus.concurrency import block, inside_sink
@@ -34,6 +34,23 @@ _strict = False
 _warned_of_stray_step = False
 _hooked_worker_pid: int | None = None
 _error_before_init: BaseException | None = None
+
+
+class ProcessWatcher(Protocol):
+    """Under ``tracebus record``, it hears of every run, and no step is outside one."""
+
+    def run_opened(self, recording: Recording) -> None: ...
+
+    def own_run(self) -> Scope:
+        """The run for the steps that lie in none of the program's own."""
+
+
+_watcher: ProcessWatcher | None = None
+
+
+def watch_process(watcher: ProcessWatcher) -> None:
+    global _watcher
+    _watcher = watcher
 
 
 class _SpawnNote:
@@ -62,6 +79,8 @@ def open_run(
     if interceptor:
         recording.interceptor = interceptor
         interceptor.run_started(recording)
+    if _watcher:
+        _watcher.run_opened(recording)
     return Scope(recording, outer.watchers if outer else ())
 
 
@@ -77,6 +96,8 @@ def find_scope() -> Scope | None:
     interceptor = active_interceptor() if finders or current_interceptor.get() else None
     if interceptor and (scope is None or scope.recording.interceptor is not interceptor):
         scope = interceptor.scope_instead_of(scope)
+    if scope is None and _watcher:
+        scope = _watcher.own_run()
     if scope is not None and scope.recording.pid != _pid:
         return Scope(_continue_in_child(scope.recording), scope.watchers)
     return scope

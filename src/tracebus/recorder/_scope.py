@@ -35,6 +35,7 @@ class Scope:
     step_id: int | None = None
     tallies: tuple[UsageTally, ...] = ()  # One for each model call around this scope.
     abandoned = False
+    _below_call = False
     _outer: "Scope | None" = None
     _token: "Token[Scope | None] | None" = None
 
@@ -42,10 +43,16 @@ class Scope:
         self.recording = recording
         self.watchers = watchers
 
+    @property
+    def in_call(self) -> bool:
+        """Whether this is a call, or lies inside one, so that a replay would not run its code."""
+        return self._below_call
+
     def copy(self) -> "Scope":
         """The same place, which can be entered while this scope is entered elsewhere."""
         copy = Scope(self.recording, self.watchers)
         copy.step_id, copy.tallies = self.step_id, self.tallies
+        copy._below_call = self.in_call
         return copy
 
     def __enter__(self) -> None:

@@ -68,6 +68,7 @@ class OpenStep(Scope):
         self.source = source
         self.metadata: dict[str, Any] = {}
         self._parent_id = parent.step_id
+        self._below_call = parent.in_call
         self._for_watchers = (parent, input) if self.watchers else None
         self._snapshot_id = recording.snapshot_id
         if frozen_input is None and (recording.path or recording.channel.heard):
@@ -75,6 +76,11 @@ class OpenStep(Scope):
         self.input_json = frozen_input or NULL
         self._start_time = time.time()
         self._clock = time.perf_counter()
+
+    @property
+    def in_call(self) -> bool:
+        record = self.record
+        return self._below_call or bool(record and record.kind)
 
     def start(self) -> "OpenStep":
         recording = self.recording

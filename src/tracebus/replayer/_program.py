@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from tracebus.recorder import INTERCEPTOR_VARIABLE, Call, Recording
+from tracebus.recorder import INTERCEPTOR_VARIABLE, Call, Recording, Scope
 from tracebus.replayer._environment import PLACEHOLDER_KEYS
 from tracebus.replayer._errors import ReplayError
 from tracebus.replayer._replayer import Replayer
@@ -22,12 +22,13 @@ class ProgramReport(msgspec.Struct):
 
     joined: bool = False
     runs: list[str] = []
+    own_runs: list[str] = []  # Those of the runs that the program has not opened itself.
     problems: list[str] = []
-    used: list[int] = []
+    used: list[tuple[str, int]] = []  # The ids of a recorded run, and of a step in it.
 
 
 class ProgramReplay(msgspec.Struct, kw_only=True):
-    run: str
+    runs: list[str]  # In the order in which they started.
     trace_dir: str
     report_file: str
     ignore: list[str]
@@ -35,16 +36,22 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
     live_from: int | None
     on_miss: Literal["raise", "live"]
 
+    @property
+    def may_go_live(self) -> bool:
+        return self.on_miss == "live" or self.live_from is not None
+
     def environment(self) -> dict[str, str]:
         """The program's variables. One names a file, since overrides may be too large for it."""
         path = Path(self.report_file).with_name("replay.json")
         path.write_bytes(msgspec.json.encode(self))
-        may_go_live = self.on_miss == "live" or self.live_from is not None
-        keys = {} if may_go_live else PLACEHOLDER_KEYS
+        keys = {} if self.may_go_live else PLACEHOLDER_KEYS
         return {**keys, **os.environ, INTERCEPTOR_VARIABLE: f"tracebus.replayer:join_replay {path}"}
 
-    def replayer(self) -> Replayer:
-        return _ReportingReplayer(self)
+    def expected_calls(self) -> list[RecordedCall]:
+        """Those that the program should make. Raises for a mistake in the options."""
+        replayer = _ReportingReplayer(self)
+        expected = set(map(id, replayer.unused))
+        return [call for call in replayer.tape.calls if id(call.step) in expected]
 
     def report(self) -> ProgramReport:
         whole = ProgramReport()
@@ -52,6 +59,7 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
             part = msgspec.json.decode(line, type=ProgramReport)
             whole.joined |= part.joined
             whole.runs += part.runs
+            whole.own_runs += part.own_runs
             whole.problems += part.problems
             whole.used += part.used
         return whole
@@ -60,7 +68,7 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
 class _ReportingReplayer(Replayer):
     def __init__(self, request: ProgramReplay) -> None:
         super().__init__(
-            [load_run(request.run)],
+            [load_run(path) for path in request.runs],
             ignore=request.ignore,
             overrides=request.overrides,
             live_from=request.live_from,
@@ -74,6 +82,13 @@ class _ReportingReplayer(Replayer):
         super().run_started(recording)
         self.say(ProgramReport(runs=[str(recording.path)]))
 
+    def scope_instead_of(self, scope: Scope | None) -> Scope:
+        is_new = self._own is None
+        own = super().scope_instead_of(scope)
+        if is_new:
+            self.say(ProgramReport(own_runs=[str(own.recording.path)]))
+        return own
+
     def remember(self, error: E) -> E:
         if self.problem is None:
             self.say(ProgramReport(problems=[str(error)]))
@@ -86,7 +101,7 @@ class _ReportingReplayer(Replayer):
     def _take(self, call: Call, masking: Masking) -> RecordedCall | None:
         recorded = super()._take(call, masking)
         if recorded:
-            self.say(ProgramReport(used=[recorded.step.step_id]))
+            self.say(ProgramReport(used=[(recorded.run.id, recorded.step.step_id)]))
         return recorded
 
 

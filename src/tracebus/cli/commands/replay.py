@@ -1,20 +1,27 @@
 import json
-import signal
-import subprocess
+import os
+import shlex
 import sys
-import tempfile
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tracebus.cli._options import DirectoryOption, JsonOption
+from tracebus.cli._options import DirectoryOption, JsonOption, ToolOption
 from tracebus.cli._terminal import UserError, complain, print_json
-from tracebus.replayer import ProgramReplay, ReplayError, describe_unused
-from tracebus.store import find_run, trace_directory
+from tracebus.programs import (
+    ProgramResult,
+    describe_ending,
+    latest_recording,
+    replay_program,
+    stored_program,
+)
+from tracebus.replayer import describe_unused
+from tracebus.store import Run, find_run, trace_directory
 
 _DIVERGED_EXIT_CODE = 1
+_MOST_DIFFERING_LINES_SHOWN = 20
 
 
 class OnMiss(StrEnum):
@@ -24,11 +31,18 @@ class OnMiss(StrEnum):
 
 def command(
     run: Annotated[
-        str, typer.Argument(metavar="RUN", help="A run's folder, or the start of its id.")
-    ],
+        str | None,
+        typer.Argument(
+            metavar="RUN",
+            help="A run's folder, or the start of its id. Default: the latest that is no replay.",
+        ),
+    ] = None,
     program: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND", help="What starts the agent.")
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="-- COMMAND", help="What starts the agent. Default: the recorded command."
+        ),
+    ] = None,
     override: Annotated[
         list[str] | None,
         typer.Option(metavar="STEP=JSON", help="Give a step another result. Repeatable."),
@@ -43,6 +57,7 @@ def command(
         list[str] | None,
         typer.Option(metavar="KEY", help="An argument that need not match. Repeatable."),
     ] = None,
+    tool: ToolOption = None,
     directory: DirectoryOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -53,55 +68,113 @@ def command(
 
     \b
     Examples:
+      tracebus replay
       tracebus replay a1b2 -- python agent.py
-      tracebus replay a1b2 --override 3='{"in_stock": 0}' --on-miss live -- python agent.py
+      tracebus replay a1b2 --override 3='{"in_stock": 0}' --on-miss live
     """
+    run, program = _run_and_command(run, program or [])
     folder = trace_directory(directory)
-    origin = find_run(run, folder)
-    with tempfile.TemporaryDirectory(prefix="tracebus-replay-") as scratch:
-        request = ProgramReplay(
-            run=str(origin.path),
-            trace_dir=str(folder),
-            report_file=str(Path(scratch, "report.jsonl")),
-            ignore=ignore or [],
-            overrides=dict(map(_parse_override, override or ())),
-            live_from=live_from,
-            on_miss="live" if on_miss is OnMiss.LIVE else "raise",
-        )
-        try:
-            expected = request.replayer().unused  # Also refuses a mistake before anything runs.
-        except (ValueError, ReplayError) as error:
-            raise UserError(str(error)) from error
-        Path(request.report_file).touch()
-        exit_code = _run(program, request.environment(), quiet=as_json)
-        report = request.report()
-    if not report.joined:
+    origin = find_run(run, folder) if run else latest_recording(folder)
+    options = {
+        "ignore": ignore or [],
+        "overrides": dict(map(_parse_override, override or ())),
+        "live_from": live_from,
+        "on_miss": on_miss.value,
+    }
+    result = replay_program(
+        origin,
+        program or _enter_recorded_command(origin),
+        directory=folder,
+        options=options,
+        tools=tool or (),
+        quiet=as_json,
+    )
+    (_print_json_report if as_json else _print_report)(origin, result)
+    code = result.exit_code if result.exit_code >= 0 else 128 - result.exit_code
+    raise typer.Exit(_DIVERGED_EXIT_CODE if result.problems else code)
+
+
+def _run_and_command(run: str | None, program: list[str]) -> tuple[str | None, list[str]]:
+    """The parser drops the ``--``, and so takes the command's first word for a missing RUN."""
+    after_dashes = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+    return (None, after_dashes) if after_dashes == [run, *program] else (run, program)
+
+
+def _enter_recorded_command(origin: Run) -> list[str]:
+    """The recorded command, if it is this user's. Changes to the folder in which it ran."""
+    program = stored_program(origin)
+    start = f"tracebus replay {shlex.quote(_nearby(origin.path))} --"
+    if program is None:
         raise UserError(
-            f"{program[0]} ended with code {exit_code} without importing tracebus, so nothing was "
-            "replayed. Start the agent with the Python that has tracebus installed."
+            f"{origin.id} was not made by `tracebus record`, so it holds no command. Say what "
+            f"starts the agent, as in: {start} python agent.py"
         )
-    used = set(report.used)
-    unused = [step for step in expected if step.step_id not in used]
-    if as_json:
-        print_json(
-            {
-                "replay_of": origin.id,
-                "runs": report.runs,
-                "exit_code": exit_code,
-                "diverged": bool(report.problems),
-                "problems": report.problems,
-                "unused": [{"step_id": step.step_id, "name": step.name} for step in unused],
-            }
+    if not program.is_signed:
+        complain(
+            f"error: The command in {origin.id} does not bear your signature, so it may be anyone's"
+            " code. If you trust it, run:"
         )
+        complain(f"  {start} {shlex.join(program.command)}")
+        raise typer.Exit(2)
+    # Where a project was copied along with its runs, the user means the copy of the code too.
+    if os.path.isdir(program.working_directory) and program.folder == program.first_folder:
+        os.chdir(program.working_directory)
+    return program.command
+
+
+def _nearby(path: Path) -> str:
+    return min(str(path), os.path.relpath(path), key=len)
+
+
+def _print_report(origin: Run, result: ProgramResult) -> None:
+    for line in "\n".join(f"diverged: {problem}" for problem in result.problems).splitlines():
+        complain(line)
+    if not result.problems:
+        if result.unused:
+            complain(f"warning: {describe_unused(result.unused)}")
+        _print_comparison(result)
+    for path in result.runs[:1]:
+        name = Path(path).name
+        complain(f"Replayed {origin.id} as {name}. Compare: tracebus diff {origin.id} {name}")
+
+
+def _print_comparison(result: ProgramResult) -> None:
+    if result.recorded is None:
+        return
+    difference = result.output_difference()
+    same_ending = result.exit_code == result.recorded.exit_code
+    if same_ending and not difference:
+        return complain("The output and the exit code are as recorded.")
+    if difference:
+        complain("The output differs from the recording:")
+        for line in difference[:_MOST_DIFFERING_LINES_SHOWN]:
+            complain(f"  {line}")
+        if more := len(difference[_MOST_DIFFERING_LINES_SHOWN:]):
+            complain(f"  and {more} more lines")
     else:
-        for line in "\n".join(f"diverged: {problem}" for problem in report.problems).splitlines():
-            complain(line)
-        if unused and not report.problems:
-            complain(f"warning: {describe_unused(unused)}")
-        for path in report.runs:
-            name = Path(path).name
-            complain(f"Replayed {origin.id} as {name}. Compare: tracebus diff {origin.id} {name}")
-    raise typer.Exit(_DIVERGED_EXIT_CODE if report.problems else exit_code)
+        complain("The output is as recorded.")
+    ending, recorded = map(describe_ending, (result.exit_code, result.recorded.exit_code))
+    complain(
+        "The exit code is as recorded."
+        if same_ending
+        else f"The program ended with {ending}, but the recording with {recorded}."
+    )
+
+
+def _print_json_report(origin: Run, result: ProgramResult) -> None:
+    recorded, code = result.recorded, result.exit_code
+    print_json(
+        {
+            "replay_of": origin.id,
+            "runs": result.runs,
+            "exit_code": code if code >= 0 else 128 - code,
+            "diverged": bool(result.problems),
+            "problems": result.problems,
+            "unused": [{"step_id": step.step_id, "name": step.name} for step in result.unused],
+            "same_output": recorded and not result.output_difference(),
+            "same_exit_code": recorded and code == recorded.exit_code,
+        }
+    )
 
 
 def _parse_override(text: str) -> tuple[int, Any]:
@@ -112,16 +185,3 @@ def _parse_override(text: str) -> tuple[int, Any]:
         raise UserError(
             f"--override {text!r} is not STEP=JSON ({error}). Text needs its quotes: 3='\"yes\"'."
         ) from error
-
-
-def _run(program: list[str], environment: dict[str, str], *, quiet: bool) -> int:
-    # Ctrl-C reaches the program too, which decides when to end.
-    signal.signal(signal.SIGINT, lambda *_: None)
-    try:
-        code = subprocess.call(program, env=environment, stdout=sys.stderr if quiet else None)
-    except OSError as error:
-        raise UserError(
-            f"{program[0]!r} cannot be started: {error.strerror}. Give the whole command, without "
-            "quotes around it, as in: -- python agent.py"
-        ) from error
-    return code if code >= 0 else 128 - code

@@ -1,0 +1,39 @@
+"""Recording and replaying a whole program, which knows nothing of tracebus.
+
+Two sides meet in a scratch folder (`_launch.py`). The *supervisor* writes a request there, starts
+the command and waits. Each Python process of the program loads `startup/sitecustomize.py`, reads
+the request, turns the hooks on, and appends what it has to report (`_inside.py`). At the end the
+supervisor adds that to the run's folder (`_storing.py`).
+
+Names load on first use, since each side is in a hurry and needs only its own.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+_FILE_OF = {
+    "ProgramError": "_launch",
+    "ProgramResult": "_replay",
+    "RecordedProgram": "_stored",
+    "describe_ending": "_supervising",
+    "exit_with": "_supervising",
+    "latest_recording": "_stored",
+    "record": "_record",
+    "replay_program": "_replay",
+    "start_inside": "_inside",
+    "stored_program": "_stored",
+}
+
+if TYPE_CHECKING:
+    from tracebus.programs._inside import start_inside
+    from tracebus.programs._launch import ProgramError
+    from tracebus.programs._record import record
+    from tracebus.programs._replay import ProgramResult, replay_program
+    from tracebus.programs._stored import RecordedProgram, latest_recording, stored_program
+    from tracebus.programs._supervising import describe_ending, exit_with
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _FILE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_FILE_OF[name]}"), name)

@@ -1,0 +1,137 @@
+"""Reading what `tracebus record` has stored of a program. It may come from anyone."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from tracebus.events import ErrorInfo
+from tracebus.programs._launch import PROGRAM_FILE
+from tracebus.programs._signing import is_signed
+from tracebus.store import (
+    CallHeader,
+    Run,
+    RunFolderError,
+    find_run,
+    list_runs,
+    load_run,
+    stored_call,
+)
+
+
+class RecordedProcess(msgspec.Struct):
+    name: str
+    parent: str | None
+    started: float
+    runs: list[str]  # Relative to the folder that holds the first run.
+
+
+class OutputStretch(msgspec.Struct):
+    process: str
+    in_call: bool
+    text: str
+
+
+class RecordedProgram(msgspec.Struct, kw_only=True):
+    """The ``program.json`` of a program's first run."""
+
+    command: list[str]
+    working_directory: str
+    first_folder: str  # Where the first run was written.
+    tools: list[str]
+    hash_seed: int
+    random_seed: int
+    variables: dict[str, str | None]
+    has_unhooked: bool
+    exit_code: int
+    error: ErrorInfo | None
+    processes: list[RecordedProcess]
+    stdout: list[OutputStretch]
+    signature: str | None
+    # Not stored: the folder that holds the first run.
+    folder: str = ""
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether this user has recorded it."""
+        return is_signed(msgspec.structs.asdict(self))
+
+    @property
+    def output(self) -> str:
+        return "".join(stretch.text for stretch in self.stdout)
+
+    def runs_of(self, process: RecordedProcess) -> list[Run]:
+        return [load_run(Path(self.folder, run)) for run in process.runs]
+
+    def runs(self) -> list[Run]:
+        return [run for process in self.processes for run in self.runs_of(process)]
+
+    def replayed_runs(self) -> list[Run]:
+        return [run for process in self._replayed_processes() for run in self.runs_of(process)]
+
+    def lines_outside_calls(self) -> list[str]:
+        """The output that a replay should repeat, with that of each process together."""
+        texts: dict[str, list[str]] = {process.name: [] for process in self._replayed_processes()}
+        for stretch in self.stdout:
+            if stretch.process in texts and not stretch.in_call:
+                texts[stretch.process].append(stretch.text)
+        # Processes that run at once print in any order.
+        return [line for name in sorted(texts) for line in "".join(texts[name]).splitlines()]
+
+    def _replayed_processes(self) -> list[RecordedProcess]:
+        """A process that was started during a tool call is held back along with that call."""
+        replayed: dict[str, RecordedProcess] = {}
+        spans = functools.cache(lambda name: list(self._tool_spans(replayed[name])))
+        names = {process.name for process in self.processes}
+        for process in self.processes:
+            if process.parent not in names or (
+                process.parent in replayed
+                and not any(start <= process.started <= end for start, end in spans(process.parent))
+            ):
+                replayed[process.name] = process
+        return list(replayed.values())
+
+    def _tool_spans(self, process: RecordedProcess) -> Iterator[tuple[float, float]]:
+        for run in self.runs_of(process):
+            for step in run.steps():
+                if step.start_time and stored_call(step, CallHeader).kind == "tool":
+                    start = step.start_time.timestamp()
+                    yield start, start + (step.duration_ms or 0) / 1000
+
+
+class _Pointer(msgspec.Struct):
+    first_run: str | None = None
+
+
+def stored_program(run: Run) -> RecordedProgram | None:
+    """The program that made *run*, if `tracebus record` ran it."""
+    path = run.path / PROGRAM_FILE
+    if not path.is_file():
+        return None
+    try:
+        if first_run := msgspec.json.decode(path.read_bytes(), type=_Pointer).first_run:
+            path = run.path.parent / first_run / PROGRAM_FILE
+            if not path.is_file():  # The run was copied alone.
+                return None
+        program = msgspec.json.decode(path.read_bytes(), type=RecordedProgram)
+    except (OSError, msgspec.DecodeError) as error:
+        raise RunFolderError(
+            f"{path} cannot be read ({error}). Record the program again."
+        ) from error
+    program.folder = str(path.parent.parent)
+    return program
+
+
+def latest_recording(directory: Path) -> Run:
+    """The latest run that is no replay."""
+    runs, _ = list_runs(directory)
+    for run in runs:
+        if not (isinstance(metadata := run.meta.get("metadata"), dict) and "replay_of" in metadata):
+            return run
+    if runs:
+        raise RunFolderError(
+            f"All runs in {directory} are replays. Name one of them, or record the program with "
+            "`tracebus record -- COMMAND`."
+        )
+    return find_run(None, directory)
