@@ -5,7 +5,6 @@ from tracebus.values._contents import class_name, is_http_response, module_name
 from tracebus.values._errors import describe_error
 from tracebus.values._freezing import capture, freeze, freeze_text
 from tracebus.values._masking import Masking, no_masking
-from tracebus.values._plain import TOO_LARGE
 from tracebus.values._rebuilding import Rebuilder
-from tracebus.values._shapes import Captured, Shape, lost
+from tracebus.values._shapes import TOO_DEEP, TOO_LARGE, Captured, Shape, lost
 from tracebus.values._stream_masking import mask_items

@@ -43,6 +43,14 @@ class Items:
     unordered: bool = False
 
 
+@dataclasses.dataclass(slots=True)
+class Numbers:
+    """Plain data with *count* numbers or times in it, and nothing to mask or to convert."""
+
+    plain: Any
+    count: int
+
+
 def module_name(name: str) -> str:
     """A script goes by its file's name, as it does when a test imports it."""
     if name in ("__main__", "__mp_main__"):

@@ -18,9 +18,10 @@ from typing import Any
 import msgspec
 
 from tracebus.events import MASK
-from tracebus.values._contents import Entries, Items, class_name, content, instance, label
+from tracebus.values._contents import Entries, Items, Numbers, class_name, content, instance, label
+from tracebus.values._libraries import library_content
 from tracebus.values._masking import Masking, mask_text
-from tracebus.values._shapes import Embedded, Shape, lost
+from tracebus.values._shapes import TOO_DEEP, TOO_LARGE, Embedded, Shape, lost
 
 MAX_DEPTH = 200
 MAX_VALUES = 5_000_000
@@ -34,8 +35,6 @@ _MOST_INTEGER_BITS = 14_000
 _SHORT_TEXT = 256
 
 CYCLE = "<cycle>"
-TOO_DEEP = "<cut: nested too deeply>"
-TOO_LARGE = "<cut: too large>"
 
 _CUT = lost("it was too large to record whole")
 
@@ -108,6 +107,9 @@ class PlainCopy:
                 return _number(value)
             if kind is bytes or kind is bytearray:
                 return label(value), self._bytes_shape(value) if self._shapes else None
+            if kind is Numbers:
+                self._values -= value.count
+                return (value.plain, None) if self._values >= 0 else (TOO_LARGE, _CUT)
             return self._composite(value)
         except Exception:
             return label(value), lost(f"{label(value)} raised an error when it was read")
@@ -164,7 +166,9 @@ class PlainCopy:
         self._ancestors.add(identity)
         self._repeating += repeated
         try:
-            held, shape = _scalar_content(value) or content(value)
+            special = library_content(value, shapes=self._shapes) or _scalar_content(value)
+            held, shape = special or content(value)
+            self._characters -= len(shape.base64) if shape else 0  # The pixels of an image.
             if (
                 type(value) in (tuple, list)
                 and len(value) == 2

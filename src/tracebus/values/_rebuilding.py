@@ -30,6 +30,7 @@ from tracebus.values._contents import (
     is_text_type,
     is_validation_error,
 )
+from tracebus.values._libraries import BUILDERS
 from tracebus.values._shapes import Embedded, Shape
 
 _STANDARD_TEXT_TYPES = {class_name(kind): kind for kind in (Decimal, Fraction, UUID)}
@@ -59,7 +60,7 @@ class Rebuilder:
         if shape is None:
             return plain
         kind = shape.kind
-        if kind == "lost":
+        if kind in ("lost", "digest"):
             raise NotFaithful(f"at {path}, {shape.why}" if path else shape.why)
         plain = self._value(plain, shape.wrapped, path)
         for key, inner in shape.members.items():
@@ -75,6 +76,11 @@ class Rebuilder:
             return _SIMPLE[kind](plain, shape)
         if kind in _BUILT_IN_BASES:
             return self._built_in(plain, shape, _BUILT_IN_BASES[kind])
+        if kind in BUILDERS:
+            details = {name: self._embedded(part, path) for name, part in shape.extras.items()}
+            if shape.base64:
+                details["bytes"] = base64.b64decode(shape.base64)
+            return BUILDERS[kind](plain, details)
         if kind not in _BY_CLASS:
             raise NotFaithful(f"its kind {kind!r} is unknown. Upgrade tracebus")
         return _BY_CLASS[kind](self, plain, shape)

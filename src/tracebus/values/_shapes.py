@@ -9,6 +9,9 @@ from msgspec import Raw, Struct, field
 
 from tracebus.events import NULL
 
+TOO_DEEP = "<cut: nested too deeply>"
+TOO_LARGE = "<cut: too large>"
+
 
 class Embedded(Struct, array_like=True):
     """A value that is part of a shape, and not of the JSON that people read."""

@@ -42,7 +42,7 @@ def change_list(changes: Sequence[Change]) -> dict[str, Any]:
 def _describe(change: Change) -> dict[str, Any]:
     described: dict[str, Any] = {"path": change.path, "kind": change.kind}
     left, right = change.left, change.right
-    if isinstance(left, str) and isinstance(right, str):
+    if isinstance(left, str) and isinstance(right, str) and not change.is_of_images:
         if texts := split_at_changes(left, right):
             for pieces in texts:
                 pieces[::2] = map(_shortened, pieces[::2])

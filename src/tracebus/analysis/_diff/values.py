@@ -29,12 +29,19 @@ class Change(Struct, frozen=True):
         left, right = self.left, self.right
         if self.kind != "changed":
             what = f"{self.kind} {show_value(right if self.kind == 'added' else left)}"
+        elif self.is_of_images:
+            what = "another image"
         elif type(left) is type(right) is str and max(len(left), len(right)) > _SHORT_TEXT:
             what = describe_words(left, right)
         else:
             what = f"{show_value(left)} -> {show_value(right)}"
         path = self.path if len(self.path) <= _LONGEST_PATH else "..." + self.path[-_LONGEST_PATH:]
         return f"{printable(path)}: {what}" if path else what
+
+    @property
+    def is_of_images(self) -> bool:
+        sides = self.left, self.right
+        return all(isinstance(side, str) and side.startswith("data:image/") for side in sides)
 
     def record(self) -> dict[str, Any]:
         record = {"path": self.path, "kind": self.kind, "text": str(self)}
@@ -67,7 +74,7 @@ def find_changes(left: object, right: object, path: str = "") -> list[Change]:
                 ours, theirs = old.get(key, _ABSENT), new.get(key, _ABSENT)
                 # == alone would take true for 1, at any depth.
                 if ours != theirs or canonical_json(ours) != canonical_json(theirs):
-                    pending.append((_member_path(path, key), ours, theirs))
+                    pending.append((member_path(path, key), ours, theirs))
         elif isinstance(old, list) and isinstance(new, list):
             pending += reversed(_unequal_items(path, old, new))
         elif old != new or isinstance(old, bool) != isinstance(new, bool):
@@ -75,7 +82,7 @@ def find_changes(left: object, right: object, path: str = "") -> list[Change]:
     return changes
 
 
-def _member_path(path: str, key: str) -> str:
+def member_path(path: str, key: str) -> str:
     if not _PLAIN_KEY.fullmatch(key):
         return f"{path}[{json.dumps(key, ensure_ascii=False)}]"
     return f"{path}.{key}" if path else key

@@ -12,6 +12,7 @@ const PREVIEW_CHARACTERS = 80;
 // Containers start open until about this many lines are in sight.
 const OPEN_LINES = 40;
 const OPEN_LINES_OF_A_CHANGE = 12;
+const INLINE_IMAGE = /^data:image\/(bmp|png|jpeg|gif|webp);base64,[\w+/=]+$/;
 
 export function isContainer(value) {
   return typeof value === "object" && value !== null && !JSON.isRawJSON?.(value);
@@ -38,12 +39,18 @@ export function longText(spec, text, shown = FIRST_CHARACTERS) {
 }
 
 export function jsonTree(value, lines = OPEN_LINES) {
+  if (isImage(value)) return h(".json", scalar(value));
   if (typeof value === "string" && value) return h(".json", longText(".text", value));
   if (!isContainer(value) || isEmpty(value)) return h(".json", scalar(value));
   return h(".json", lines ? members(value, { lines }) : member(null, value, { lines }));
 }
 
+function isImage(value) {
+  return typeof value === "string" && INLINE_IMAGE.test(value);
+}
+
 function scalar(value) {
+  if (isImage(value)) return h("img", { src: value, alt: "A recorded image" });
   if (typeof value === "string") return longText("span.string", value);
   const isNumber = typeof value === "number" || JSON.isRawJSON?.(value);
   return h(isNumber ? "span.number" : "span.constant", JSON.stringify(value));
