@@ -22,6 +22,8 @@ _MARKER = "tracebus"
 _FIXTURE = "tracebus_run"
 _OPTIONS = {"ignore", "masking", "overrides", "live_from", "on_miss"}
 _LONGEST_NAME = 100
+_NOT_COMPARED = "tracebus_not_compared"
+_MOST_TESTS_LISTED = 10
 
 _take_key: "pytest.StashKey[_Take]" = pytest.StashKey()
 
@@ -140,6 +142,18 @@ def pytest_runtest_makereport(
     return report
 
 
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    passed = terminalreporter.stats.get("passed", ())
+    reports = [report for report in passed if hasattr(report, _NOT_COMPARED)]
+    if reports:
+        terminalreporter.section("tracebus")
+    listed = reports if terminalreporter.verbosity > 0 else reports[:_MOST_TESTS_LISTED]
+    for report in listed:
+        terminalreporter.line(f"{report.nodeid} passed, but {getattr(report, _NOT_COMPARED)}")
+    if len(listed) < len(reports):
+        terminalreporter.line(f"And {len(reports) - len(listed):,} more tests; -v lists them.")
+
+
 class _Take:
     """One test's recording or replay, from its first fixture's set-up to its last tear-down."""
 
@@ -171,6 +185,11 @@ class _Take:
     def note(self, report: pytest.TestReport) -> None:
         self._failed = self._failed or report.failed
         self._passed = report.passed and not self._failed
+        if report.passed and (values := self.replayer.tape.not_compared()):
+            from tracebus.analysis import describe_not_compared
+
+            # On the report, which also travels from a worker of xdist. A warning could be an error.
+            setattr(report, _NOT_COMPARED, "\n".join(describe_not_compared(values)))
         if report.failed:
             report.sections.append(
                 ("tracebus", f"See the run: tracebus show --dir {self._scratch}")

@@ -9,6 +9,7 @@ For example::
 """
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,13 +19,14 @@ from tracebus.analysis import (
     CheckFileError,
     Subject,
     build_assertion,
+    find_unrecorded,
     incompleteness,
     read_cases,
     run_cases,
 )
 from tracebus.recorder import Session, resolve_masking
 from tracebus.store import Run, load_run, printable
-from tracebus.values import freeze
+from tracebus.values import capture
 
 __all__ = ["CheckFileError", "Expectations", "expect"]
 
@@ -99,7 +101,7 @@ class Expectations:
         return self._assert("state_contains", key=key, value=_as_recorded(value))
 
     def state_not_contains(self, key: str, value: object) -> Self:
-        """The final state has another value at *key*, or none."""
+        """The final state has another value at *key*, or none. Fails if that value is masked."""
         return self._assert("state_not_contains", key=key, value=_as_recorded(value))
 
     def no_failures(self) -> Self:
@@ -140,4 +142,9 @@ class Expectations:
 
 def _as_recorded(value: object) -> Any:
     """Freeze *value*, so that a tuple, a date or a dataclass equals its recording."""
-    return msgspec.json.decode(freeze(value, resolve_masking(False)))
+    frozen = capture(value, resolve_masking(False))
+    plain = msgspec.json.decode(frozen.value)
+    if frozen.shape and frozen.shape.has_lost_part():
+        for path, reason in find_unrecorded(plain):
+            warnings.warn(f"{path or 'The value'} could not be compared: {reason}", stacklevel=3)
+    return plain

@@ -168,3 +168,11 @@ def test_a_step_is_chosen_in_the_first_session_or_in_the_one_named(options, prin
     run_pytest("--tracebus-record", OPTIONS="{}", STOCK="recorded")
     output = run_pytest("-rP", OPTIONS=repr(options), STOCK="live")
     assert printed in output and ("(1, 1) or (2, 1)" in output) == warns
+
+
+def test_the_summary_names_arguments_that_a_replay_could_not_compare():
+    chosen, masked = ("-k", "marked", "-W", "error"), " sk-" + "aB3x" * 10
+    assert "compared" not in run_pytest(*chosen, "--tracebus-record", PROMPT=masked)
+    output = run_pytest(*chosen, PROMPT=masked + "other")
+    assert "test_marked[a/b] passed, but 1 value could not be compared:" in output
+    assert "tool search, input.query: part of it is masked" in output

@@ -7,7 +7,12 @@ from tracebus.analysis._checks.report import CheckReport, incompleteness, run_ca
 from tracebus.analysis._checks.yaml import CheckFileError
 from tracebus.analysis._diff.ignored import Ignored
 from tracebus.analysis._diff.runs import Row, RunDiff, diff_runs
-from tracebus.analysis._diff.unrecorded import equal_but_for_old_stand_ins
+from tracebus.analysis._diff.unrecorded import (
+    NotCompared,
+    describe_not_compared,
+    equal_but_for_old_stand_ins,
+    find_unrecorded,
+)
 from tracebus.analysis._diff.values import Change, describe_difference, find_changes, show_value
 from tracebus.analysis._diff.words import split_at_changes
 from tracebus.analysis._loaded import LoadedRun

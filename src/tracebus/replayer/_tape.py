@@ -5,6 +5,7 @@ used once, and equal calls are used in their recorded order.
 """
 
 import difflib
+import logging
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
@@ -16,7 +17,13 @@ from typing import Any
 import msgspec
 
 from tracebus import store
-from tracebus.analysis import Ignored, describe_difference
+from tracebus.analysis import (
+    Ignored,
+    NotCompared,
+    describe_difference,
+    equal_but_for_old_stand_ins,
+    find_unrecorded,
+)
 from tracebus.recorder import Call
 from tracebus.replayer._errors import ReplayError
 from tracebus.replayer._identities import Identities
@@ -143,7 +150,24 @@ class Tape:
         for call in self._unused(function):
             if self._key(msgspec.json.decode(freeze(call.arguments, masking))) == key:
                 return call
+        for call in self._unused(function):
+            if equal_but_for_old_stand_ins(self._compared(call.arguments), arguments):
+                logging.getLogger("tracebus").warning(
+                    "In %s, only the class of an array, frame or image is recorded, so a replay "
+                    "may miss a change in it. Record it again.",
+                    call,
+                )
+                return call
         return None
+
+    def not_compared(self) -> list[NotCompared]:
+        """The arguments of the used calls that any other value would have matched as well."""
+        return [
+            NotCompared(call.step, *place)
+            for call in self.calls
+            if call.used
+            for place in find_unrecorded(self._compared(call.arguments), "input")
+        ]
 
     def _unused(self, function: _Function) -> list[RecordedCall]:
         calls = self._of_function[function]

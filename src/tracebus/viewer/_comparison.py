@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tracebus.analysis import Change, LoadedRun, Row, diff_runs
+from tracebus.analysis import Change, LoadedRun, Row, describe_not_compared, diff_runs
 from tracebus.store import Run, Step, printable
 from tracebus.viewer._run_list import NotFound
 from tracebus.viewer._values import change_list
@@ -16,6 +16,7 @@ class Comparison:
         diff = self._diff
         return {
             "same": diff.same,
+            "not_compared": describe_not_compared(diff.not_compared) if diff.not_compared else [],
             "sides": [_totals(diff.left), _totals(diff.right)],
             "delta": diff.delta,
             "counts": diff.counts,
@@ -23,6 +24,7 @@ class Comparison:
             "first": diff.first_divergence,
             "run_changes": change_list(diff.run_changes),
             "rows": [(row.kind, row.depth, _cell(row.left), _cell(row.right)) for row in diff.rows],
+            "unsure": sorted({value.step.step_id for value in diff.not_compared if value.step}),
         }
 
     def changes(self, left_id: int | None, right_id: int | None) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 from viewer_runs import Puppet, book_trip, many_steps
 
@@ -247,3 +248,18 @@ def test_every_page_fits_a_narrow_window(page, visit):
     fits("[aria-selected=true].row")
     page.get_by_role("button", name="Close").click()
     expect(page.locator(".panel")).to_be_hidden()
+
+
+def test_a_comparison_shows_images_and_says_what_it_could_not_compare(page, visit):
+    def agent(colour):
+        with acp.session() as run:
+            acp.tool("draw")(lambda password: Image.new("RGB", (8, 4), colour))("hunter2-Xq81")
+        return run.id
+
+    visit(f"diff/{agent('red')}/{agent('red')}")
+    expect(page.locator(".heading h2")).to_have_text("No difference shows")
+    expect(page.locator(".notices")).to_contain_text("1 value could not be compared")
+    expect(page.locator(".notices")).to_contain_text("input.password: it is masked")
+    visit(f"diff/{agent('red')}/{agent('blue')}")
+    for side in (".old", ".new"):
+        expect(page.locator(f".change {side} img")).to_have_js_property("naturalWidth", 8)

@@ -12,10 +12,11 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from tracebus import store
-from tracebus.analysis._diff.values import find_changes, show_value
+from tracebus.analysis._diff.unrecorded import find_unrecorded
+from tracebus.analysis._diff.values import Change, find_changes, show_value
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.analysis._prices import INSTALL_HINT, format_usd, have_prices
-from tracebus.events import PHASES
+from tracebus.events import MASK, PHASES
 
 # A description completes the sentence "... must be".
 _Name = Annotated[str, Meta(min_length=1, description="a name")]
@@ -102,6 +103,7 @@ class Subject(LoadedRun):
             f"{store.printable(change.path)}: missing" if change.kind == "removed" else str(change)
             for change in changes[:_MOST_LISTED]
         ]
+        lines += _not_compared(changes)[:_MOST_LISTED]
         heading = f"{expected}, but the nearest is {store.label(call)} (expected -> found):"
         return "\n  ".join([heading, *lines])
 
@@ -146,13 +148,19 @@ class Subject(LoadedRun):
             return None
         # Two long values may look the same as far as they are shown.
         details = changes[:_MOST_LISTED] if show_value(found).endswith("...") else []
-        return "\n  ".join([f"{expected}, but it is {show_value(found)}", *map(str, details)])
+        lines = [*map(str, details), *_not_compared(changes)[:_MOST_LISTED]]
+        return "\n  ".join([f"{expected}, but it is {show_value(found)}", *lines])
 
     def state_not_contains(self, key: _Name, value: Any) -> str | None:
         found = self._state_at(key)
-        if found is _MISSING or find_changes(value, found):
+        if found is _MISSING:
             return None
-        return f"expected {store.printable(key)} not to be {show_value(value)}, but it is"
+        changes = find_changes(value, found, key)
+        unknown = _not_compared(changes)
+        if len(unknown) < len(changes):
+            return None
+        expected = f"expected {store.printable(key)} not to be {show_value(value)}"
+        return f"{expected}, but {unknown[0] if unknown else 'it is'}"
 
     def no_failures(self) -> str | None:
         failed = [step for step in self.steps if store.has_failed(step)]
@@ -253,6 +261,25 @@ class Subject(LoadedRun):
 
 
 ASSERTIONS = {name: method for name, method in vars(Subject).items() if not name.startswith("_")}
+
+
+def _not_compared(changes: list[Change]) -> list[str]:
+    """A line for each change in which the recording does not hold the value that was found."""
+    return [
+        f"{store.printable(change.path)} could not be compared: {reason}"
+        for change in changes
+        if change.kind == "changed" and isinstance(change.right, str)
+        for _, reason in find_unrecorded(change.right)
+        if _could_be(change.left, change.right)
+    ]
+
+
+def _could_be(expected: Any, recorded: str) -> bool:
+    """The text around a mask is known, and can still tell two values apart."""
+    if MASK not in recorded or recorded == MASK:
+        return True
+    start, *_, end = recorded.split(MASK)
+    return isinstance(expected, str) and expected.startswith(start) and expected.endswith(end)
 
 
 def _one_of(key: str, value: str, known: Collection[str], hint: str = "") -> str:

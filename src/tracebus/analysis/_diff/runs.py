@@ -12,13 +12,12 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 
 from tracebus.analysis._diff.divergence import Difference, earliest
+from tracebus.analysis._diff.hashed_run import HashedRun
 from tracebus.analysis._diff.ignored import Ignored
-from tracebus.analysis._diff.order import Timing, timings
 from tracebus.analysis._diff.siblings import HashedStep, Match, align
+from tracebus.analysis._diff.unrecorded import NotCompared, Unrecorded, find_unrecorded
 from tracebus.analysis._diff.values import Change, find_changes
 from tracebus.analysis._loaded import LoadedRun
-from tracebus.events import ErrorInfo
-from tracebus.models import beyond_the_text
 from tracebus.store import Run, Step, canonical_json
 
 RowKind = Literal["same", "changed", "moved", "added", "removed"]
@@ -65,6 +64,7 @@ class RunDiff(Struct, frozen=True):
 
     ``first_divergence`` is the position of the row whose difference came first in time.
     ``run_changes`` are those of the status, the error and the final memory.
+    ``not_compared`` lists the values that look equal, but are not known to be.
     """
 
     left: LoadedRun
@@ -72,6 +72,7 @@ class RunDiff(Struct, frozen=True):
     rows: list[Row]
     first_divergence: int | None
     run_changes: list[Change]
+    not_compared: list[NotCompared]
 
     @property
     def differs(self) -> bool:
@@ -79,7 +80,7 @@ class RunDiff(Struct, frozen=True):
 
     @property
     def same(self) -> bool:
-        """Never true of an incomplete run, even if no difference shows."""
+        """Never true of an incomplete run, even if no difference shows. See ``not_compared``."""
         return not (self.differs or self.left.gaps or self.right.gaps)
 
     @property
@@ -111,6 +112,7 @@ class RunDiff(Struct, frozen=True):
     def record(self) -> dict[str, Any]:
         return {
             "same": self.same,
+            "not_compared": [value.record() for value in self.not_compared],
             "left": _side_record(self.left),
             "right": _side_record(self.right),
             "delta": self.delta,
@@ -131,78 +133,18 @@ def diff_runs(
 ) -> RunDiff:
     """Raises ValueError for an empty pattern in *ignore*."""
     ignored = Ignored(ignore)
-    return _TreeComparer(_Tree(left, ignored), _Tree(right, ignored), ignore_order).result()
-
-
-class _Tree:
-    def __init__(self, run: Run, ignored: Ignored) -> None:
-        self.loaded = loaded = LoadedRun(run)
-        self._ignored = ignored
-        timed = self._timings(loaded.roots)
-        for step in loaded.steps:
-            if step.children:
-                timed |= self._timings(step.children)
-        nodes: dict[Step, HashedStep] = {}
-        for step in reversed(loaded.steps):  # Children come first.
-            node = nodes[step] = self._node(step, timed[step])
-            node.children = [nodes[child] for child in step.children]
-            node.whole = hash((node.call, node.result, *sorted(n.whole for n in node.children)))
-        self.roots = [nodes[step] for step in loaded.roots]
-
-    def behaviour(self, step: Step) -> dict[str, Any]:
-        """What counts of a step, without what differs on every run."""
-        given, output = step.input, step.output
-        if isinstance(output, dict):
-            has_reply = "text" in output and isinstance(output.get("response"), dict)
-            if step.phase == "reason" and has_reply:
-                output |= beyond_the_text(output.pop("response"))  # Its ids and times are noise.
-            if self.loaded.is_upstream and isinstance(given, dict) and "toolName" in given:
-                output.pop("duration", None)
-            if self.loaded.is_upstream and step.error:
-                output.pop("traceback", None)
-                output.pop("error", None)
-        fields = {"name": step.name, "input": given, "model": step.model, "status": step.status}
-        # The message of a cancellation names objects of the event loop.
-        error = None if step.status == "cancelled" else _error_fields(step.error)
-        return self._ignored.remove_from(fields | {"error": error, "output": output})
-
-    def memory(self, snapshot_id: str | None) -> dict[str, Any]:
-        return self._ignored.remove_from({"memory": self.loaded.memory(snapshot_id)})
-
-    def outcome(self) -> dict[str, Any]:
-        run = self.loaded.run
-        return self._ignored.remove_from({"status": run.status, "error": _error_fields(run.error)})
-
-    def _node(self, step: Step, timing: Timing) -> HashedStep:
-        fields = self.behaviour(step)
-        # A flow names a model's step after the model, and another model is still the same call.
-        kind = (step.phase, "" if step.name == step.model else step.name)
-        given = canonical_json(fields.pop("input", None))
-        call, result = hash((kind, given)), hash((kind, canonical_json(fields)))
-        return HashedStep(step, kind, call, result, timing)
-
-    def _timings(self, siblings: list[Step]) -> dict[Step, Timing]:
-        spans, next_attempts = self.loaded.spans, self.loaded.next_attempts
-        busy = []
-        for step in siblings:
-            start, end = spans[step]
-            if step in next_attempts:  # A call is still under way in the pause before the next.
-                end = max(end, spans[next_attempts[step]][0])
-            busy.append((start, end))
-        return dict(zip(siblings, timings(busy), strict=True))
-
-
-def _error_fields(error: ErrorInfo | None) -> dict[str, str] | None:
-    return {"type": error.type, "message": error.message} if error else None
+    return _TreeComparer(HashedRun(left, ignored), HashedRun(right, ignored), ignore_order).result()
 
 
 class _TreeComparer:
-    def __init__(self, left: _Tree, right: _Tree, ignore_order: bool) -> None:
+    def __init__(self, left: HashedRun, right: HashedRun, ignore_order: bool) -> None:
         self._left, self._right = left, right
         # Replayed calls take no time, so nothing shows which of them were parallel.
         self._any_order = ignore_order or left.loaded.is_replay or right.loaded.is_replay
         self._snapshots: tuple[str | None, str | None] = (None, None)
         self._memory_changes: set[bytes] = set()
+        self._not_compared: list[NotCompared] = []
+        self._unrecorded_memory: dict[Unrecorded, None] = {}
 
     def result(self) -> RunDiff:
         rows: list[Row] = []
@@ -237,11 +179,14 @@ class _TreeComparer:
             if any(children):
                 descend(*children, depth + 1, parallel)
 
-        run_changes = find_changes(self._left.outcome(), self._right.outcome())
+        outcomes = self._left.outcome(), self._right.outcome()
+        run_changes = find_changes(*outcomes)
         final = (tree.loaded.last_snapshot for tree in (self._left, self._right))
         run_changes += self._new_memory_changes(*final)
         runs = self._left.loaded, self._right.loaded
-        return RunDiff(*runs, rows, earliest(differences, runs), run_changes)
+        of_the_run = [*self._unrecorded_memory, *_in_both(*map(find_unrecorded, outcomes))]
+        self._not_compared += [NotCompared(None, *place) for place in of_the_run]
+        return RunDiff(*runs, rows, earliest(differences, runs), run_changes, self._not_compared)
 
     def _row(self, match: Match, depth: int, parallel: bool) -> Row:
         left, right = match.left, match.right
@@ -255,6 +200,8 @@ class _TreeComparer:
         if left.call != right.call or left.result != right.result:
             ours, theirs = self._left.behaviour(left.step), self._right.behaviour(right.step)
             changes += find_changes(ours, theirs)
+        unrecorded = _in_both(self._left.unrecorded(left.step), self._right.unrecorded(right.step))
+        self._not_compared += [NotCompared(left.step, *place) for place in unrecorded]
         kind = "changed" if changes else "moved" if match.moved and not self._any_order else "same"
         return Row(kind, depth, left.step, right.step, tuple(changes), match.crossed)
 
@@ -263,6 +210,9 @@ class _TreeComparer:
         if (left, right) == self._snapshots:
             return []
         self._snapshots = left, right
+        if unrecorded := find_unrecorded(self._left.memory(left)):
+            unrecorded = _in_both(unrecorded, find_unrecorded(self._right.memory(right)))
+            self._unrecorded_memory |= dict.fromkeys(unrecorded)
         ours = self._left.loaded.memory_digests.get(left)
         changes = {}
         if ours is None or ours != self._right.loaded.memory_digests.get(right):
@@ -270,6 +220,12 @@ class _TreeComparer:
             changes = {canonical_json(change): change for change in found}
         known, self._memory_changes = self._memory_changes, set(changes)
         return [change for key, change in changes.items() if key not in known]
+
+
+def _in_both(left: list[Unrecorded], right: list[Unrecorded]) -> list[Unrecorded]:
+    """A value that only one run lacks shows as a change."""
+    theirs = set(right)
+    return [place for place in left if place in theirs]
 
 
 def _differs_from_the_start(row: Row, *, moved: bool) -> bool:

@@ -1,7 +1,7 @@
 """The places where a recording does not hold the real value, so that equal text proves nothing."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -9,6 +9,7 @@ import msgspec
 
 from tracebus.analysis._diff.values import find_changes, member_path
 from tracebus.events import MASK, NOT_RECORDED
+from tracebus.store import Step, counted, label, printable
 from tracebus.values import TOO_DEEP, TOO_LARGE, Shape
 
 # A path, and why the value there is not known.
@@ -20,11 +21,37 @@ _REASONS = {
     msgspec.json.decode(NOT_RECORDED): "it was left out of the recording",
 }
 _STAND_IN = re.compile(r"<([A-Za-z_]\w*(?:\.(?:<locals>|\w[\w\[\], ]*))*)>")
+# Why some values do not replay although their JSON says all about them.
+_SHOWN_WHOLE = ("a view of a dict", "it refers to itself", "only a stand-in for <class ")
 # What older recordings have in the place of the values that are now stored.
 _OLD_STAND_IN = re.compile(
     r"<(?:numpy\.(?:ma\.(?:core\.)?)?\w+|PIL\.\w+\.\w*Image\w*|pandas\.(?:\w+\.)*\w*"
     r"(?:DataFrame|Series|Index|Array|Categorical|Timedelta|Period|Interval|NAType))>"
 )
+
+
+class NotCompared(msgspec.Struct, frozen=True):
+    """A value that neither side holds. With no *step*, it is in the memory or the run's error."""
+
+    step: Step | None
+    path: str
+    reason: str
+
+    def __str__(self) -> str:
+        where = f"{label(self.step)}, " if self.step else ""
+        return f"{where}{printable(self.path, 120)}: {printable(self.reason)}"
+
+    def record(self) -> dict[str, Any]:
+        return {"step": self.step and self.step.step_id, "path": self.path, "reason": self.reason}
+
+
+def describe_not_compared(values: Sequence[NotCompared], most: int | None = 5) -> list[str]:
+    """A heading, and an indented line for each of the first *most* values."""
+    lines = [f"{counted(len(values), 'value')} could not be compared:"]
+    lines += [f"  {value}" for value in values[:most]]
+    if most and len(values) > most:
+        lines.append(f"  and {len(values) - most:,} more")
+    return lines
 
 
 def may_be_unrecorded(encoded: bytes) -> bool:
@@ -64,14 +91,14 @@ def _reason(text: str) -> str | None:
 
 @cache
 def _built_in_classes() -> set[str]:
-    kinds = [object, *object.__subclasses__()]
+    kinds: list[type] = [object, *object.__subclasses__()]
     return {kind.__name__ for kind in kinds if kind.__module__ == "builtins"}
 
 
 def hidden_state(shape: Shape, value: Any, path: str) -> Iterator[Unrecorded]:
     """The objects in *value* that held more than their JSON shows, as their *shape* tells."""
     if shape.kind == "lost" and not (isinstance(value, str) and _reason(value)):
-        if "not recorded" in shape.why or shape.why.startswith("only "):
+        if not shape.why.startswith(_SHOWN_WHOLE):
             yield path, shape.why
     elif "attributes" in shape.extras:
         yield path, "it has attributes besides those shown"

@@ -35,6 +35,9 @@ def command(
     ignore_order: Annotated[
         bool, typer.Option("--ignore-order", help="Let sequential steps change places too.")
     ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 2, not 0, if a value could not be compared.")
+    ] = False,
     show_all: Annotated[bool, typer.Option("--all", help="Print every difference.")] = False,
     directory: DirectoryOption = None,
     as_json: JsonOption = False,
@@ -68,6 +71,9 @@ def command(
         if side.gaps:
             level = "error" if undecided else "warning"
             complain(f"{level}: {side.run.id} is incomplete: {'; '.join(side.gaps)}.")
+    if strict and diff.same and diff.not_compared:
+        complain("error: not every value could be compared. Leave those out with --ignore KEY.")
+        undecided = True
     raise typer.Exit(2 if undecided else int(diff.differs))
 
 
@@ -93,6 +99,9 @@ def _report(diff: analysis.RunDiff, show_all: bool) -> Iterator[str]:
     yield from _totals(diff)
     yield ""
     yield from _verdict(diff, rows)
+    if diff.not_compared:
+        heading, *lines = analysis.describe_not_compared(diff.not_compared, most)
+        yield from (paint(heading, "yellow"), *lines)
 
 
 def _indented(rows: list[analysis.Row]) -> Iterator[tuple[analysis.Row, int]]:
@@ -161,7 +170,10 @@ def _verdict(diff: analysis.RunDiff, rows: list[analysis.Row]) -> Iterator[str]:
             options = " ".join(f"--ignore {printable(key, 40)}" for key in keys)
             yield f"If these are made up anew in each run, add: {options}"
     elif diff.same:
-        yield paint("The runs behave the same.", "green", bold=True)
+        if diff.not_compared:
+            yield paint("No difference shows in what was recorded.", "yellow", bold=True)
+        else:
+            yield paint("The runs behave the same.", "green", bold=True)
         if reordered := sum(row.reordered for row in diff.rows):
             yield f"{reordered:,} steps started in another order, which does not count here."
     else:

@@ -27,6 +27,7 @@ const REMARKS = {
   added: "Only the second run has this step.",
   removed: "Only the first run has this step.",
 };
+const UNSURE = "No difference shows, but not all of this step could be compared.";
 
 export function diffPage({ signal, setTitle }, a, b, ignore) {
   const page = { element: h(".pairs", h("p.loading", "Comparing the runs…")) };
@@ -38,7 +39,7 @@ export function diffPage({ signal, setTitle }, a, b, ignore) {
   return page;
 }
 
-function heading({ same, sides: [left, right], delta, counts }) {
+function heading({ same, not_compared: notCompared, sides: [left, right], delta, counts }) {
   const figure = (label, key, change, format) => {
     const tone = { "data-tone": change > 0 ? "bad" : "good" };
     const signed = Boolean(change) && `${change > 0 ? "+" : "−"}${format(Math.abs(change))}`;
@@ -47,7 +48,8 @@ function heading({ same, sides: [left, right], delta, counts }) {
   };
   const differing = Object.keys(SIGNS).filter((kind) => counts[kind]);
   const tally = differing.map((kind) => `${count(counts[kind])} ${kind}`).join(", ");
-  const verdict = same ? "The runs behave the same" : tally ? `Steps: ${tally}` : "No step differs";
+  const equal = notCompared.length ? "No difference shows" : "The runs behave the same";
+  const verdict = same ? equal : tally ? `Steps: ${tally}` : "No step differs";
   const usage = [
     figure("Tokens", "tokens", delta.tokens, count),
     figure("Cost", "cost", delta.cost_usd, dollars),
@@ -125,9 +127,10 @@ function drawDiff(element, names, ignore, diff) {
     const link = (id, at) =>
       id !== "" && h("a", { href: stepLink(names[at], id) }, `#${id} in ${diff.sides[at].id}`);
     const changes = (answer) => answer.changes.length > 0 && changeList(answer);
+    const remark = diff.unsure.includes(left) && kind === "same" ? UNSURE : REMARKS[kind];
     const body = [
       facts(["First run", link(left, 0)], ["Second run", link(right, 1)]),
-      REMARKS[kind] && h("p", REMARKS[kind]),
+      remark && h("p", remark),
       kind !== "same" && awaiting(ask("pair", { a, b, ignore, left, right }), changes),
     ];
     const title = [phaseChip(step.phase), h("h2", step.name), first, h(".actions", close)];
@@ -168,6 +171,8 @@ function drawDiff(element, names, ignore, diff) {
   const warnings = diff.sides.map(({ id, gaps }) =>
     gaps.map((gap) => notice("warning", `${id} is incomplete: ${gap}.`)),
   );
+  const [howMany, ...places] = diff.not_compared;
+  if (howMany) warnings.push(notice("warning", [howMany, places.map((line) => h("div", line))]));
   fill(
     element,
     h(".banner", heading(diff), actions),

@@ -219,3 +219,23 @@ def test_a_replay_does_not_import_the_library():
         [sys.executable, "-c", program, run.path], capture_output=True, check=True
     )
     assert b"numpy is not loaded" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("stand_in", "value"),
+    [
+        ("<numpy.ndarray>", np.arange(2)),
+        ("<numpy.bool>", np.bool_(True)),
+        ("<pandas.core.frame.DataFrame>", pd.DataFrame({"a": [1]})),
+        ("<pandas.Series>", pd.Series([1])),
+        ("<PIL.PngImagePlugin.PngImageFile>", gradient()),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_recording_that_has_only_the_class_still_replays(stand_in, value, caplog):
+    run = record(lambda: call("use", "done", given=[stand_in], times=1))
+    with acp.replay(run.path):
+        assert call("use", None, given=[value], times=1) == "done"
+    assert "Record it again" in caplog.text
+    with pytest.raises(ReplayDivergence), acp.replay(run.path):
+        call("use", None, given=[value], times=2)
