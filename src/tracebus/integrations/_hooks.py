@@ -29,9 +29,10 @@ _ABSENT = object()
 
 
 class Patches:
-    """The changes that were made to one library."""
+    """The changes that were made to one library. *module* is its key in ``LIBRARIES``."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: str = "") -> None:
+        self.module = module
         self._undoing: list[Callable[[], object]] = []
 
     def wrap(self, owner: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
@@ -96,7 +97,7 @@ def hook_library(module: str) -> None:
 
 
 def _install(module: str) -> None:
-    patches = Patches()
+    patches = Patches(module)
     if _installed.setdefault(module, patches) is not patches:
         return
     try:

@@ -14,13 +14,14 @@ Values are frozen and masked here, and not at all for a run with no folder and n
 
 from tracebus.recorder._binding import bind
 from tracebus.recorder._call import Call, StepOptions
-from tracebus.recorder._calls import Attempts, aperform, perform
+from tracebus.recorder._calls import Attempts, aperform, ask, begin, perform
 from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._decorators import boundary, llm_wrapper, retry_block, tool
 from tracebus.recorder._interception import (
     INTERCEPTOR_VARIABLE,
     Interceptor,
     InterceptorError,
+    SuppliedReply,
     active_interceptor,
     ask_to_run,
     current_interceptor,

@@ -69,6 +69,13 @@ def ask(call: Call) -> Answer | None:
     return interceptor.intercept(call) if interceptor else None
 
 
+def begin(call: Call) -> OpenStep | None:
+    """Start the step of a call that the producer runs and finishes itself. None outside any run."""
+    attempts = Attempts(call, lambda: None)
+    attempts._begin()
+    return attempts.step
+
+
 class Attempts(Struct):
     """Runs one call for real, as often as its options allow, and records each attempt."""
 

@@ -6,8 +6,9 @@ threads have empty contexts. Code inside a sink has none.
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tracebus.concurrency import inside_sink
@@ -15,6 +16,7 @@ from tracebus.recorder._call import Call
 from tracebus.recorder._recording import Recording
 from tracebus.recorder._scope import Scope
 from tracebus.recorder._settings import Settings
+from tracebus.store import HttpRecord
 
 # By this variable, "module:function argument", a process is told to install an interceptor. The
 # function is called before the process's first call or run.
@@ -34,6 +36,22 @@ class Answer(Protocol):
 
     def generator(self, *, asynchronous: bool) -> Any:
         """For a call of a generator function."""
+
+
+@dataclass(slots=True)
+class SuppliedReply:
+    """An answer's result for a call that was recorded on the wire.
+
+    *error* broke the exchange: after the *chunks* if the record has a status, or else at once.
+    """
+
+    record: HttpRecord
+    chunks: list[bytes]
+    error: BaseException | None = None
+    # Called when the caller reads past the chunks. It raises if there was more to read.
+    end: Callable[[], None] | None = None
+    # An async caller awaits this first.
+    before_end: Callable[[], Awaitable[None]] | None = None
 
 
 class Interceptor:

@@ -48,6 +48,9 @@ class OpenStep(Scope):
     record: CallRecord | None = None
     model: str | None = None
     usage: Usage | None = None
+    # Sets the outcome from what has been gathered so far, whoever finishes the step.
+    complete: Callable[[], None] | None = None
+    _duration: float | None = None
 
     def __init__(
         self,
@@ -119,6 +122,10 @@ class OpenStep(Scope):
         event = Notice(recording.id, 0, time.time(), self.source, self.step_id, name, frozen)
         recording.channel.publish(event)
 
+    def stop_clock(self) -> None:
+        """The work has ended, though the step will be finished later."""
+        self._duration = time.perf_counter() - self._clock
+
     def set_reply(self, reply: object) -> None:
         """Make a model call's result the output, beside its text and tool calls."""
         assert self.record
@@ -130,13 +137,12 @@ class OpenStep(Scope):
         reader = ReplyReader()
         if reader.add(reply):
             self.output = reader.summary() | self.output
-            self._take_model_and_usage(reader)
+            self.take_model_and_usage(reader.model, reader.usage)
 
-    def _take_model_and_usage(self, reply: ReplyReader) -> None:
+    def take_model_and_usage(self, model: str | None, usage: Usage | None) -> None:
         """A wrapper that hands on the replies of the steps inside it counts no tokens itself."""
-        self.model = reply.model or self.model
+        self.model = model or self.model
         *around, own = self.tallies
-        usage = reply.usage
         if usage is None:
             return
         counted_inside = usage in own.inside or (own.inside and usage == sum(own.inside, Usage()))
@@ -179,7 +185,7 @@ class OpenStep(Scope):
             recording.channel.publish(event)
         except BaseException as interruption:
             if event is None:  # The output is dropped: freezing it may be what took so long.
-                self.output_json, self.stream = NULL, None
+                self.output_json, self.stream, self.complete = NULL, None, None
                 event = self._ending(self._status_after(interruption), interruption)
             if not event.seq:
                 recording.channel.publish(event)
@@ -188,16 +194,18 @@ class OpenStep(Scope):
             self.guarded(watcher.finished, self)
         # A task that was started inside this step keeps it alive, but must not keep its values.
         self.input_json = self.output_json = NULL
-        self.output = self.stream = self.record = None
+        self.output = self.stream = self.record = self.complete = None
         self.metadata = {}
         if wait and recording.waits_for_steps:
             block(recording.lines_written())
 
     def _ending(self, status: str, error: BaseException | ErrorInfo | None) -> StepFinished:
-        duration = time.perf_counter() - self._clock
+        duration = self._duration or time.perf_counter() - self._clock
         recording, record = self.recording, self.record
         assert self.step_id is not None
         self.status = status
+        if self.complete:
+            self.guarded(self.complete)
         if self.stream:
             self.guarded(self._close_stream, self.stream)
         call = record if record and record.kind else None
@@ -233,7 +241,7 @@ class OpenStep(Scope):
 
     def _close_stream(self, stream: StreamLog) -> None:
         if stream.reply:
-            self._take_model_and_usage(stream.reply)
+            self.take_model_and_usage(stream.reply.model, stream.reply.usage)
         output = stream.close()
         self.output_json = self.output_json or output
         if self.record and self.record.kind:

@@ -13,11 +13,18 @@ from msgspec import Raw
 from tracebus.analysis import describe_difference
 from tracebus.concurrency import current_loop, is_cancellation
 from tracebus.events import MASK, NOT_RECORDED
-from tracebus.recorder import is_control_flow
+from tracebus.recorder import SuppliedReply, is_control_flow
 from tracebus.replayer._errors import Remember, ReplayDivergence, ReplayError
 from tracebus.replayer._streams import RecordedItems
 from tracebus.replayer._tape import RecordedCall
-from tracebus.store import CallRecord, RunFolderError, StreamRecord, stored_json
+from tracebus.store import (
+    MAX_BODY_BYTES,
+    CallRecord,
+    HttpRecord,
+    RunFolderError,
+    StreamRecord,
+    stored_json,
+)
 from tracebus.values import Captured, NotFaithful, Rebuilder, Shape
 
 # How much longer than in the recording a cancelled call waits to be cancelled again.
@@ -49,12 +56,45 @@ class Outcomes:
             raise self.remember(ReplayError(problem)) from None
 
     def result(self, call: RecordedCall, record: CallRecord) -> Any:
+        if record.http:
+            return self._http_reply(call, record, record.http)
         self._raise_if_failed(call, record)
         if record.result:
             return self._captured(call, record.result)
         output = _stored_output(call)
         plain = output[record.result_key] if record.result_key else output
         return self._rebuilt(call, plain, _result_shape(record), record.masked)
+
+    def _http_reply(
+        self, call: RecordedCall, record: CallRecord, http: HttpRecord
+    ) -> SuppliedReply:
+        def end() -> None:
+            if http.left_open or call.step.status == "cancelled":
+                raise self._diverged(
+                    f"In the recording, the agent left the reply of {call} before its end, but now "
+                    "it reads on."
+                )
+
+        if call.step.status == "cancelled" and not http.status:
+            self._raise_if_failed(call, record)
+        if http.too_large:
+            raise NotFaithful(f"its reply is larger than {MAX_BODY_BYTES >> 20} MiB")
+        if http.upload_not_kept:
+            logging.getLogger("tracebus").warning(
+                "The upload of %s was not kept, so the replay cannot tell if it has changed.", call
+            )
+        try:
+            chunks = http.chunks(_stored_output(call))
+        except ValueError as error:
+            raise NotFaithful(str(error)) from None
+        if record.masked and any(MASK.encode() in chunk for chunk in chunks):
+            self._accept_masked(call)
+        failure = self._captured(call, record.error) if record.error else None
+        if not (http.status or isinstance(failure, BaseException)):
+            raise NotFaithful(f"of its failure there is only the text ({call.step.error})")
+        if not isinstance(failure, BaseException) or is_cancellation(failure):
+            failure = None
+        return SuppliedReply(http, chunks, failure, end, lambda: await_cancellation(call))
 
     def override(self, value: Any, record: CallRecord) -> Any:
         if isinstance(value, BaseException) or (

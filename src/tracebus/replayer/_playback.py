@@ -128,7 +128,8 @@ class Playback:
     async def _wait_turn(self) -> None:
         if current_loop():
             await self._player.ending_order.turn(self._recorded.rank)
-        if not (self._stream or self._overridden):
+        has_begun = self._stream or (self._record.http and self._record.http.status)
+        if not (has_begun or self._overridden):
             await await_cancellation(self._recorded)
 
     def _start(self) -> OpenStep:

@@ -18,6 +18,7 @@ from tracebus.store._format import (
     StepTotals,
     utc,
 )
+from tracebus.store._http_record import MAX_BODY_BYTES, HttpRecord
 from tracebus.store._lines import parse_line, parse_time
 from tracebus.store._records import run_record, step_record
 from tracebus.store._run import Run, load_run, snapshot_ids, stored_snapshot, stored_snapshots

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct, field
 
+from tracebus.store._http_record import HttpRecord
 from tracebus.values import Captured, Shape
 
 CallKind = Literal["tool", "model", "http", "input"]
@@ -60,6 +61,7 @@ class CallRecord(CallHeader, omit_defaults=True):
     result_key: str | None = field(default=None, name="key")  # If the result is in that member.
     result: Captured | None = None  # If the output does not hold it.
     stream: StreamRecord | None = None
+    http: HttpRecord | None = None  # If the call was recorded on the wire.
     error: Captured | None = None
     # What a flow, and a model in its tool loop, were told of that error.
     failure_text: str | None = field(default=None, name="told")
