@@ -18,6 +18,17 @@ from tracebus.integrations._imports import stop_waiting, when_imported
 # For each library, the module whose import completes what we patch, and our file for it.
 LIBRARIES: dict[str, str] = {
     "builtins": "_input",
+    "http.client": "_http._httplib",
+    "urllib.request": "_http._urllib",
+    "urllib3": "_http._urllib3",
+    "httpx": "_http._httpx",
+    "httpx2": "_http._httpx",
+    "aiohttp": "_http._aiohttp",
+    "openai._base_client": "_http._stainless",
+    "anthropic._base_client": "_http._stainless",
+    "groq._base_client": "_http._stainless",
+    "botocore.endpoint": "_http._botocore",
+    "google.genai._api_client": "_http._genai",
 }
 
 # Each is called with the wire format and the request, just before a model call is performed.

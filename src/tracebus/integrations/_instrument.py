@@ -2,8 +2,9 @@
 
 from typing import Any, TypeVar, overload
 
-from tracebus.integrations._clients import hook_client
 from tracebus.integrations._hooks import hook_all, unhook_all
+from tracebus.integrations._http._client_call import set_process_options
+from tracebus.integrations._http._marking import mark_client
 from tracebus.recorder import StepOptions
 
 Client = TypeVar("Client")
@@ -20,16 +21,21 @@ def instrument(
 def instrument(
     client: Any = _WHOLE_PROCESS, *, capture_input: bool = True, capture_output: bool = True
 ) -> Any:
-    """Record the model calls of the whole process, or of one ``openai`` or ``anthropic`` client.
+    """Record what the whole process does inside a run, or the requests of one client.
 
-    Chat completions, responses and messages become ``reason`` steps, plain or streamed, and can be
-    replayed. This changes *client* itself and the copies that it makes from now on, and returns
-    it. *capture_input* and *capture_output* are as for :func:`tool`. Raises TypeError for any other
-    kind of client.
+    With no *client*, every HTTP request and every tool of a known framework becomes a step that
+    can be replayed, also for libraries that are imported later. Model calls are ``reason`` steps.
+
+    *client* is one of ``openai``, ``anthropic`` or ``google-genai``; any other raises TypeError. It
+    is changed in place, as are the copies that it makes from now on, and returned.
+
+    *capture_input* and *capture_output* are as for :func:`tool`, and apply to the requests.
     """
+    options = StepOptions(capture_input=capture_input, capture_output=capture_output)
     if client is _WHOLE_PROCESS:
+        set_process_options(options)
         return hook_all()
-    hook_client(client, StepOptions(capture_input=capture_input, capture_output=capture_output))
+    mark_client(client, options)
     return client
 
 

@@ -11,6 +11,7 @@ import logging
 import os
 import socket
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -82,6 +83,8 @@ class Recording:
         self.masked_names = _MaskedNames(self.masking)
         self.path: Path | None = None
         self.subscriptions: tuple[Subscription, ...] = ()
+        # Called when the run is about to end, to finish steps that nothing else would.
+        self.before_end: dict[Callable[[], None], bool] = {}
         self._files: RunFiles | None = None
         self._snapshot_numbers = itertools.count(1)
         self._warned: set[str] = set()
@@ -209,6 +212,8 @@ class Recording:
             if own is None or own.pid != os.getpid():
                 return iter(())
             return own.finish(status, reason=reason, error=error)
+        for finish_step in list(self.before_end):
+            finish_step()
         event = None
         if self in open_recordings:
             event = RunFinished(

@@ -119,6 +119,7 @@ class HttpRecord(Struct, omit_defaults=True):
 
     def keep(self, body: bytes, output: dict[str, Any], key: str, *, streamed: bool) -> None:
         """Store *body*, unless it can be made again from ``output[key]``."""
+        self.in_output = self.events = self.text = self.base64 = None
         try:
             text = body.decode()
         except UnicodeDecodeError:
