@@ -4,4 +4,11 @@ from tracebus.models._langchain import langchain_usage
 from tracebus.models._messages import Message, input_messages, output_messages
 from tracebus.models._openai_chat import beyond_the_text
 from tracebus.models._replies import ReplyReader
-from tracebus.models._wire import WireFormat, WireReply, offered_tools, read_reply, recognise
+from tracebus.models._wire import (
+    WireFormat,
+    WireReply,
+    describe_request,
+    offered_tools,
+    read_reply,
+    recognise,
+)

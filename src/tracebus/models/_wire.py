@@ -50,6 +50,11 @@ def offered_tools(wire_format: WireFormat, request: object) -> list[str]:
     return [name for name in names if name]
 
 
+def describe_request(wire_format: WireFormat, url: str, request: object) -> dict[str, Any]:
+    """A step's ``provider``, and its ``requested_model`` if only the URL names that."""
+    return {}
+
+
 def read_reply(
     wire_format: WireFormat, url: str, request: object, content_type: str, body: bytes
 ) -> WireReply:

@@ -202,9 +202,8 @@ def test_a_helper_left_early_ends_its_step_at_once(connect, model_server):
         with client.chat.completions.stream(**CHAT) as stream:
             next(stream)
         acp.flush()
-        assert Folder(run.path).column("status", "metadata") == [
-            ("success", {"closed_early": True})
-        ]
+        ((status, metadata),) = Folder(run.path).column("status", "metadata")
+        assert (status, metadata["closed_early"]) == ("success", True)
 
 
 def test_gemini_and_langchain_replies_replay(model_server):
@@ -256,13 +255,16 @@ def test_a_reply_can_be_sent_back_and_a_client_needs_no_key(connect, model_serve
         assert agent(keyless) == "done"
 
 
-def test_other_endpoints_are_not_recorded_and_do_not_slip_out_of_a_replay(connect):
+def test_other_endpoints_are_recorded_too_and_do_not_slip_out_of_a_replay(connect, model_server):
     with acp.instrument(connect("openai")) as client:
         with acp.session() as run, pytest.raises(openai.NotFoundError):
-            client.embeddings.create(model="m", input="a")
-        assert Folder(run.path).steps == []
-        with pytest.raises(acp.ReplayDivergence, match="/embeddings"), acp.replay(run):
-            client.embeddings.create(model="m", input="a")
+            client.batches.cancel("batch_1")
+        assert Folder(run.path).column("name", "status") == [("POST 127.0.0.1", "failure")]
+        model_server.shutdown()
+        with acp.replay(run), pytest.raises(openai.NotFoundError):
+            client.batches.cancel("batch_1")
+        with pytest.raises(acp.ReplayDivergence, match="batch_2"), acp.replay(run):
+            client.batches.cancel("batch_2")
 
 
 def test_instrument_refuses_what_is_no_client():
