@@ -4,6 +4,7 @@ Each function fills in a `Seen`, line by line as the reply arrives. It stops aft
 """
 
 import asyncio
+import contextlib
 import functools
 import urllib.error
 import urllib.request
@@ -94,7 +95,8 @@ def with_urllib3(request, seen):
     given = {"body": request.body, "headers": request.headers, "timeout": request.timeout}
     with urllib3.PoolManager(retries=False) as pool:
         whole = not request.streamed
-        with pool.request(request.method, request.url, preload_content=whole, **given) as reply:
+        reply = pool.request(request.method, request.url, preload_content=whole, **given)
+        with contextlib.closing(reply):
             request.saw_head(seen, reply.status, reply.headers)
             request.saw_lines(seen, reply.data.splitlines() if whole else _lines(reply.read1))
 
