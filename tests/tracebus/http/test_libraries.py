@@ -85,6 +85,12 @@ def test_any_other_request(library, server):
     assert step.output == {"status": 200, "body": {"degrees": 4}}
 
 
+def test_headers_that_are_not_ascii(library, server):
+    headers = {"x-latin": "K\xf6ln", "x-utf8": "Köln".encode().decode("latin-1")}
+    seen, _ = three_ways(library, server, Request(server.url), json_reply({}, headers=headers))
+    assert seen.headers.keys() >= headers.keys()
+
+
 def test_a_compressed_reply_is_stored_decoded(library, server):
     body = gzip.compress(json.dumps(completion("Hello")).encode())
     reply = Reply([body], headers={**JSON, "Content-Encoding": "gzip"})

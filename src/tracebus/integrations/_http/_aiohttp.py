@@ -52,8 +52,8 @@ async def _middleware(
         return await send(request)
     with exchange:
         response = await send(request)
-    headers = response.headers.items()
-    exchange.head(response.status, response.reason or "", headers, decoded=decodes)
+    reason = (response.reason or "").encode(errors="surrogateescape")
+    exchange.raw_head(response.status, reason, response.raw_headers, decoded=decodes)
     _watch(response.content, exchange)
     return response
 
@@ -112,12 +112,13 @@ def _watch(reader: Any, exchange: Exchange) -> None:
 
 async def _response(request: Any, sent: Outgoing, reply: SuppliedReply, decodes: bool) -> Any:
     headers, chunks = _answers.wire_form(sent, reply, encode=not decodes)
+    raw_headers = _answers.raw_headers(headers)
     head = RawResponseMessage(
         version=HttpVersion11,
         code=reply.record.status,
-        reason=reply.record.reason,
-        headers=CIMultiDictProxy(CIMultiDict(headers)),
-        raw_headers=tuple((name.encode(), value.encode()) for name, value in headers),
+        reason=_text(_answers.head_bytes(reply.record.reason)),
+        headers=CIMultiDictProxy(CIMultiDict((_text(k), _text(v)) for k, v in raw_headers)),
+        raw_headers=tuple(raw_headers),
         should_close=True,
         compression=None,
         upgrade=False,
@@ -138,6 +139,10 @@ async def _response(request: Any, sent: Outgoing, reply: SuppliedReply, decodes:
     return await response.start(_SuppliedConnection(head, chunks, reply))
 
 
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")  # As aiohttp's parser does.
+
+
 class _SuppliedConnection:
     """As much of a connection, and of its protocol, as a response and its reader use."""
 
@@ -150,6 +155,9 @@ class _SuppliedConnection:
 
     async def read(self) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
         return self._message
+
+    def add_callback(self, on_release: Callable[[], None]) -> None:
+        on_release()  # It stops the request's timer. A recorded timeout is raised by the reader.
 
     def _ignore(self, **kwargs: object) -> None:
         pass

@@ -131,6 +131,15 @@ def wire_form(
     return [(name, value) for name, value in headers if value is not None], chunks
 
 
+def head_bytes(text: str) -> bytes:
+    """A record holds the bytes of a reply's head as Latin-1, which can spell any."""
+    return text.encode("latin-1", "replace")
+
+
+def raw_headers(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [(head_bytes(name), head_bytes(value)) for name, value in headers]
+
+
 def reach_end(reply: SuppliedReply, *, library_notices_cut: bool = False) -> None:
     """The caller reads past the last chunk. Raises what the recording has in place of more."""
     if reply.error:

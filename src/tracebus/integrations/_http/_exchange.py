@@ -80,17 +80,18 @@ class Exchange:
         if error:
             self.broke(error)
 
+    def raw_head(
+        self, status: int, reason: bytes, headers: Iterable[tuple[bytes, bytes]], *, decoded: bool
+    ) -> None:
+        texts = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
+        self.head(status, reason.decode("latin-1"), texts, decoded=decoded)
+
     def head(
-        self,
-        status: int,
-        reason: str,
-        headers: Iterable[tuple[str, str]],
-        *,
-        decoded: bool = False,
+        self, status: int, reason: str, headers: Iterable[tuple[str, str]], *, decoded: bool = False
     ) -> None:
         """With *decoded*, the library takes the body out of its content encoding before us."""
         record = self._record
-        record.status, record.reason = status, reason
+        record.status, record.reason = int(status), reason
         record.headers = self._request.credentials.kept_headers(headers)
         named = {name.lower(): value for name, value in record.headers}
         self._content_type = named.get("content-type", "").lower()

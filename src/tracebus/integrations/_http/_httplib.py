@@ -150,7 +150,7 @@ def _on_the_wire(request: Outgoing, reply: SuppliedReply) -> Iterator[bytes]:
     record = reply.record
     headers, chunks = _answers.wire_form(request, reply)
     lines = [f"HTTP/1.1 {record.status} {record.reason}", *map(": ".join, headers), "", ""]
-    yield "\r\n".join(lines).encode("latin-1", "replace")
+    yield _answers.head_bytes("\r\n".join(lines))
     chunked = any(
         (name.lower(), value.lower()) == ("transfer-encoding", "chunked") for name, value in headers
     )

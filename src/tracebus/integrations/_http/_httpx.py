@@ -84,9 +84,9 @@ class _RecordingTransport:
 
     def _watched(self, response: Any, exchange: Exchange) -> Any:
         content = getattr(response, "_content", None)  # A mock's reply has been read already.
-        headers = [(k.decode("latin-1"), v.decode("latin-1")) for k, v in response.headers.raw]
-        status = response.status_code
-        exchange.head(status, response.reason_phrase, headers, decoded=content is not None)
+        reason = response.extensions.get("reason_phrase") or response.reason_phrase.encode()
+        is_read = content is not None
+        exchange.raw_head(response.status_code, reason, response.headers.raw, decoded=is_read)
         if content is None:
             response.stream = self._library.watched_body(response.stream, exchange)
         else:
@@ -98,14 +98,10 @@ class _RecordingTransport:
         headers, chunks = _answers.wire_form(sent, reply)
         return self._library.response(
             reply.record.status,
-            headers=[(_bytes(name), _bytes(value)) for name, value in headers],
+            headers=_answers.raw_headers(headers),
             stream=self._library.supplied_body(chunks, reply),
-            extensions={"reason_phrase": _bytes(reply.record.reason)},
+            extensions={"reason_phrase": _answers.head_bytes(reply.record.reason)},
         )
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode("latin-1", "replace")
 
 
 def _body_of(request: Any) -> bytes | None:

@@ -34,9 +34,8 @@ def _hooked(make_request: Callable[..., Any]) -> Callable[..., Any]:
         try:
             reply = supplied(sent) if sent else None
         except Exception as error:  # These are no data, so a recorded error has lost them.
-            for name, value in (("pool", pool), ("conn", conn)):
-                if hasattr(error, name):
-                    setattr(error, name, value)
+            lost = {"pool": pool, "conn": conn}
+            vars(error).update({name: lost[name] for name in lost.keys() & vars(error)})
             raise
         if not (sent and reply):
             return send_recorded(sent, send)
