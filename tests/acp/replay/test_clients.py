@@ -8,6 +8,7 @@ import responses_format
 from google import genai
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from recorded import Folder
+from wire_server import WireServer, completion_events, event_stream
 
 import acp
 import tracebus
@@ -196,13 +197,14 @@ def test_a_wrapped_helper_that_parses_says_what_to_use(connect, model_server):
             ask()
 
 
-def test_a_helper_left_early_ends_its_step_at_once(connect, model_server):
-    model_server.play([REPLY])
-    with acp.instrument(connect("openai")) as client, acp.session() as run:
-        with client.chat.completions.stream(**CHAT) as stream:
-            next(stream)
-        acp.flush()
-        ((status, metadata),) = Folder(run.path).column("status", "metadata")
+def test_a_helper_left_early_ends_its_step_at_once():
+    with WireServer() as server, acp.session() as run:
+        server.play(event_stream(completion_events(["one"])[:1], ending="silent"))
+        with acp.instrument(openai.OpenAI(api_key="dummy-key", base_url=server.url)) as client:
+            with client.chat.completions.stream(**CHAT) as stream:
+                next(stream)
+            acp.flush()
+            ((status, metadata),) = Folder(run.path).column("status", "metadata")
         assert (status, metadata["closed_early"]) == ("success", True)
 
 
