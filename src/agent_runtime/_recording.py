@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from tracebus.events import ErrorInfo, Usage
+from tracebus.events import Charge, ErrorInfo, Usage
 from tracebus.recorder import Call, InterceptorError, OpenStep, Scope, active_interceptor, aperform
 
 from ._failure import Failure, describe
@@ -56,6 +57,7 @@ class _OpenSpan:
     #: Why a call failed. Its step stays open until the node says whether it will retry.
     error: _Error | None = None
     input: object = None
+    charges: tuple[Charge, ...] = ()
 
 
 class FlowSteps:
@@ -95,7 +97,7 @@ class FlowSteps:
         elif kind in ("node_done", "tool_done", "llm_response"):
             step.output = event.get("output") or {}
             if kind == "llm_response":
-                step.usage = Usage(*(event.get(name, 0) for name in Usage.__struct_fields__))
+                step.usage = replace(msgspec.convert(event, Usage), charges=span.charges)
             self._finish(span, "success", None)
         elif kind in ("node_error", "tool_error", "llm_error"):
             self._failed(span, event)
@@ -134,6 +136,8 @@ class FlowSteps:
                 raise
             cause = None if isinstance(error, Failure) else error
             raise Failure(record.failure_text or describe(error)) from cause
+        if is_model:
+            span.charges = result.charges
         if is_model and step.record:
             step.record.result = step.recording.capture(msgspec.to_builtins(result))
         return result

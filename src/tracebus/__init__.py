@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 
 _NAMES_BY_ROOM = {
     "bus": "BatchSink Listener Sink Statistics Subscription aflush flush listen subscribe",
-    "events": "ErrorInfo Event MemoryUpdated Notice RunFinished RunStarted StepFinished "
+    "events": "Charge ErrorInfo Event MemoryUpdated Notice RunFinished RunStarted StepFinished "
     "StepStarted Usage",
     "integrations": "instrument uninstrument",
     "recorder": "Session StepContext bind boundary init llm_wrapper retry_block session step stop "
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
         subscribe as subscribe,
     )
     from tracebus.events import (
+        Charge as Charge,
         ErrorInfo as ErrorInfo,
         Event as Event,
         MemoryUpdated as MemoryUpdated,

@@ -26,26 +26,88 @@ _OVERHEAD_BYTES = 400
 _decode = msgspec.json.Decoder().decode
 
 
-class Usage(msgspec.Struct, frozen=True, gc=False):
-    """Token counts, the same way for every provider.
+class Usage(msgspec.Struct, frozen=True, gc=False, eq=False, omit_defaults=True):
+    """Token counts, the same way for every provider. Two with the same counts are equal.
 
     ``input_tokens`` includes the two cache counts, and ``output_tokens`` the reasoning tokens.
+    ``incomplete`` says that more may have been used, as when a stream ended early. ``charges``
+    lists the shares that are not billed at the model's ordinary price.
     """
 
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
-    cache_write_tokens: int = 0
-    reasoning_tokens: int = 0
+    # A default that comes from a factory is never left out of the JSON.
+    input_tokens: int = field(default_factory=int)
+    output_tokens: int = field(default_factory=int)
+    cached_tokens: int = field(default_factory=int)
+    cache_write_tokens: int = field(default_factory=int)
+    reasoning_tokens: int = field(default_factory=int)
+    incomplete: bool = False
+    charges: "tuple[Charge, ...]" = ()
 
     @property
     def total_tokens(self) -> int:
         """Input and output together."""
         return self.input_tokens + self.output_tokens
 
+    @property
+    def counts(self) -> tuple[int, int, int, int, int]:
+        """The five counts, in the order of the fields."""
+        return msgspec.structs.astuple(self)[:5]
+
+    def __eq__(self, other: object) -> bool:
+        return self.counts == other.counts if isinstance(other, Usage) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.counts)
+
     def __add__(self, other: "Usage") -> "Usage":
-        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
-        return Usage(*map(sum, pairs))
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.incomplete or other.incomplete,
+            _merged(self.charges + other.charges) if other.charges else self.charges,
+        )
+
+
+class Charge(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """A share of a :class:`Usage`, with what decides its price besides the five counts.
+
+    ``model`` is set if it is not the step's, ``provider`` if that is not the model's maker, and
+    ``tier`` if it is not the standard one. The further token counts are parts of ``usage``.
+    ``usd`` is the amount billed, where the reply states it.
+    """
+
+    model: str = ""
+    provider: str = ""
+    tier: str = ""
+    usage: Usage = Usage()
+    cache_write_1h_tokens: int = 0
+    input_audio_tokens: int = 0
+    output_audio_tokens: int = 0
+    input_image_tokens: int = 0
+    output_image_tokens: int = 0
+    web_searches: int = 0
+    file_searches: int = 0
+    # Uses of hosted tools whose fee the reply does not let us work out, such as a container.
+    other_tool_uses: int = 0
+    characters: int = 0
+    audio_seconds: float = 0
+    usd: float = 0
+
+
+def _merged(charges: tuple[Charge, ...]) -> tuple[Charge, ...]:
+    """Add up those on the same terms, so that a run's total stays small."""
+    by_terms: dict[object, Charge] = {}
+    for charge in charges:
+        model, provider, tier, *amounts = msgspec.structs.astuple(charge)
+        terms = (model, provider, tier, bool(charge.usd))
+        if terms in by_terms:
+            earlier = msgspec.structs.astuple(by_terms[terms])[3:]
+            amounts = [a + b for a, b in zip(earlier, amounts, strict=True)]
+        by_terms[terms] = Charge(model, provider, tier, *amounts)
+    return tuple(by_terms.values())
 
 
 class ErrorInfo(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):

@@ -10,6 +10,9 @@ import httpx2
 from anthropic import types
 from anthropic.resources import AsyncMessages
 
+from tracebus.events import Usage
+from tracebus.models import read_output
+
 from .._failure import Failure
 from .._values import admit
 from .exchange import Block, Complete, Message, ModelReply, ModelRequest, Refusal, token_counts
@@ -153,9 +156,8 @@ def _reply(parts: list[types.Message]) -> ModelReply:
     truncated = stop in ("max_tokens", "model_context_window_exceeded")
     if stop == "refusal" or not (blocks or truncated):
         raise Failure(f"it gave no answer (stop reason: {stop})")
-    usages = [part.usage for part in parts]
-    read = sum(usage.cache_read_input_tokens or 0 for usage in usages)
-    written = sum(usage.cache_creation_input_tokens or 0 for usage in usages)
+    usages = (read_output({"response": part}).usage for part in parts)
+    usage = sum(filter(None, usages), Usage())
     used = [_TOOL_OF_RESULT[block.type] for block in blocks if block.type in _TOOL_OF_RESULT]
     return ModelReply(
         text="".join(block.text for block in blocks if block.type == "text"),
@@ -165,12 +167,8 @@ def _reply(parts: list[types.Message]) -> ModelReply:
             if block.type == "tool_use"
         ],
         truncated=truncated,
-        usage=token_counts(
-            sum(usage.input_tokens for usage in usages) + read + written,
-            sum(usage.output_tokens for usage in usages),
-            cached_tokens=read,
-            cache_write_tokens=written,
-        ),
+        usage=token_counts(usage),
+        charges=usage.charges,
         hosted_tools_used=list(dict.fromkeys(used)),
         native=_native(parts),
     )

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracebus.events import Charge, Usage
+
 from .._values import Object
 
 
@@ -68,13 +70,15 @@ class ModelReply:
     usage: dict[str, int]
     hosted_tools_used: list[str] = field(default_factory=list)
     native: list[Object] = field(default_factory=list)
+    #: What else decides the price. It goes into the call's step, and into no event.
+    charges: tuple[Charge, ...] = ()
 
 
-def token_counts(
-    input_tokens: int | None, output_tokens: int | None, **finer: int | None
-) -> Object:
-    totals = {"input_tokens": input_tokens or 0, "output_tokens": output_tokens or 0}
-    return totals | {name: count for name, count in finer.items() if count}
+def token_counts(usage: Usage) -> Object:
+    """As a flow's events have them: the finer counts only where they are not zero."""
+    counts = dict(zip(Usage.__struct_fields__, usage.counts, strict=False))
+    totals = ("input_tokens", "output_tokens")
+    return {name: count for name, count in counts.items() if count or name in totals}
 
 
 class Refusal(Exception):

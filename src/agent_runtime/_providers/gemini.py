@@ -8,6 +8,9 @@ import httpx2
 from google import genai
 from google.genai import errors, types
 
+from tracebus.events import Usage
+from tracebus.models import ReplyReader
+
 from .._failure import Failure
 from .._values import admit, parse_object
 from .exchange import Block, Complete, Message, ModelReply, ModelRequest, Refusal, token_counts
@@ -123,18 +126,16 @@ def _reply(chunks: list[types.GenerateContentResponse]) -> ModelReply:
         "gemini:code_execution": any(part.code_execution_result for part in parts),
         "gemini:google_search": any(one.grounding_metadata for one in candidates),
     }
-    usages = [chunk.usage_metadata for chunk in chunks if chunk.usage_metadata]
-    usage = usages[-1] if usages else types.GenerateContentResponseUsageMetadata()
+    reader = ReplyReader()
+    for chunk in chunks:
+        reader.add(chunk)
+    usage = reader.usage or Usage()
     return ModelReply(
         text="".join(part.text or "" for part in parts if not part.thought),
         tool_calls=calls,
         truncated=truncated,
-        usage=token_counts(
-            usage.prompt_token_count,
-            (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0),
-            cached_tokens=usage.cached_content_token_count,
-            reasoning_tokens=usage.thoughts_token_count,
-        ),
+        usage=token_counts(usage),
+        charges=usage.charges,
         hosted_tools_used=[name for name, ran in used.items() if ran],
         native=_native(parts),
     )

@@ -13,6 +13,9 @@ from openai.types import ReasoningEffort, chat
 from openai.types.chat.chat_completion_chunk import ChoiceDeltaToolCall
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
+from tracebus.events import Usage
+from tracebus.models import ReplyReader
+
 from .._failure import Failure
 from .._values import compact_json, parse_object
 from .exchange import Block, Complete, Message, ModelReply, ModelRequest, Refusal, token_counts
@@ -40,7 +43,7 @@ def connect(key: str, env: Mapping[str, str], cleanup: AsyncExitStack) -> Comple
             async with await completions.create(**_parameters(request)) as stream:
                 # The client stops reading at [DONE], losing the connection; trio also warns.
                 await stream.response.aread()
-                return await _assemble(stream)
+                return await _assemble(stream, url)
         except openai.APIStatusError as error:
             raise Refusal(str(error), error.status_code, error.response.headers) from error
         except (openai.APIConnectionError, httpx2.TransportError) as error:
@@ -128,13 +131,14 @@ def _opens_call(piece: ChoiceDeltaToolCall) -> bool:
     return bool(piece.id and piece.function and piece.function.name)
 
 
-async def _assemble(stream: AsyncIterable[chat.ChatCompletionChunk]) -> ModelReply:
+async def _assemble(stream: AsyncIterable[chat.ChatCompletionChunk], url: str) -> ModelReply:
     text, refusal = [], []
     calls: list[Block] = []
     latest: dict[int, Block] = {}
-    finish, usage = None, None
+    finish, counter = None, ReplyReader(url)
     async for chunk in stream:
-        usage = chunk.usage or usage
+        if chunk.usage or not chunk.choices or chunk.choices[0].finish_reason:
+            counter.add(chunk)
         for choice in (chunk.choices or [])[:1]:
             finish = choice.finish_reason or finish
             if choice.delta is None:  # As in Azure's content filter notes.
@@ -158,10 +162,6 @@ async def _assemble(stream: AsyncIterable[chat.ChatCompletionChunk]) -> ModelRep
     for call in calls:
         parsed = parse_object(call.args or "{}")
         call.args = call.args if parsed is None else parsed
-    counts = token_counts(
-        usage and usage.prompt_tokens,
-        usage and usage.completion_tokens,
-        cached_tokens=usage and getattr(usage.prompt_tokens_details, "cached_tokens", 0),
-        reasoning_tokens=usage and getattr(usage.completion_tokens_details, "reasoning_tokens", 0),
-    )
-    return ModelReply("".join(text), calls, finish == "length", counts)
+    usage = counter.usage or Usage()
+    truncated = finish == "length"
+    return ModelReply("".join(text), calls, truncated, token_counts(usage), charges=usage.charges)

@@ -72,7 +72,7 @@ class Turn:
 
     def report_usage(self, usage: Usage | None) -> None:
         if usage:
-            self.report("usage", msgspec.structs.asdict(usage))
+            self.report("usage", msgspec.to_builtins(usage))
 
     def reported(self, kind: str) -> list[Any]:
         return [payload for each, payload in self.events if each == kind]

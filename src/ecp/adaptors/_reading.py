@@ -8,10 +8,9 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from msgspec.structs import astuple
-
 from ecp._json import as_text, plain
 from tracebus.events import Usage
+from tracebus.models import read_usage
 
 ToolCall = dict[str, Any]
 
@@ -25,14 +24,6 @@ THOUGHT_KEYS = (
 )
 NAME_KEYS = ("name", "tool_name", "tool", "tool_used", "id")
 ARGUMENT_KEYS = ("arguments", "args", "parameters", "kwargs", "tool_kwargs", "tool_input", "input")
-# The names that frameworks give to each count of `Usage`, in the order of its fields.
-USAGE_KEYS = (
-    ("input_tokens", "request_tokens", "prompt_tokens", "prompt_token_count"),
-    ("output_tokens", "response_tokens", "completion_tokens", "candidates_token_count"),
-    ("cache_read_tokens", "cached_prompt_tokens", "cached_tokens"),
-    ("cache_write_tokens", "cache_creation_tokens"),
-    ("output_reasoning_tokens", "reasoning_tokens"),
-)
 
 
 def get(value: Any, *path: str) -> Any:
@@ -128,13 +119,7 @@ def calls_in(found: Any) -> list[ToolCall]:
 
 def usage_in(counts: Any) -> Usage | None:
     """None if there are no counts, or only zeros, which is how frameworks say "unknown"."""
-
-    def count(keys: tuple[str, ...]) -> int:
-        found = (get(counts, key) for key in keys)
-        return next((number for number in found if type(number) is int and number > 0), 0)
-
-    usage = Usage(*map(count, USAGE_KEYS))
-    return usage if usage.total_tokens else None
+    return read_usage(counts)
 
 
 def total(usages: Iterable[Usage | None]) -> Usage | None:
@@ -146,5 +131,7 @@ def growth(before: Usage | None, after: Usage | None) -> Usage | None:
     """What a running total has gained. One that has shrunk has started again."""
     if before is None or after is None or after.total_tokens < before.total_tokens:
         return after
-    gained = Usage(*(max(0, a - b) for a, b in zip(astuple(after), astuple(before), strict=True)))
+    pairs = zip(after.counts, before.counts, strict=True)
+    given, made, cached, written, reasoning = (max(0, now - then) for now, then in pairs)
+    gained = Usage(given, made, cached, written, reasoning)
     return gained if gained.total_tokens else None

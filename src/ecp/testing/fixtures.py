@@ -10,7 +10,8 @@ from enum import Enum
 from typing import Any
 
 from ecp._json import as_text, plain
-from ecp.adaptors._reading import ARGUMENT_KEYS, NAME_KEYS, THOUGHT_KEYS, USAGE_KEYS
+from ecp.adaptors._reading import ARGUMENT_KEYS, NAME_KEYS, THOUGHT_KEYS
+from tracebus.models import COUNT_NAMES
 
 __all__ = [
     "CALLABLE_ATTRS",
@@ -37,7 +38,7 @@ _ADAPTORS_READ = (
     *THOUGHT_KEYS,
     *NAME_KEYS,
     *ARGUMENT_KEYS,
-    *(key for keys in USAGE_KEYS for key in keys),
+    *COUNT_NAMES,
 )
 _TIMES: dict[str, Any] = {"datetime": datetime, "date": date, "time": time}
 _LONGEST_REPR = 200

@@ -15,13 +15,14 @@ from tracebus.analysis._diff.unrecorded import (
 )
 from tracebus.analysis._diff.values import Change, describe_difference, find_changes, show_value
 from tracebus.analysis._diff.words import split_at_changes
+from tracebus.analysis._list_prices import have_prices
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.analysis._manifest import ecp_manifest
+from tracebus.analysis._own_prices import PriceFileError, check_own_prices
 from tracebus.analysis._prices import (
     INSTALL_HINT,
     Cost,
     format_usd,
-    have_prices,
     run_cost,
     step_cost,
     total_cost,

@@ -1,32 +1,31 @@
-"""What model calls cost, in US dollars, at the list prices that genai-prices bundles.
+"""What model calls cost, in US dollars: at the user's own prices, or else at list prices.
 
-Without the ``cost`` extra, every model's price is unknown.
+Without the ``cost`` extra, every list price is unknown.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from functools import cache, lru_cache
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-from tracebus.events import Usage
+from tracebus.analysis._list_prices import PriceList, list_prices
+from tracebus.analysis._own_prices import own_rates
+from tracebus.events import Charge, Usage
 from tracebus.store import Run, Step
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
 
 INSTALL_HINT = 'Prices need the cost extra: run `pip install ".[cost]"` in a clone of tracebus.'
 # A larger count is damage, and may not even fit a float.
 _MOST_TOKENS = 2**53
+# By the last word of a rate's name. Audio is counted in seconds.
+_UNITS_IN_A_RATE = {"mtok": 1e6, "mchars": 1e6, "kcount": 1e3, "hours": 3600}
 
 
 class Cost(msgspec.Struct, frozen=True):
     """``known_usd`` leaves out the ``unknown_models``.
 
-    An ``estimated`` cost is a lower bound: the price depends on the size or number of single calls,
-    which totals do not tell.
+    An ``estimated`` cost is a lower bound. Some usage was not reported or has no known rate, or the
+    price depends on the size or number of single calls, which totals do not tell.
     """
 
     known_usd: float = 0.0
@@ -68,11 +67,6 @@ def format_usd(amount: float) -> str:
     return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
 
 
-@cache
-def have_prices() -> bool:
-    return find_spec("genai_prices") is not None
-
-
 def step_cost(step: Step) -> Cost | None:
     """The step's own call, without its children. None if it reports no tokens."""
     return _price(step.model, step.usage, step.start_time, one_call=True) if step.usage else None
@@ -89,59 +83,97 @@ def run_cost(run: Run) -> Cost:
 
 
 def _price(model: str | None, usage: Usage, time: datetime | None, *, one_call: bool) -> Cost:
-    # genai-prices' own calc_price takes over 100 µs, so only its rates are used.
-    known = _find_model(model) if model and have_prices() else None
-    prices = vars(known.get_prices(time or datetime.now(UTC))) if known else {}
-    rates = {name: rate for name, rate in prices.items() if rate is not None}
-    # No rates at all mark a free model. Rates by the hour or page cannot be applied.
-    inapplicable = rates and rates.keys().isdisjoint(_RATES_THAT_APPLY)
-    if not known or inapplicable or max(map(abs, msgspec.structs.astuple(usage))) > _MOST_TOKENS:
+    cost = Cost(estimated=usage.incomplete)
+    for charge in _shares(usage):
+        cost += _price_share(charge.model or model, charge, time or datetime.now(UTC), one_call)
+    return cost
+
+
+def _shares(usage: Usage) -> Iterator[Charge]:
+    """The charges, and one at the ordinary price for the tokens that they leave over."""
+    left = list(usage.counts)
+    for charge in usage.charges:
+        left = [count - taken for count, taken in zip(left, charge.usage.counts, strict=True)]
+        yield charge
+    if any(left) or not usage.charges:
+        given, made, cached, written, reasoning = left
+        yield Charge(usage=Usage(given, made, cached, written, reasoning))
+
+
+def _price_share(model: str | None, charge: Charge, time: datetime, one_call: bool) -> Cost:
+    if own := own_rates(model or "unknown"):
+        lists = [PriceList(own)]
+    elif 0 < charge.usd < _MOST_TOKENS:
+        return Cost(charge.usd)
+    else:
+        lists = list_prices(model, charge.provider, charge.tier, time) if model else []
+    costs = [cost for each in lists if (cost := _apply(each, charge, one_call=one_call))]
+    if not costs:
         return Cost(unknown_models=(model or "unknown",))
-
-    # Each token is charged once: at its special rate if there is one, else at the general rate.
-    cached = usage.cached_tokens if "cache_read_mtok" in rates else 0
-    written = usage.cache_write_tokens if "cache_write_mtok" in rates else 0
-    reasoning = usage.reasoning_tokens if "output_reasoning_mtok" in rates else 0
-    counts = (
-        max(usage.input_tokens - cached - written, 0),
-        cached,
-        written,
-        max(usage.output_tokens - reasoning, 0),
-        reasoning,
-        1000,  # One request, whose rate is per thousand and not per million.
-    )
-    millionths, estimated = 0.0, not one_call and "requests_kcount" in rates
-    for name, count in zip(_RATES_THAT_APPLY, counts, strict=True):
-        if count and (rate := rates.get(name)) is not None:
-            if hasattr(rate, "tiers"):
-                reached = [tier.price for tier in rate.tiers if usage.input_tokens > tier.start]
-                estimated = estimated or (bool(reached) and not one_call)
-                rate = reached[-1] if reached and one_call else rate.base
-            millionths += float(rate) * count
-    return Cost(millionths / 1e6, (), estimated)
+    cheapest = min(costs, key=lambda cost: cost.known_usd)
+    return Cost(cheapest.known_usd, (), any(cost != cheapest or cost.estimated for cost in costs))
 
 
-_RATES_THAT_APPLY = (
-    "input_mtok",
-    "cache_read_mtok",
-    "cache_write_mtok",
-    "output_mtok",
-    "output_reasoning_mtok",
-    "requests_kcount",
-)
+def _apply(prices: PriceList, charge: Charge, *, one_call: bool) -> Cost | None:
+    """None if the rates are for other units than the charge has, such as hours or pages."""
+    # genai-prices' own calc_price takes over 100 µs, so only its rates are used.
+    rates, usage = prices.rates, charge.usage
+    if not rates:
+        return Cost()
+    hours = "input_audio_hours" if "input_audio_hours" in rates else "audio_hours"
+    quantities = _tokens_by_rate(charge, rates) | {
+        hours: charge.audio_seconds,
+        "input_mchars": charge.characters,
+        "web_searches_kcount": charge.web_searches,
+        "storage_searches_kcount": charge.file_searches,
+        "requests_kcount": 1,
+    }
+    has_units = not rates.keys().isdisjoint(("input_mtok", "output_mtok", "requests_kcount"))
+    has_units |= any(quantities[name] and name in rates for name in (hours, "input_mchars"))
+    if not has_units or not all(abs(count) < _MOST_TOKENS for count in quantities.values()):
+        return None
 
-
-@lru_cache(maxsize=1024)
-def _find_model(name: str) -> "ModelInfo | None":
-    import genai_prices
-
-    prefix, _, rest = name.partition("/")
-    candidates: list[tuple[str, str | None]] = [(name, None)]
-    if rest:  # As in "openai/gpt-4o", and Google's "models/gemini-2.5-pro".
-        candidates.append((rest, None if prefix == "models" else prefix))
-    for model, provider in candidates:
-        try:
-            return genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider).model
-        except LookupError:
+    usd = 0.0
+    estimated = prices.is_lower_bound or (not one_call and "requests_kcount" in rates)
+    estimated |= bool(charge.other_tool_uses)
+    estimated |= bool(charge.cache_write_1h_tokens) and "cache_write_1h_mtok" not in rates
+    for name, count in quantities.items():
+        if not count:
             continue
-    return None
+        rate = rates.get(name)
+        if rate is None:  # Tokens without a rate are free, but a fee without one is not known.
+            estimated |= not name.endswith("_mtok") and name != "requests_kcount"
+            continue
+        if hasattr(rate, "tiers"):
+            reached = [tier.price for tier in rate.tiers if usage.input_tokens > tier.start]
+            estimated |= bool(reached) and not one_call
+            rate = reached[-1] if reached and one_call else rate.base
+        usd += float(rate) * count / _UNITS_IN_A_RATE[name.rpartition("_")[2]]
+    return Cost(usd, (), estimated)
+
+
+def _tokens_by_rate(charge: Charge, rates: dict[str, Any]) -> dict[str, float]:
+    """Each token is charged once: at its special rate if there is one, else at the general rate."""
+    usage = charge.usage
+    tokens: dict[str, float] = {}
+
+    def set_apart(rate: str, count: int) -> int:
+        tokens[rate] = count = max(count, 0) if rate in rates else 0
+        return count
+
+    for_an_hour = set_apart("cache_write_1h_mtok", charge.cache_write_1h_tokens)
+    special_input = (
+        for_an_hour
+        + set_apart("cache_write_mtok", usage.cache_write_tokens - for_an_hour)
+        + set_apart("cache_read_mtok", usage.cached_tokens)
+        + set_apart("input_audio_mtok", charge.input_audio_tokens)
+        + set_apart("input_image_mtok", charge.input_image_tokens)
+    )
+    special_output = (
+        set_apart("output_reasoning_mtok", usage.reasoning_tokens)
+        + set_apart("output_audio_mtok", charge.output_audio_tokens)
+        + set_apart("output_image_mtok", charge.output_image_tokens)
+    )
+    tokens["input_mtok"] = max(usage.input_tokens - special_input, 0)
+    tokens["output_mtok"] = max(usage.output_tokens - special_output, 0)
+    return tokens

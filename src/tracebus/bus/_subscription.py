@@ -31,6 +31,9 @@ class Subscription:
         self._delivery: Delivery[Event] = Delivery(
             sink, drain_timeout=drain_timeout, types=types, max_bytes=max_queue_bytes
         )
+        # One of our own sinks may have no use for some events, which then take no room.
+        if used := getattr(type(sink), "_event_types", None):
+            self._delivery.queue.types &= frozenset(used)
 
     def statistics(self) -> Statistics:
         """Count the events that were delivered, dropped, failed or are queued."""

@@ -58,6 +58,12 @@ def run_app() -> None:
         build_app(sys.argv[1:])(prog_name="tracebus")
     except (UserError, ProgramError, RunFolderError, ForwardingError) as error:
         complain(f"error: {error}")
+    except ValueError as error:
+        from tracebus.analysis import PriceFileError  # Only now, since few commands need the room.
+
+        if not isinstance(error, PriceFileError):
+            raise
+        complain(f"error: {error}")
     except (MemoryError, RecursionError):
         complain("error: The run is too large for the memory at hand, or nested too deeply.")
     sys.exit(_USER_ERROR_EXIT_CODE)

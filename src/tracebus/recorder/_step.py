@@ -135,7 +135,7 @@ class OpenStep(Scope):
 
     def _read_reply(self, reply: object) -> None:
         reader = ReplyReader()
-        if reader.add(reply):
+        if reader.add(reply, whole=True):
             self.output = reader.summary() | self.output
             self.take_model_and_usage(reader.model, reader.usage)
 

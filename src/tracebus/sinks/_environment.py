@@ -76,9 +76,11 @@ def _listed_sinks() -> "list[Forwarder[Any]]":
     sinks: list[Forwarder[Any]] = []
     try:
         if receivers:
+            from tracebus.sinks._otlp.settings import turned_off
             from tracebus.sinks._otlp.sink import OTLPSink
 
-            sinks += map(OTLPSink, receivers)
+            # A bare `otlp` defers to the OTEL_* variables, also to those that turn exporting off.
+            sinks += [OTLPSink(url) for url in receivers if url or not turned_off()]
         if webhooks:
             from tracebus.sinks._webhook import webhook_from_environment
 

@@ -35,7 +35,8 @@ def format_usage(usage: Usage | None) -> str:
         return ""
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
-    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{reasoning}"
+    counts = f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{reasoning}"
+    return f"at least {counts}" if usage.incomplete else counts
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from tracebus.analysis import find_changes
 from tracebus.events import OPEN_STATUSES
 from tracebus.store import Run, RunFolderError, Step, parse_time, snapshot_ids, stored_snapshot
+from tracebus.viewer._chat import chat_in_memory
 from tracebus.viewer._values import UNREADABLE, change_list, packet, problem
 
 
@@ -43,7 +44,7 @@ class MemoryHistory:
         }
 
     def value(self, snapshot_id: str, *, whole: bool = False) -> dict[str, Any]:
-        return packet(lambda: self._memory(snapshot_id), whole=whole)
+        return packet(lambda: self._memory(snapshot_id), whole=whole, find_chat=chat_in_memory)
 
     def changes(self, before: str | None, after: str) -> dict[str, Any]:
         try:

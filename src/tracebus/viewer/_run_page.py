@@ -13,6 +13,7 @@ import msgspec
 
 from tracebus import store
 from tracebus.analysis import INSTALL_HINT, analyze_run, have_prices, step_cost
+from tracebus.viewer._chat import chat_in_step
 from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._run_list import Cursors, NotFound, summarise
 from tracebus.viewer._values import UNREADABLE, packet, problem
@@ -122,7 +123,8 @@ def describe_step(step: store.Step, history: MemoryHistory) -> dict[str, Any]:
 
 
 def step_value(step: store.Step, field: str, *, whole: bool = False) -> dict[str, Any]:
-    return packet(lambda: getattr(step, field), whole=whole)
+    find_chat = partial(chat_in_step, step, field)
+    return packet(lambda: getattr(step, field), whole=whole, find_chat=find_chat)
 
 
 def search(run: store.Run, text: str) -> list[int]:

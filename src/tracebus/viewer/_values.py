@@ -1,5 +1,6 @@
 """Recorded values, and the changes between them, wrapped for the page."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,15 +20,28 @@ _CONTEXT_CHARACTERS = 120
 UNREADABLE = (RunFolderError, OSError, ValueError, OverflowError, RecursionError, MemoryError)
 
 
-def packet(read: Callable[[], object], *, whole: bool = False) -> dict[str, Any]:
-    """``{value}``; or ``{bytes, preview}`` for a large one, unless *whole*; or ``{problem}``."""
+def packet(
+    read: Callable[[], object],
+    *,
+    whole: bool = False,
+    find_chat: Callable[[Any], object] = lambda value: None,
+) -> dict[str, Any]:
+    """``{value}``; or ``{bytes, preview}`` for a large one, unless *whole*; or ``{problem}``.
+
+    A value in which *find_chat* finds a conversation comes with that, as ``chat``.
+    """
     try:
-        encoded = msgspec.json.encode(read())
+        value = read()
+        encoded = msgspec.json.encode(value)
     except UNREADABLE as error:
         return problem(error)
-    if whole or len(encoded) <= _LARGE_VALUE_BYTES:
-        return {"value": Raw(encoded)}
-    return {"bytes": len(encoded), "preview": encoded[:_PREVIEW_BYTES].decode(errors="ignore")}
+    if not whole and len(encoded) > _LARGE_VALUE_BYTES:
+        return {"bytes": len(encoded), "preview": encoded[:_PREVIEW_BYTES].decode(errors="ignore")}
+    sent: dict[str, Any] = {"value": Raw(encoded)}
+    with contextlib.suppress(*UNREADABLE):  # The value is then shown as JSON.
+        if chat := find_chat(value):
+            sent["chat"] = Raw(msgspec.json.encode(chat))
+    return sent
 
 
 def problem(error: Exception) -> dict[str, Any]:

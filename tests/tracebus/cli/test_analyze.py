@@ -5,7 +5,7 @@ from recorded import run_program
 from sample_agents import Boom, ask, call, calls, command, record, retimed
 
 import acp
-from tracebus.analysis import _prices as prices
+from tracebus.analysis import _list_prices as prices
 
 
 def agent():

@@ -3,15 +3,19 @@ from datetime import UTC, datetime
 import genai_prices
 import pytest
 from genai_prices.data import providers
+from msgspec.structs import replace
 from sample_agents import ask, call, record, retimed
 
-from tracebus import Usage
+from tracebus import Charge, Usage
 from tracebus.analysis import Cost, _prices as prices, format_usd, run_cost, step_cost, total_cost
 
 
-def library_price(model, input_tokens, output_tokens, time=None, **others):
+def library_price(model, input_tokens, output_tokens, time=None, provider=None, **others):
     usage = genai_prices.Usage(input_tokens=input_tokens, output_tokens=output_tokens, **others)
-    return float(genai_prices.calc_price(usage, model, genai_request_timestamp=time).total_price)
+    price = genai_prices.calc_price(
+        usage, model, provider_id=provider, genai_request_timestamp=time
+    )
+    return float(price.total_price)
 
 
 def test_cached_tokens_are_charged_once():
@@ -28,21 +32,23 @@ def test_every_model_costs_what_the_library_says(size):
     usage = Usage(1000 * size, 100 * size, 300 * size, 200 * size, 40 * size)
     time = datetime(2026, 6, 1, 18, tzinfo=UTC)
     compared = 0
-    for name in {model.id for p in providers for model in p.models if "/" not in model.id}:
-        cost = prices._price(name, usage, time, one_call=True)
-        if cost.usd is not None:
+    for provider, name in {(p.id, model.id) for p in providers for model in p.models}:
+        served = replace(usage, charges=(Charge(provider=provider, usage=usage),))
+        cost = prices._price(name, served, time, one_call=True)
+        if cost.usd and not cost.estimated:
             expected = library_price(
                 name,
                 usage.input_tokens,
                 usage.output_tokens,
                 time,
+                provider,
                 cache_read_tokens=usage.cached_tokens,
                 cache_write_tokens=usage.cache_write_tokens,
                 output_reasoning_tokens=usage.reasoning_tokens,
             )
             assert cost.usd == pytest.approx(expected), name
             compared += 1
-    assert compared > 100
+    assert compared > 1000
 
 
 def test_a_call_has_the_price_of_its_day():

@@ -63,7 +63,7 @@ async def test_the_tree_arrives_through_429_503_a_hang_and_a_reset(receiver):
     assert sorted(set(receiver.parents())) == TREE
     assert len({span.span_id for span in receiver.spans()}) == len(TREE)
     assert len({request.body for request in receiver.requests[:5]}) == 1
-    assert run.subscriptions[0].statistics() == tracebus.Statistics(11, 0, 0, 0)
+    assert run.subscriptions[0].statistics() == tracebus.Statistics(6, 0, 0, 0)
 
 
 def test_spans_carry_both_families_of_attributes(receiver):
@@ -80,7 +80,8 @@ def test_spans_carry_both_families_of_attributes(receiver):
         "openinference.span.kind": "LLM",
         "gen_ai.operation.name": "chat",
         "llm.model_name": REPLY["model"],
-        "gen_ai.request.model": REPLY["model"],
+        "gen_ai.response.model": REPLY["model"],
+        "gen_ai.provider.name": "openai",
         "llm.token_count.prompt": 120,
         "gen_ai.usage.input_tokens": 120,
         "llm.token_count.completion": 7,
@@ -133,9 +134,10 @@ def test_a_conversation_with_tool_calls_becomes_messages(receiver):
     part = {"type": "tool_call", "id": "c1", "name": "find"}
     assert [(m["role"], m["parts"]) for m in json.loads(attributes["gen_ai.input.messages"])] == [
         ("system", [{"type": "text", "content": "Be brief."}]),
-        ("assistant", [part | {"arguments": "{}"}]),
+        ("assistant", [part | {"arguments": {}}]),
         ("tool", [{"type": "tool_call_response", "id": "c1", "response": "found"}]),
         ("user", [{"type": "text", "content": "And?"}, {"type": "image"}]),
+        ("user", [{"type": "text", "content": "no turn"}]),
     ]
     assert json.loads(attributes["gen_ai.output.messages"]) == [
         {"role": "assistant", "parts": [part | {"arguments": {}}], "finish_reason": "tool_call"}

@@ -272,7 +272,7 @@ def test_each_provider_s_messages_become_a_conversation(page, visit):
             ],
         ),
         ({"contents": gemini}, ["assistantcallsf{}", "userresult offb2"]),
-        ({"input": responses}, ["assistantcallsfca1", "toolresult ofcok"]),
+        ({"input": responses}, ["assistantcallsfca1", "toolcok"]),
         (
             {"history": [{"type": "human", "content": "Hi"}, ["ai", "Yo"]]},
             ["userHi", "assistantYo"],

@@ -14,8 +14,9 @@ from msgspec import Meta
 from tracebus import store
 from tracebus.analysis._diff.unrecorded import find_unrecorded
 from tracebus.analysis._diff.values import Change, find_changes, show_value
+from tracebus.analysis._list_prices import have_prices
 from tracebus.analysis._loaded import LoadedRun
-from tracebus.analysis._prices import INSTALL_HINT, format_usd, have_prices
+from tracebus.analysis._prices import INSTALL_HINT, format_usd
 from tracebus.events import MASK, PHASES
 
 # A description completes the sentence "... must be".
@@ -187,12 +188,18 @@ class Subject(LoadedRun):
         expected = f"expected a cost of at most {format_usd(usd)}"
         if round(cost.known_usd, 12) > usd:
             return f"{expected}, but it is {cost}"
-        if self.unmetered_calls or cost.usd is not None:
-            return self._unmetered(expected)
+        if unmetered := self._unmetered(expected):
+            return unmetered
+        if cost.usd is not None:
+            lower_bound = f"{expected}, but not all of its rates are known: it is {cost}"
+            return lower_bound if cost.estimated else None
         if not have_prices():
             return f"{expected}, but it is unknown. {INSTALL_HINT}"
         models = store.printable(", ".join(map(repr, cost.unknown_models)))
-        return f"{expected}, but it is unknown: genai-prices has no price for {models}"
+        return (
+            f"{expected}, but it is unknown: genai-prices has no price for {models}. "
+            "Give your own in a file that TRACEBUS_PRICES names."
+        )
 
     def max_duration(self, seconds: _Amount) -> str | None:
         taken = self.duration_ms
@@ -203,7 +210,9 @@ class Subject(LoadedRun):
 
     def _unmetered(self, expected: str) -> str | None:
         if not self.unmetered_calls:
-            return None
+            cut = [step for step in self.steps if step.usage and step.usage.incomplete]
+            unknown = f"{expected}, but that is unknown: {_listed(cut)} ended before its last count"
+            return unknown if cut else None
         return (
             f"{expected}, but that is unknown: {_listed(self.unmetered_calls)} reported no "
             "tokens. Return the client's whole reply, and ask a stream for its usage."

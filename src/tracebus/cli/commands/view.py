@@ -7,6 +7,7 @@ from urllib.parse import quote
 import typer
 from starlette.types import ASGIApp
 
+from tracebus.analysis import check_own_prices
 from tracebus.cli._options import DirectoryArgument, DirectoryOption, watched_folder
 from tracebus.cli._terminal import UserError, complain
 from tracebus.concurrency import start_thread
@@ -57,6 +58,7 @@ def command(
       TRACEBUS_VIEW_TOKEN=$(openssl rand -hex 16) tracebus view --host 0.0.0.0
     """
     folder = watched_folder(directory, directory_option)
+    check_own_prices()
     if token and quote(token, safe="+/=") != token:
         raise UserError("The token goes into an address, so use only letters, digits and -._~+/=")
     try:

@@ -31,6 +31,12 @@ def _exporter(option: str) -> tuple[str, str]:
     return _first_set(f"OTEL_EXPORTER_OTLP_TRACES_{option}", f"OTEL_EXPORTER_OTLP_{option}")
 
 
+def turned_off() -> bool:
+    """Whether the variables say that this process exports no traces."""
+    exporters = _first_set("OTEL_TRACES_EXPORTER")[1].lower()
+    return _first_set("OTEL_SDK_DISABLED")[1].lower() == "true" or exporters == "none"
+
+
 def url(given: str | None) -> SplitResult:
     if given is not None:
         parts = split_url(given, "The OTLP endpoint", _SCHEMES)

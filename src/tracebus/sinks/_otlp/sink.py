@@ -7,8 +7,12 @@ from collections.abc import Mapping
 
 import httpx2
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTracePartialSuccess,
+    ExportTraceServiceResponse,
+)
 
+from tracebus.events import RunFinished, RunStarted, StepFinished
 from tracebus.sinks._addresses import without_secrets
 from tracebus.sinks._forwarder import RETRY_SECONDS
 from tracebus.sinks._http import HTTPForwarder
@@ -29,6 +33,8 @@ class OTLPSink(HTTPForwarder):
 
     # OTLP forbids retrying any other status, 500 included.
     _retryable_statuses = frozenset({429, 502, 503, 504})
+    # No other event becomes a span, so none other is queued.
+    _event_types = (RunStarted, StepFinished, RunFinished)
 
     def __init__(
         self,
@@ -65,7 +71,9 @@ class OTLPSink(HTTPForwarder):
 
     def _check(self, reply: httpx2.Response, span_count: int) -> None:
         if not reply.is_success:
-            raise self._refusal(f"{span_count} spans", reply.status_code)
+            refusal = self._refusal(f"{span_count} spans", reply.status_code)
+            reason = without_secrets(_status_message(reply), self._secrets)
+            raise ForwardingError(f"{refusal} It said: {reason}.") if reason else refusal
         if "text/html" in reply.headers.get("content-type", ""):  # Such as a proxy's login page.
             raise ForwardingError(
                 f"{span_count} spans were answered with a web page by {self._destination}. Check "
@@ -83,3 +91,15 @@ class OTLPSink(HTTPForwarder):
         if message and message != self._last_warning:
             self._last_warning = message
             logger.warning("tracebus got a warning from %s: %s.", self._destination, message)
+
+
+def _status_message(reply: httpx2.Response) -> str:
+    """The reason in the ``google.rpc.Status`` that a receiver sends with a refusal."""
+    content_type = reply.headers.get("content-type", "")
+    with contextlib.suppress(DecodeError, ValueError, LookupError, TypeError, RecursionError):
+        if "protobuf" in content_type:
+            # The same fields as a Status, a number and a text, which saves a dependency.
+            return ExportTracePartialSuccess.FromString(reply.content).error_message
+        if "json" in content_type:
+            return str(reply.json()["message"])
+    return ""

@@ -5,8 +5,9 @@ A run is a trace with one root span, and each finished step is a span. Nothing h
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -14,10 +15,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from tracebus.events import EMPTY, FAILED_STATUSES, ErrorInfo, RunFinished, StepFinished, Usage
-from tracebus.models import Message, input_messages, output_messages
+from tracebus.events import EMPTY, FAILED_STATUSES, ErrorInfo, RunFinished, StepFinished
 from tracebus.sinks._origins import EventsByRun, Origin, SeenRun
-from tracebus.store import CallHeader
+from tracebus.sinks._otlp.model_calls import ModelCall, is_model_call
 
 _ERROR_STATUSES = frozenset({*FAILED_STATUSES, "retry", "killed", "unfinished"})
 _TOOL_VALUE_KEYS = ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result")
@@ -54,19 +54,26 @@ class SpanEncoder:
 
     def _fill_step(self, span: Span, step: StepFinished, ids: "_Ids") -> None:
         kind = _kind(step)
-        span.MergeFromString(
-            _common_fields(kind, step.name, step.phase, step.status, step.source, step.model)
-        )
+        span.MergeFromString(_common_fields(kind, step.name, step.phase, step.status, step.source))
         span.trace_id, span.span_id = ids.trace, ids.of_step(step.step_id)
         span.parent_span_id = ids.root if step.parent_id is None else ids.of_step(step.parent_id)
         span.start_time_unix_nano = start = _nanoseconds(step.start_time)
         span.end_time_unix_nano = start + max(0, round(step.duration_ms * 1000)) * 1000
         _add(span, {"tracebus.run.id": step.run_id, "tracebus.step.id": step.step_id})
-        if step.usage:
-            _add(span, _token_counts(step.usage))
+        if kind == "model":
+            self._add_model_call(span, step)
         self._add_outcome(span, step.status, step.error)
         if self._content:
             self._add_content(span, step, kind)
+
+    def _add_model_call(self, span: Span, step: StepFinished) -> None:
+        call = ModelCall(step, self._value_limit, failed=step.status in _ERROR_STATUSES)
+        span.name, span.kind = call.span_name(), Span.SPAN_KIND_CLIENT
+        _add(span, call.attributes())
+        _add_list(span, "gen_ai.response.finish_reasons", call.finish_reasons())
+        if self._content:
+            self._add_messages(span, "gen_ai.input.messages", call.input_messages())
+            self._add_messages(span, "gen_ai.output.messages", call.output_messages())
 
     def _fill_root(self, span: Span, end: RunFinished, run: SeenRun, ids: "_Ids") -> None:
         name = self._resource["service.name"]
@@ -86,10 +93,8 @@ class SpanEncoder:
             "tracebus.termination_reason": end.reason if self._content else None,
         }
         _add(span, texts)
-        if run.started and run.started.tags:
-            tags = span.attributes.add(key="tag.tags").value.array_value.values
-            for tag in run.started.tags:
-                tags.add(string_value=tag)
+        if run.started:
+            _add_list(span, "tag.tags", run.started.tags)
         if run.started and self._content:
             self._add_metadata(span, run.started.metadata_json)
         self._add_outcome(span, end.status, end.error)
@@ -116,16 +121,6 @@ class SpanEncoder:
         self._add_value(span, "input", step.input_json, also_as=arguments)
         self._add_value(span, "output", step.output_json, also_as=result)
         self._add_metadata(span, step.metadata_json)
-        if kind == "model" and len(step.input_json) <= self._value_limit:
-            header, given = msgspec.json.decode(step.replay_json, type=CallHeader), step.input
-            messages = input_messages(header.arguments(given) or given)
-            self._add_messages(span, "gen_ai.input.messages", messages)
-        if kind == "model" and len(step.output_json) <= self._value_limit:
-            reply = step.output
-            if step.source == "flow" and isinstance(reply, dict):
-                reply["tool_calls"] = _metadata(step).get("tool_calls")
-            messages = output_messages(reply, failed=step.status in _ERROR_STATUSES)
-            self._add_messages(span, "gen_ai.output.messages", messages)
 
     def _add_value(self, span: Span, side: str, value: Raw, also_as: str | None) -> None:
         text = str(value, "utf-8")
@@ -147,7 +142,7 @@ class SpanEncoder:
         elif len(metadata) > len(EMPTY):
             _add(span, {"metadata": str(metadata, "utf-8")})
 
-    def _add_messages(self, span: Span, key: str, messages: list[Message]) -> None:
+    def _add_messages(self, span: Span, key: str, messages: list[dict[str, Any]]) -> None:
         text = _encode(messages).decode()
         if messages and len(text) <= self._value_limit:
             _add(span, {key: text})
@@ -171,7 +166,7 @@ class _Ids:
 def _kind(step: StepFinished) -> str:
     if step.phase == "tool":
         return "tool"
-    if step.phase == "reason" or step.model or step.usage:
+    if is_model_call(step):
         return "model"
     return "flow" if step.source == "flow" and "bundle" in _metadata(step) else "other"
 
@@ -183,9 +178,7 @@ def _metadata(step: StepFinished) -> dict[str, object]:
 
 # Merging a prepared span is several times quicker than setting its fields one by one.
 @lru_cache(maxsize=1024)
-def _common_fields(
-    kind: str, name: str, phase: str, status: str, source: str, model: str | None
-) -> bytes:
+def _common_fields(kind: str, name: str, phase: str, status: str, source: str) -> bytes:
     span = Span(name=name or phase, kind=Span.SPAN_KIND_INTERNAL, flags=_SAMPLED)
     texts: dict[str, str | None] = {
         "openinference.span.kind": "CHAIN",
@@ -199,9 +192,7 @@ def _common_fields(
         texts["openinference.span.kind"], texts["gen_ai.operation.name"] = "TOOL", "execute_tool"
         texts["tool.name"] = texts["gen_ai.tool.name"] = name
     elif kind == "model":
-        span.name, span.kind = f"chat {model or name}", Span.SPAN_KIND_CLIENT
-        texts["openinference.span.kind"], texts["gen_ai.operation.name"] = "LLM", "chat"
-        texts["llm.model_name"] = texts["gen_ai.request.model"] = model
+        del texts["openinference.span.kind"]  # It depends on the operation.
     elif kind == "flow":
         span.name = f"invoke_workflow {name}"
         texts["gen_ai.operation.name"], texts["gen_ai.workflow.name"] = "invoke_workflow", name
@@ -219,20 +210,11 @@ def _add(holder: Span | Span.Event | Resource, attributes: Mapping[str, str | in
             add(key=key).value.int_value = value
 
 
-def _token_counts(usage: Usage) -> dict[str, int | None]:
-    return {
-        "gen_ai.usage.input_tokens": usage.input_tokens,
-        "gen_ai.usage.output_tokens": usage.output_tokens,
-        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
-        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
-        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens or None,
-        "llm.token_count.prompt": usage.input_tokens,
-        "llm.token_count.completion": usage.output_tokens,
-        "llm.token_count.total": usage.total_tokens,
-        "llm.token_count.prompt_details.cache_read": usage.cached_tokens or None,
-        "llm.token_count.prompt_details.cache_write": usage.cache_write_tokens or None,
-        "llm.token_count.completion_details.reasoning": usage.reasoning_tokens or None,
-    }
+def _add_list(span: Span, key: str, texts: Sequence[str]) -> None:
+    if texts:
+        values = span.attributes.add(key=key).value.array_value.values
+        for text in texts:
+            values.add(string_value=text)
 
 
 def _nanoseconds(seconds: float) -> int:

@@ -1,69 +1,37 @@
-// Chat messages as a conversation, in the shapes of OpenAI, Anthropic, Gemini and LangChain.
-// A part of any other shape is shown as JSON, so nothing that was recorded is hidden.
+// Draws the conversation that the server found in a value: messages of typed parts, as in
+// models/_conversation.py. A part of no known kind is shown as JSON, so that it is not hidden.
 
 import { h } from "./dom.js";
 import { plural } from "./format.js";
 import { parse } from "./source.js";
-import { isContainer, isEmpty, jsonTree, longText } from "./values.js";
+import { isEmpty, jsonTree, longText } from "./values.js";
 
-const ROLES = new Map([
-  ...["system", "developer", "user", "assistant", "tool"].map((role) => [role, role]),
-  ["human", "user"],
-  ["ai", "assistant"],
-  ["model", "assistant"],
-  ["function_call", "assistant"],
-  ["reasoning", "assistant"],
-  ["function_call_output", "tool"],
-]);
-const SYSTEM_KEYS = ["system", "instructions", "system_instruction", "system_prompt"];
-const PROMPT_KEYS = ["prompt", "user", "input", "contents"];
 // SVG is not among them, and neither is any address: nothing is fetched for a trace.
 const INLINE_IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,[\w+/=]+$/;
+const USUAL_ENDINGS = [undefined, "stop", "tool_call"];
 const LATEST_MESSAGES = 12;
 const EARLIER_A_PAGE = 100;
 
-function roleOf(message) {
-  if (!isContainer(message)) return undefined;
-  if (Array.isArray(message)) return message.length === 2 ? ROLES.get(message[0]) : undefined;
-  const { role, type } = message;
-  const speaks = ["content", "parts", "tool_calls", "call_id", "summary"].some((k) => k in message);
-  return speaks ? (ROLES.get(role ?? type) ?? (typeof role === "string" && role)) : undefined;
+/** The `chat` in `value`, and below it the other members, of which `openLines` are in sight. */
+export function valueWithChat(value, chat, openLines) {
+  if (!chat) return jsonTree(value);
+  const messages = chat.messages.map((message) => ({
+    ...message,
+    parts: message.parts.map((part) => withLongTexts(part, value)),
+  }));
+  const rest = Object.fromEntries(chat.rest.map((key) => [key, value[key]]));
+  return [conversation(messages), !isEmpty(rest) && jsonTree(rest, openLines)];
 }
 
-export function isConversation(value) {
-  return Array.isArray(value) && value.length > 0 && value.every(roleOf);
+/** A long text comes as its path in the value. */
+function withLongTexts({ paths = {}, ...part }, value) {
+  for (const [field, path] of Object.entries(paths)) {
+    part[field] = path.reduce((holder, key) => holder[key], value);
+  }
+  return part;
 }
 
-/** Split a step's input into `messages` and the `rest`. Bare prompts count in a model call. */
-export function findMessages(input, isModelCall) {
-  if (isConversation(input)) return { messages: input };
-  if (!isContainer(input) || Array.isArray(input)) return { messages: [], rest: input };
-  const rest = { ...input };
-  const take = (key) => {
-    delete rest[key];
-    return input[key];
-  };
-  const listKey = Object.keys(input).find((key) => isConversation(input[key]));
-  const promptKey = isModelCall && PROMPT_KEYS.find((key) => typeof input[key] === "string");
-  if (listKey === undefined && !promptKey) return { messages: [], rest };
-  const system = SYSTEM_KEYS.filter((key) => input[key] && key !== listKey);
-  const messages = [
-    ...system.map((key) => ({ role: "system", content: take(key) })),
-    ...(listKey === undefined ? [] : take(listKey)),
-    ...(promptKey ? [{ role: "user", content: take(promptKey) }] : []),
-  ];
-  return { messages, rest };
-}
-
-/** Split a model call's output into its reply, as `messages`, and the `rest`. */
-export function findReply(output) {
-  if (typeof output?.text !== "string") return { messages: [], rest: output };
-  const { text, tool_calls, ...rest } = output;
-  if (!text && !tool_calls) return { messages: [], rest: isEmpty(rest) ? output : rest };
-  return { messages: [{ role: "assistant", content: text, tool_calls }], rest };
-}
-
-export function conversation(messages) {
+function conversation(messages) {
   const latest = Math.max(1, messages.length - LATEST_MESSAGES);
   const rest = messages.slice(latest).map(bubble);
   return h(".conversation", bubble(messages[0]), earlier(messages.slice(1, latest)), rest);
@@ -79,69 +47,46 @@ function earlier(hidden) {
   return [button];
 }
 
-function bubble(message) {
-  const role = roleOf(message);
-  const { content, parts, refusal, tool_calls, name, tool_call_id } = message;
-  const said = Array.isArray(message) ? message[1] : (content ?? parts ?? refusal);
-  const isItem = said === undefined && !tool_calls;
-  const body = [
-    role === "tool" && !isItem ? jsonTree(decoded(said)) : partsOf(isItem ? message : said),
-    [tool_calls ?? []].flat().map(toolCall),
-  ];
-  const who = h("header", role, !isItem && labels(name, tool_call_id));
-  return h("article.message", { "data-role": role }, who, body);
+function bubble({ role, name, parts, finish_reason: ending }) {
+  const article = (names, body) =>
+    h("article.message", { "data-role": role }, h("header", role, names), body);
+  const [first] = parts;
+  if (role === "tool" && parts.length === 1 && first.type === "tool_result" && !first.failed) {
+    return article(labels(first.name, first.id), jsonTree(decoded(first.result)));
+  }
+  const remark = !USUAL_ENDINGS.includes(ending) && h("p.hint", `Finish reason: ${ending}`);
+  return article(labels(name), [parts.map((part) => PARTS[part.type](part)), remark]);
 }
+
+const PARTS = {
+  text: ({ text, citations }) => [
+    text && longText(".prose", text),
+    citations && card("cites", [], jsonTree(citations, 0)),
+  ],
+  reasoning: ({ text }) =>
+    card("thinking", [], text ? longText(".prose", text) : h("p.hint", "Not sent as text.")),
+  refusal: ({ text }) => card("refuses", [], longText(".prose", text)),
+  tool_call: ({ name, id, hosted, arguments: given }) =>
+    card(hosted ? "provider runs" : "calls", labels(name, id), jsonTree(given)),
+  tool_result: ({ name, id, failed, result }) =>
+    card(failed ? "error from" : "result of", labels(name, id), jsonTree(decoded(result))),
+  media({ type, modality, ...file }) {
+    const src = `data:${file.media_type};base64,${file.data}`;
+    if (INLINE_IMAGE.test(src)) return h("img", { src, alt: "An image in the message" });
+    return card(modality, [], jsonTree(file));
+  },
+  other: ({ value }) => jsonTree(value),
+};
 
 function labels(...texts) {
-  return texts.filter((text) => typeof text === "string").map((text) => h("code", text));
-}
-
-function partsOf(content) {
-  return [content]
-    .flat()
-    .filter((each) => each != null && each !== "")
-    .map(part);
-}
-
-function part(value) {
-  const text = typeof value === "string" ? value : value.text;
-  const thought = value.thinking ?? (value.thought && text);
-  if (typeof thought === "string") return card("thinking", [], longText(".prose", thought));
-  if (typeof text === "string") return longText(".prose", text);
-  if (["tool_use", "function_call"].includes(value.type)) return toolCall(value);
-  const call = value.function_call ?? value.functionCall;
-  if (call) return toolCall(call);
-  const isResult = ["tool_result", "function_call_output"].includes(value.type);
-  const result = isResult ? value : (value.function_response ?? value.functionResponse);
-  if (result) {
-    const returned = jsonTree(decoded(result.content ?? result.output ?? result.response ?? null));
-    const id = result.tool_use_id ?? result.call_id ?? result.id;
-    const title = result.is_error ? "error from" : "result of";
-    return card(title, labels(result.name, result.tool, id), returned);
-  }
-  const { image_url: image, source } = value;
-  const src = image?.url ?? image ?? textOf`data:${source?.media_type};base64,${source?.data}`;
-  const isImage = typeof src === "string" && INLINE_IMAGE.test(src);
-  return isImage ? h("img", { src, alt: "An image in the message" }) : jsonTree(value);
-}
-
-/** A template that takes only text, since a recorded object may have a key named toString. */
-function textOf(literals, ...values) {
-  return values.every((value) => typeof value === "string") && String.raw(literals, ...values);
-}
-
-function toolCall(call) {
-  if (!isContainer(call)) return jsonTree(call);
-  const { name, tool, arguments: given, input, args } = call.function ?? call;
-  const body = jsonTree(decoded(given ?? input ?? args ?? call));
-  return card("calls", labels(name, tool, call.call_id ?? call.id), body);
+  return texts.filter(Boolean).map((text) => h("code", text));
 }
 
 function card(title, names, body) {
   return h(".card", h("header", title, names), body);
 }
 
-/** Providers pass a tool's arguments and results as JSON inside a string. */
+/** Providers pass a tool's result as JSON inside a string. */
 function decoded(value) {
   if (typeof value !== "string" || !/^\s*[[{]/.test(value)) return value;
   try {

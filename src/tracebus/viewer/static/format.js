@@ -39,7 +39,8 @@ export function moment(epochMs) {
 export function tokenBreakdown(usage) {
   if (!usage) return "";
   const part = (number, label) => (number ? ` (${count(number)} ${label})` : "");
-  const input = `${count(usage.input_tokens)} in${part(usage.cached_tokens, "cached")}`;
+  const bound = usage.incomplete ? "at least " : "";
+  const input = `${bound}${count(usage.input_tokens)} in${part(usage.cached_tokens, "cached")}`;
   return `${input}, ${count(usage.output_tokens)} out${part(usage.reasoning_tokens, "reasoning")}`;
 }
 

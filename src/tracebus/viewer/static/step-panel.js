@@ -1,6 +1,6 @@
 // One step: what went in and came out, the agent's memory, and the whole record as JSON.
 
-import { conversation, findMessages, findReply, isConversation } from "./chat.js";
+import { valueWithChat } from "./chat.js";
 import {
   awaiting,
   copyButton,
@@ -92,26 +92,17 @@ export class StepPanel {
 
   #details({ step, values, cost }) {
     const { usage, status } = step;
-    const isModelCall = step.phase === "reason" || step.model !== null;
     const titles = step.phase === "tool" ? TOOL_TITLES : TITLES;
-    const splitters = {
-      input: (value) => findMessages(value, isModelCall),
-      output: (value) => (isModelCall ? findReply(value) : findMessages(value, false)),
-      metadata: (rest) => ({ messages: [], rest }),
-    };
     const draw = (field) => {
       const packet = values[field];
       const isResult = field === "output" && step.phase === "tool" && status === "success";
       if ("value" in packet && isEmpty(packet.value) && !isResult) return null;
       const tools = h("span");
       const load = () => ask("value", { run: this.#run, id: step.step_id, field });
-      const body = wrapped(packet, load, (value) => {
+      const body = wrapped(packet, load, (value, chat) => {
         const copy = copyButton(`Copy the ${field}`, () => asText(value));
         fill(tools, copy);
-        const { messages, rest } = splitters[field](value);
-        if (!messages.length) return jsonTree(value);
-        const openLines = field === "input" ? 8 : 1;
-        return [conversation(messages), !isEmpty(rest) && jsonTree(rest, openLines)];
+        return valueWithChat(value, chat, field === "input" ? 8 : 1);
       });
       return section(titles[field], body, tools);
     };
@@ -143,9 +134,8 @@ export class StepPanel {
     };
     const latest = end ?? start;
     const load = () => ask("memory", { run, id: latest, whole: 1 });
-    const draw = (value) => (isConversation(value) ? conversation(value) : jsonTree(value));
     const memory = awaiting(ask("memory", { run, id: latest }), (packet) =>
-      wrapped(packet, load, draw),
+      wrapped(packet, load, valueWithChat),
     );
     return [
       end && changes("Changed while this step ran", start, end),

@@ -94,11 +94,12 @@ function preview(container) {
 
 /**
  * A value as the server wraps it: `{value}`, `{problem}`, or `{bytes, preview}` if it is so large
- * that it waits to be asked for. `load` fetches it whole, and `draw` shows it.
+ * that it waits to be asked for. `load` fetches it whole, and `draw` shows it, given also the
+ * conversation that the server found in it.
  */
 export function wrapped(packet, load, draw) {
   if (packet.problem) return notice("bad", packet.problem);
-  if (!packet.bytes) return draw(packet.value);
+  if (!packet.bytes) return draw(packet.value, packet.chat);
   const onclick = () => holder.replaceWith(awaiting(load(), (all) => wrapped(all, load, draw)));
   const button = h("button", { onclick }, `Load all ${size(packet.bytes)}`);
   const holder = h(".large", h(".json", h(".text", `${packet.preview}…`)), button);

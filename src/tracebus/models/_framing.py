@@ -1,0 +1,83 @@
+"""Cutting a reply's bytes into JSON documents. What is cut short or malformed is skipped."""
+
+import base64
+import contextlib
+import json
+import re
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+_decoder = msgspec.json.Decoder()
+_MALFORMED = (ValueError, RecursionError)
+_BETWEEN_ITEMS = re.compile(r"[\s,]*")
+
+# An AWS frame: its length, that of its headers, a checksum, the headers, the payload, a checksum.
+_AWS_PRELUDE = struct.Struct(">II4x")
+_AWS_CHECKSUM_BYTES = 4
+# A header is its name, a 7 that stands for text, two bytes of length, and the text.
+_AWS_KIND = re.compile(rb":(event-type|exception-type|error-code)\x07\x00(.)", re.DOTALL)
+
+
+def document(text: bytes) -> Any:
+    """None if *text* is not JSON."""
+    try:
+        return _decoder.decode(text)
+    except _MALFORMED:
+        # Python's parser also takes NaN and half a surrogate pair, and so do the clients.
+        with contextlib.suppress(*_MALFORMED):
+            return json.loads(text.decode(errors="replace"))
+    return None
+
+
+def server_sent_events(body: bytes) -> tuple[list[Any], bool]:
+    """The data of each event, and whether ``[DONE]`` came after them."""
+    lines = body.splitlines()
+    data = [line[5:] for line in lines if line[:5] == b"data:"]
+    done = bool(data) and data[-1].strip() == b"[DONE]"
+    with contextlib.suppress(*_MALFORMED):
+        return _decoder.decode_lines(b"\n".join(data[:-1] if done else data)), done
+    events = []
+    for block in b"\n".join(lines).split(b"\n\n"):
+        pieces = [line[5:] for line in block.split(b"\n") if line[:5] == b"data:"]
+        events.append(document(b"\n".join(pieces)))
+    return [event for event in events if event is not None], done
+
+
+def array_items(body: bytes) -> list[Any]:
+    """The whole items of a JSON array that may be cut short."""
+    if isinstance(whole := document(body), list):
+        return whole
+    text, items = body.decode(errors="replace"), []
+    parser, position = json.JSONDecoder(), text.find("[") + 1
+    with contextlib.suppress(*_MALFORMED):
+        while gap := _BETWEEN_ITEMS.match(text, position):
+            item, position = parser.raw_decode(text, gap.end())
+            items.append(item)
+    return items
+
+
+def aws_events(body: bytes) -> Iterator[Any]:
+    """As boto3 gives them, or else the model's own events, which InvokeModel wraps in base64."""
+    start = 0
+    while start + _AWS_PRELUDE.size <= len(body):
+        length, headers_length = _AWS_PRELUDE.unpack_from(body, start)
+        headers_start, end = start + _AWS_PRELUDE.size, start + length
+        payload_start = headers_start + headers_length
+        if not payload_start + _AWS_CHECKSUM_BYTES <= end <= len(body):
+            return
+        start = end
+        header = _AWS_KIND.search(body, headers_start, payload_start)
+        if header is None:
+            continue
+        kind = body[header.end() : header.end() + header[2][0]].decode(errors="replace")
+        payload = document(body[payload_start : end - _AWS_CHECKSUM_BYTES])
+        if header[1] != b"event-type":
+            yield {"error": {"code": kind} | (payload if isinstance(payload, dict) else {})}
+        elif kind == "chunk":
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                yield document(base64.b64decode(payload["bytes"]))
+        else:
+            yield {kind: payload}
