@@ -1,8 +1,8 @@
 """Freezing a value into masked, strict JSON, at the moment when it is recorded.
 
 A value that is proved plain goes straight to msgspec. Any other is first copied into plain data.
-The encoded bytes are then scanned for hints of secrets. Only on a hit is the decoded text masked
-and encoded again, so that no match cuts through a JSON escape.
+The encoded bytes are then scanned for secrets. Only if there is one is the decoded text masked and
+encoded again, so that no mask cuts through a JSON escape.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw
 
 from tracebus.values._contents import label
-from tracebus.values._masking import Masking, mask_text
+from tracebus.values._masking import Masking
 from tracebus.values._plain import MAX_DEPTH, PlainCopy, mask_strings, valid_text
 from tracebus.values._shapes import Captured, lost
 
@@ -44,7 +44,7 @@ def is_plain(value: object, masking: Masking) -> bool:
                         return False
                     if key not in safe_keys:
                         characters -= len(key)
-                        if characters < 0 or masking._is_secret(key):
+                        if characters < 0 or masking._may_hide(key, item):
                             return False
                 deeper += item.values()
             elif kind is list:
@@ -87,10 +87,9 @@ def capture(
             copier = PlainCopy(masking, shapes=shapes)
             value, shape = copier.convert(value)
             encoded, masked = _encode(value), copier.masked
-        patterns = masking._suspects(encoded) if scan_text else None
-        if patterns:
-            unmasked, encoded = encoded, _encode(mask_strings(value, patterns))
-            masked = masked or encoded != unmasked
+        changes = masking._changes(encoded) if scan_text else None
+        if changes:
+            encoded, masked = _encode(mask_strings(value, changes)), True
     except Exception:
         encoded, shape = _encode(valid_text(label(value))), lost("it could not be encoded")
     return Captured(Raw(encoded), shape, masked)
@@ -107,4 +106,4 @@ def freeze_text(value: object, masking: Masking) -> str:
         text = valid_text(value if isinstance(value, str) else str(value))
     except Exception:
         text = valid_text(label(value))
-    return mask_text(text, masking._suspects(_encode(text)))
+    return masking._changes(_encode(text)).get(text, text)

@@ -1,116 +1,27 @@
-"""What counts as a secret: a value under certain names, or text of certain shapes.
+"""Masking: the built-in rules of ``_secrets`` and the user's own, applied to JSON and to text.
 
-Most values hold none, so text goes through three checks, each run only if the one before hits:
+Most values hold no secret, so the work is done in steps, each only if the one before hits:
 
-1. one pass over the encoded JSON for a *lead*: three bytes, such as ``ghp``, and then an *anchor*,
-   the rarest byte of a shape, such as ``_``. Shapes that have no lead start at the next check;
-2. each shape's *hint*, a loose expression, also on the encoded JSON;
-3. that shape's *patterns*, on the decoded text, so that no match cuts through an escape.
+1. a quick scan of the encoded JSON finds the places where a secret may be;
+2. the strings at those places, and no others, are decoded, and the rules judge them;
+3. the strings that changed are replaced in the value, which is then encoded again.
 
-The first two may raise a false alarm, but must never miss what a pattern would find. The built-in
-rules take time in proportion to the text, which is why their repeats are bounded or possessive.
+The built-in rules take time in proportion to the text. Masking what is masked changes nothing.
 """
 
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any
 
 from tracebus.events import MASK
-
-_SECRET_NAMES = "password|secret|apikey|privatekey|accesstoken|refreshtoken|authorization|cookie"
-_NAME_ENDINGS = "|".join(name[-3:] for name in _SECRET_NAMES.split("|"))
+from tracebus.values import _secrets as secrets
+from tracebus.values._secrets import FOLD_JSON, LONGEST_NAME, Names, Secrecy, Span, Variables
 
 _MOST_REMEMBERED_KEYS = 10_000
-_LONGEST_NAME = 64
 
-# The regex engine finds one literal byte several times faster than any of a set. So the text is
-# folded first: each anchor becomes a zero byte, and the rest lower case. The leads are folded too.
-_FOLD = bytes.maketrans(b"-_JzA\\'=", bytes(8)).lower()
-_LEADS = f"{_NAME_ENDINGS}|.sk|ox.|app|gh.|pat|.ey|.\0i|\0ki|ori"
-_MIDDLE_LETTERS = "".join(lead[1] for lead in _LEADS.split("|"))  # These rule most anchors out.
-_find_lead = re.compile(f"\0(?<=[{_MIDDLE_LETTERS}][a-z]\0)(?<=(?:{_LEADS})\0)".encode()).search
-
-
-class SecretShape(NamedTuple):
-    """Its *patterns* can only match where the encoded JSON holds *anchor* and matches *hint*."""
-
-    anchor: int
-    hint: re.Pattern[bytes]
-    patterns: tuple[str | re.Pattern[str], ...]
-
-
-def _shape(anchor: str, hint: str, *patterns: str | re.Pattern[str]) -> SecretShape:
-    return SecretShape(ord(anchor), re.compile(hint.encode()), patterns)
-
-
-@cache
-def compiled(shape: SecretShape) -> list[re.Pattern[str]]:
-    """Compile on a hint's first hit, which in most programs never comes."""
-    return [re.compile(p, re.ASCII) if isinstance(p, str) else p for p in shape.patterns]
-
-
-def _word_start(prefix: str) -> str:
-    """*prefix*, unless mid-word. An escape such as a written-out newline is no word."""
-    return rf"{prefix}(?:(?<![A-Za-z0-9]{prefix})|(?<=\\[nrt]{prefix})|(?<=%[0-9A-F]{{2}}{prefix}))"
-
-
-_HYPHENATED_WORDS = r"[a-z]{1,15}+(?:-[a-z]{1,15}+){0,30}+(?![\w-])"
-_TOKEN = r"[\w.~+/-]"
-
-# Each of these hints starts at its anchor, which is in _FOLD and follows one of the _LEADS.
-_KEYS = (
-    _shape(
-        "-",
-        r"-(?<=[sxpE].-)(?:(?<=sk-)[\w-]{16}|(?<=xox.-)|(?<=xapp-)|(?<=PRIVATE KEY-))",
-        rf"{_word_start('sk-')}(?!{_HYPHENATED_WORDS})[\w-]{{16,}}",
-        rf"(?:{_word_start('xox[a-z]-')}|{_word_start('xapp-')})[A-Za-z0-9-]{{10,}}",
-        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[\w\s+/=\\:,]|-(?!-))*+"
-        r"(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
-    ),
-    _shape(
-        "_",
-        r"_(?<=[ha]._)(?:(?<=gh[pousr]_)|(?<=github_pat_))",
-        rf"(?:{_word_start('gh[pousr]_')}|{_word_start('github_pat_')})\w{{20,}}",
-    ),
-    _shape("J", r"J(?<=eyJ)", rf"{_word_start('eyJ')}[\w-]{{5,1000}}+\.[\w-]++\.[\w-]*"),
-    _shape("z", r"z(?<=AIz)a", rf"{_word_start('AIza')}[\w-]{{35}}(?![\w+/=-])"),
-    _shape("A", r"A(?<=AKIA)", rf"{_word_start('AKIA')}[A-Z0-9]{{16}}(?![\w+/=-])"),
-)
-_AUTHORIZATION = _shape(
-    "z", r"zation: ", r"[Aa]uthorization: ++(?i:basic|bearer|token) ++(?P<secret>[\w.~+/=-]+)"
-)
-# These two have no lead. A token has a digit or is longer than a word: "the bearer of bad news".
-_BEARER = _shape(
-    " ",
-    r"earer ",
-    rf"[Bb]earer ++(?P<secret>(?:(?={_TOKEN}{{0,15}}\d){_TOKEN}{{6,}}|{_TOKEN}{{16,}})(?<!\.)=*)",
-)
-# Up to the last @, since a password may hold one. A port followed by a query is no password.
-_URL_PASSWORD = _shape(
-    "@", r"://[^ /:]*+:[^ /@]*+@", r"""://[^\s/:"]*+:(?!\d+[?#,;)])(?P<secret>[^\s/"<>]+)@"""
-)
-
-
-def _named_shapes(names: Iterable[str]) -> tuple[SecretShape, ...]:
-    """A secret name with its value inside text. The hints suit the built-in names only."""
-    name = "(?i:{})".format("|".join("[-_]?".join(map(re.escape, name)) for name in names))
-    ending = f"(?i:{_NAME_ENDINGS})"
-    quoted = r"""(?P<quote>["'])(?P<secret>(?:\\.|(?!(?P=quote))[^\\\n])++)(?P=quote)"""
-    in_query = rf"""[?&][\w-]{{0,40}}?{name}=(?P<secret>[^\s&#"'<>]+)"""
-    return (
-        _shape("\\", rf'\\":(?<={ending}...)', rf'{name}": ?{quoted}'),  # JSON
-        _shape("'", f"':(?<={ending}..)", rf"{name}': ?{quoted}"),  # A dict's repr
-        _shape("=", f"=(?<={ending}.)", f"{name}={quoted}", in_query),
-    )
-
-
-_NAMED = _named_shapes(_SECRET_NAMES.split("|"))
-_hint_at = re.compile(b"|".join(s.hint.pattern for s in (*_KEYS, _AUTHORIZATION, *_NAMED))).match
-
-
-def _normal(name: str) -> str:
-    return name.lower().replace("-", "").replace("_", "")
+_shared_scanner = cache(secrets.Scanner)
 
 
 class Masking:
@@ -123,8 +34,12 @@ class Masking:
     *patterns* are regular expressions, as text or compiled, that are tried on all recorded text.
     The whole match is masked, or only its group ``secret`` if the pattern has one.
 
-    *names* mask the value of any parameter or key that is or ends in one of them, ignoring case,
-    ``-`` and ``_``. They also apply in header pairs, to quoted values in text, and in URL queries.
+    *names* mask the whole value of any parameter, key or environment variable that is or ends in
+    one of them, ignoring case and separators. They also apply in header pairs and inside text.
+
+    *keep* lists names that are no secret, though they look like one, such as ``"share_token"``.
+    Each exempts that very name, in any spelling. A value with a secret's own form, such as an
+    ``sk-`` key, is masked even there.
 
     Secrets become ``[masked]`` in files and sinks, while the program keeps the real values. Runs
     and threads may share one ``Masking``. An invalid pattern or an empty name raises ValueError.
@@ -135,55 +50,135 @@ class Masking:
         *,
         patterns: Iterable[str | re.Pattern[str]] = (),
         names: Iterable[str] = (),
+        keep: Iterable[str] = (),
     ) -> None:
         patterns = [patterns] if isinstance(patterns, str | re.Pattern) else patterns
-        names = [names] if isinstance(names, str) else list(names)
-        if not all(isinstance(name, str) and _normal(name) for name in names):
-            raise ValueError(f"Masking names must be text that is not empty, not {names!r}.")
-        own_names = [_normal(name) for name in names]
-        own_shapes = _named_shapes(own_names) if own_names else ()
-        # With a quotation mark for anchor and an empty hint, these are tried on all text.
-        before = [_shape('"', "", _compile(pattern)) for pattern in patterns]
-        after = [_shape('"', "", *shape.patterns) for shape in own_shapes]
-        self._names = (*_SECRET_NAMES.split("|"), *own_names)
-        self._shapes = [*before, *_KEYS, _BEARER, _AUTHORIZATION, _URL_PASSWORD, *_NAMED, *after]
-        self._shapes_without_lead = [*before, _BEARER, _URL_PASSWORD, *after]
+        self._is_on = True
+        self._patterns = [_compile(pattern) for pattern in patterns]
+        self._names = Names(_checked(names), _checked(keep))
+        self._declared_signs = _signs_after(self._names.declared)
         self._safe_keys: set[str] = set()
+        self._scanner = _shared_scanner()
+        self._variables = Variables(self._names, state=[None])
 
-    def _is_secret(self, key: str) -> bool:
+    def _secrecy(self, key: str, mapping: Mapping[Any, Any]) -> Secrecy:
+        """That of the entry under *key*. A key that is never secret joins ``_safe_keys``."""
         if key in self._safe_keys:
-            return False
-        if _normal(key).endswith(self._names):
-            return True
-        if len(key) <= _LONGEST_NAME:
+            return Secrecy.NONE
+        secrecy = Secrecy.NONE
+        if self._is_on:
+            secrecy = secrets.secrecy_of_entry(key, mapping, self._names)
+        if not secrecy and len(key) <= LONGEST_NAME and key not in ("value", "Value"):
             if len(self._safe_keys) >= _MOST_REMEMBERED_KEYS:
                 self._safe_keys.clear()
             self._safe_keys.add(key)
-        return False
+        return secrecy
+
+    def _may_hide(self, key: str, mapping: Mapping[Any, Any]) -> bool:
+        """Whether masking by name could change the entry under *key*."""
+        secrecy, value = self._secrecy(key, mapping), mapping.get(key)
+        if not secrecy or value is None:
+            return False
+        return type(value) is not str or value == MASK or secrets.is_secret_text(value, secrecy)
+
+    def _hidden(self, plain: Any, secrecy: Secrecy) -> Any:
+        return secrets.hidden(plain, secrecy, self._names)
 
     def _is_secret_pair(self, pair: Sequence[object]) -> bool:
         """Headers often come as pairs. Plain words after the name are more likely just words."""
         name, text = pair
         name = name.decode("latin-1") if type(name) is bytes else name
         text = text.decode("latin-1") if type(text) is bytes else text
-        if type(name) is not str or type(text) is not str:
+        if type(name) is not str or type(text) is not str or not self._is_on:
             return False
-        is_secret = len(name) <= _LONGEST_NAME and " " not in name and self._is_secret(name)
-        return is_secret and not text.replace(" ", "").replace("_", "").isalpha()
+        if len(name) > LONGEST_NAME or " " in name or not self._names[name]:
+            return False
+        is_words = text.replace(" ", "").replace("_", "").isalpha()
+        if is_words and not secrets.is_secret_text(text, Secrecy.POSSIBLE):
+            return False
+        return secrets.is_secret_text(text, self._names[name])
 
-    def _suspects(self, encoded: bytes) -> list[re.Pattern[str]]:
-        """The patterns that may match some text in *encoded*, which is JSON."""
-        suspects: list[re.Pattern[str]] = []
-        if not self._shapes:
-            return suspects
-        folded = encoded.translate(_FOLD)
-        lead = _find_lead(folded)
-        while lead and not _hint_at(encoded, lead.start()):
-            lead = _find_lead(folded, lead.end())
-        for shape in self._shapes if lead else self._shapes_without_lead:
-            if shape.anchor in encoded and shape.hint.search(encoded):
-                suspects += compiled(shape)
-        return suspects
+    def _changes(self, encoded: bytes) -> dict[str, str]:
+        """The keys and texts in some JSON that hold a secret, each with its masked form.
+
+        Every recorded value passes here, so the way to "none" calls no other Python function.
+        """
+        if not self._is_on:
+            return {}
+        # A program may load its .env file at any time. Decoding os.environ would cost as much as
+        # all the rest of a step, so the raw values behind it are compared.
+        state = [*getattr(os.environ, "_data", os.environ).values()]
+        if state != self._variables.state:
+            self._variables = Variables(self._names, state)
+        if self._patterns or self._declared_signs:
+            suspects = secrets.strings_in(encoded)
+        else:
+            scanner, folded = self._scanner, encoded.translate(FOLD_JSON)[::-1]
+            places = []
+            if (
+                scanner.names.search(folded)
+                or scanner.prefixes.search(folded)
+                or max(map(folded.find, scanner.phrases)) >= 0
+                or (ord("@") in encoded and scanner.url_users.search(encoded))
+            ):
+                places = scanner.places_in_json(encoded, folded)
+            for value in self._variables.encoded:
+                if encoded.find(value) >= 0:
+                    places += secrets.occurrences(value, encoded)
+            if not places:
+                return {}
+            suspects = secrets.strings_at(places, encoded)
+        masked = {text: _replaced(text, self._spans(text)) for text in suspects}
+        return {text: new for text, new in masked.items() if new != text}
+
+    def _spans(self, text: str) -> list[Span]:
+        """Where the secrets of *text* are, in order and apart. Call :meth:`_changes` first."""
+        merged: list[Span] = []
+        for span in sorted(self._find(text)):
+            if merged and span.start < merged[-1].end:
+                if span.end > merged[-1].end:
+                    merged[-1] = Span(merged[-1].start, span.end, span.replacement)
+            elif text[span.start : span.end].replace(MASK, ""):
+                merged.append(span)
+        return merged
+
+    def _find(self, text: str) -> Iterator[Span]:
+        for pattern in self._patterns:
+            group = "secret" if "secret" in pattern.groupindex else 0
+            yield from (Span(*match.span(group)) for match in pattern.finditer(text))
+        for value in self._variables.texts:
+            yield from (Span(at, at + len(value)) for at in secrets.occurrences(value, text))
+        if "@" in text:
+            yield from secrets.url_secrets(text)
+        signs, starts = self._scanner.places_in_text(text)
+        if self._declared_signs:
+            signs = sorted({*signs, *(m.end() for m in self._declared_signs.finditer(text))})
+        # What lies inside a secret is not read again, which keeps the time linear.
+        end = 0
+        for start in starts:
+            span = secrets.formatted_secret(text, start) if start >= end else None
+            if span:
+                end = span.end
+                yield span
+        end = 0
+        for sign in signs:
+            if sign >= end - 1:
+                for span in secrets.assigned_secrets(text, sign, self._names):
+                    end = span.end
+                    yield span
+
+
+def no_masking() -> Masking:
+    masking = Masking()
+    masking._is_on = False
+    return masking
+
+
+def _checked(names: Iterable[str]) -> list[str]:
+    names = [names] if isinstance(names, str) else list(names)
+    if not all(isinstance(name, str) and secrets.normal(name) for name in names):
+        raise ValueError(f"Masking names must be text that is not empty, not {names!r}.")
+    return names
 
 
 def _compile(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -197,46 +192,17 @@ def _compile(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
     return expression
 
 
-def no_masking() -> Masking:
-    masking = Masking()
-    masking._names, masking._shapes = (), []
-    return masking
+def _signs_after(names: Sequence[str]) -> re.Pattern[str] | None:
+    """The quick scan knows only the built-in names. A match of this ends before a sign."""
+    if not names:
+        return None
+    spellings = "|".join("[-_. ]?".join(map(re.escape, name)) for name in names)
+    return re.compile(rf"""(?:{spellings})[ \t'"\\\]]*+(?=[=:>])""", re.IGNORECASE)
 
 
-def _secret_span(match: re.Match[str]) -> tuple[int, int]:
-    return match.span("secret" if "secret" in match.re.groupindex else 0)
-
-
-def _masked(match: re.Match[str]) -> str:
-    start, end = _secret_span(match)
-    if start == end:
-        return match[0]
-    return match.string[match.start() : start] + MASK + match.string[end : match.end()]
-
-
-def mask_text(text: str, patterns: Iterable[re.Pattern[str]]) -> str:
-    for pattern in patterns:
-        text = pattern.sub(_masked, text)
-    return text
-
-
-def mask_across(pieces: Sequence[str], patterns: Iterable[re.Pattern[str]]) -> list[str]:
-    """Mask the secrets that show when *pieces* are joined, in each piece that holds a part."""
-    pieces = list(pieces)
-    for pattern in patterns:
-        joined = "".join(pieces)
-        spans = [_secret_span(match) for match in pattern.finditer(joined)]
-        spans = [(a, b) for a, b in reversed(spans) if a < b and MASK not in joined[a:b]]
-        end = 0
-        for index, piece in enumerate(pieces):
-            position, end = end, end + len(piece)
-            kept = []
-            while spans and spans[-1][0] < end and position < end:
-                first, last = spans[-1]
-                kept += [joined[position : max(position, first)], MASK]
-                position = min(last, end)
-                if last <= end:
-                    spans.pop()
-            if kept:
-                pieces[index] = "".join(kept) + joined[position:end]
-    return pieces
+def _replaced(text: str, spans: Iterable[Span]) -> str:
+    parts, position = [], 0
+    for start, end, replacement in spans:
+        parts += [text[position:start], replacement]
+        position = end
+    return "".join(parts) + text[position:]

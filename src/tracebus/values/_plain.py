@@ -9,7 +9,6 @@
 
 import base64
 import math
-import re
 from collections.abc import Iterable
 from enum import Enum
 from itertools import islice
@@ -20,7 +19,8 @@ import msgspec
 from tracebus.events import MASK
 from tracebus.values._contents import Entries, Items, Numbers, class_name, content, instance, label
 from tracebus.values._libraries import library_content
-from tracebus.values._masking import Masking, mask_text
+from tracebus.values._masking import Masking
+from tracebus.values._secrets import Secrecy
 from tracebus.values._shapes import TOO_DEEP, TOO_LARGE, Embedded, Shape, lost
 
 MAX_DEPTH = 200
@@ -50,16 +50,16 @@ def valid_text(text: str) -> str:
     return str.encode(text, errors="backslashreplace").decode()
 
 
-def mask_strings(value: Any, patterns: list[re.Pattern[str]]) -> Any:
-    """Masks the text in plain data once decoded, so that no match cuts through a JSON escape."""
+def mask_strings(value: Any, changes: dict[str, str]) -> Any:
+    """A copy of plain data in which each key or text in *changes* has its masked form."""
     if type(value) is str:
-        return mask_text(value, patterns)
+        return changes.get(value, value)
     if type(value) is list:
-        return [mask_strings(item, patterns) for item in value]
+        return [mask_strings(item, changes) for item in value]
     if type(value) is dict:
         copy: dict[str, Any] = {}
         for key, item in value.items():
-            copy[_unique(mask_text(key, patterns), copy)] = mask_strings(item, patterns)
+            copy[_unique(changes.get(key, key), copy)] = mask_strings(item, changes)
         return copy
     return value
 
@@ -150,10 +150,9 @@ class PlainCopy:
 
     def _masked(self, plain: Any) -> Any:
         """For what goes into a shape, which is not masked as a whole."""
-        patterns = self._masking._suspects(_encode(plain))
-        masked = mask_strings(plain, patterns) if patterns else plain
-        self.masked = self.masked or masked != plain
-        return masked
+        changes = self._masking._changes(_encode(plain))
+        self.masked = self.masked or bool(changes)
+        return mask_strings(plain, changes) if changes else plain
 
     def _composite(self, value: Any) -> Copy:
         identity = id(value)
@@ -230,7 +229,7 @@ class PlainCopy:
         shapes, keys = {}, {}
         entries = self._snapshot(pairs)
         # In a collision, a key that is text keeps its name.
-        texts = {key: None for key, _ in entries if type(key) is str}
+        texts = {key: item for key, item in entries if type(key) is str}
         for key, item in entries:
             if self._spent():
                 return copy | {_unique(TOO_LARGE, copy): None}, _CUT
@@ -239,13 +238,39 @@ class PlainCopy:
                 embedded = self._embedded(key)
                 name = _unique(_key_text(key, embedded.value), copy, texts)
                 keys[self._masked(name)] = embedded
-            if item is not None and type(item) is not bool and self._masking._is_secret(name):
-                copy[name], self.masked = MASK, True
-                continue
-            copy[name], shape = self.convert(item)
+            secrecy = self._masking._secrecy(name, texts)
+            copy[name], shape = self._secret(item, secrecy) if secrecy else self.convert(item)
             if shape and self._shapes:
                 shapes[self._masked(name)] = shape
         return copy, Shape(members=shapes, keys=keys) if shapes or keys else None
+
+    def _secret(self, value: Any, secrecy: Secrecy) -> Copy:
+        """Convert what lies under a secret's name."""
+        plain, shape = self.convert(value)
+        judged = value.decode("latin-1") if type(value) in (bytes, bytearray) else plain
+        hidden = self._masking._hidden(judged, secrecy)
+        if hidden == judged:
+            is_certain = secrecy >= Secrecy.CERTAIN
+            self.masked = self.masked or hidden == MASK
+            return plain, _without_secrets(shape, plain, plain) if is_certain else shape
+        self.masked = True
+        return hidden, _without_secrets(shape, plain, hidden)
+
+
+def _without_secrets(shape: Shape | None, plain: Any, hidden: Any) -> Shape | None:
+    """The part of *shape* that still fits once *plain* is *hidden*, and holds no data itself."""
+    if shape is None or (hidden != plain and type(hidden) is str):
+        return None
+    if shape.base64 or shape.extras or shape.keys:
+        return lost("it lay under a secret's name") if hidden == plain else None
+    members = {}
+    for name, member in shape.members.items():
+        key: Any = int(name) if type(plain) is list else name
+        if type(plain) is list or key in hidden:
+            members[name] = _without_secrets(member, plain[key], hidden[key])
+    shape.members = {name: member for name, member in members.items() if member}
+    shape.wrapped = _without_secrets(shape.wrapped, plain, hidden)
+    return shape
 
 
 def _scalar_content(value: Any) -> tuple[Any, Shape] | None:

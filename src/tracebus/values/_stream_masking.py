@@ -1,12 +1,14 @@
 """Masking the items of a stream, which may deliver a secret a few characters at a time."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from tracebus.values._masking import Masking, mask_across
+from tracebus.events import MASK
+from tracebus.values._masking import Masking
 from tracebus.values._plain import mask_strings
 
 _encode = msgspec.json.encode
@@ -16,9 +18,8 @@ def mask_items(frozen: list[Raw], masking: Masking) -> tuple[list[Any], bool]:
     """Decode items that were captured without ``scan_text``, mask them, and say if any changed."""
     items = [msgspec.json.decode(item) for item in frozen]
     changed = _mask_pieces(items, masking)
-    patterns = masking._suspects(_encode(items))
-    masked = mask_strings(items, patterns) if patterns else items
-    return masked, changed or masked != items
+    changes = masking._changes(_encode(items))
+    return (mask_strings(items, changes), True) if changes else (items, changed)
 
 
 def _mask_pieces(items: list[Any], masking: Masking) -> bool:
@@ -38,9 +39,32 @@ def _mask_pieces(items: list[Any], masking: Masking) -> bool:
     changed = False
     for slots in (slots for slots in places.values() if len(slots) > 1):
         pieces = [holder[key] for holder, key in slots]
-        masked = mask_across(pieces, masking._suspects(_encode("".join(pieces))))
+        masked = mask_across(pieces, masking)
         if masked != pieces:
             changed = True
             for (holder, key), piece in zip(slots, masked, strict=True):
                 holder[key] = piece
     return changed
+
+
+def mask_across(pieces: Sequence[str], masking: Masking) -> list[str]:
+    """Mask the secrets that show when *pieces* are joined, in each piece that holds a part."""
+    masked, joined = list(pieces), "".join(pieces)
+    if not masking._changes(_encode(joined)):
+        return masked
+    spans = masking._spans(joined)[::-1]
+    end = 0
+    for index, piece in enumerate(pieces):
+        position, end = end, end + len(piece)
+        kept = []
+        while spans and spans[-1].start < end and position < end:
+            first, last, replacement = spans[-1]
+            # A mask that brings its own quotes, for a number in JSON, can stand only once.
+            is_repeat = first < position and replacement != MASK
+            kept += [joined[position : max(position, first)], "" if is_repeat else replacement]
+            position = min(last, end)
+            if last <= end:
+                spans.pop()
+        if kept:
+            masked[index] = "".join(kept) + joined[position:end]
+    return masked
