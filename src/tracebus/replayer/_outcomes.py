@@ -25,7 +25,7 @@ from tracebus.store import (
     StreamRecord,
     stored_json,
 )
-from tracebus.values import Captured, NotFaithful, Rebuilder, Shape
+from tracebus.values import Captured, NotFaithful, Rebuilder, Shape, equal_but_for_masks
 
 # How much longer than in the recording a cancelled call waits to be cancelled again.
 _CANCELLATION_MARGIN_SECONDS = 5.0
@@ -140,7 +140,8 @@ class Outcomes:
         def check_sent(count: int, sent: object) -> None:
             recorded = _decode(stream.sent[count]) if count in stream.sent else None
             live = None if sent is None else _decode(freeze(sent))
-            if lines := describe_difference(recorded, live):
+            lines = describe_difference(recorded, live)
+            if lines and not equal_but_for_masks(recorded, live):
                 raise self._diverged(
                     f"After item {count}, {call} was sent another value: {lines[0]}"
                 )

@@ -24,11 +24,12 @@ from tracebus.analysis import (
     equal_but_for_old_stand_ins,
     find_unrecorded,
 )
+from tracebus.events import MASK
 from tracebus.recorder import Call
 from tracebus.replayer._errors import ReplayError
 from tracebus.replayer._identities import Identities
 from tracebus.replayer._reruns import Reruns
-from tracebus.values import Masking, freeze
+from tracebus.values import Masking, equal_but_for_masks, freeze
 
 _MOST_COMPARED = 50
 _MOST_DIFFERENCES_SHOWN = 8
@@ -69,6 +70,8 @@ class Tape:
         self._equal: defaultdict[tuple[_Function, bytes], deque[RecordedCall]] = defaultdict(deque)
         self._of_function: defaultdict[_Function, deque[RecordedCall]] = defaultdict(deque)
         self._snapshots: dict[store.Run, dict[int | None, list[tuple[datetime, str]]]] = {}
+        self._remasked: dict[tuple[RecordedCall, Masking], bytes] = {}
+        self._warned_of_masks = False
         steps = [_steps_of(run) for run in runs]
         trees = [store.build_tree(each) for each in steps]
         self.reruns = Reruns(chain.from_iterable(steps))
@@ -146,10 +149,26 @@ class Tape:
             call = equal.popleft()
             if not call.used:
                 return call
-        # The recording may have been masked less than the live arguments are.
-        for call in self._unused(function):
-            if self._key(msgspec.json.decode(freeze(call.arguments, masking))) == key:
+        found = self._find_masked_otherwise(function, key, masking)
+        return found or self._find_with_old_stand_ins(function, arguments)
+
+    def _find_masked_otherwise(
+        self, function: _Function, key: bytes, masking: Masking
+    ) -> RecordedCall | None:
+        """The recording may have been masked by other rules, or with other secret variables."""
+        keys = {call: self._remasked_key(call, masking) for call in self._unused(function)}
+        for call, recorded in keys.items():
+            if recorded == key:
                 return call
+        live, mask = msgspec.json.decode(key), MASK.encode()
+        for call, recorded in keys.items():
+            has_mask = mask in recorded or mask in key
+            if has_mask and equal_but_for_masks(msgspec.json.decode(recorded), live):
+                self._warn_of_masks(call)
+                return call
+        return None
+
+    def _find_with_old_stand_ins(self, function: _Function, arguments: Any) -> RecordedCall | None:
         for call in self._unused(function):
             if equal_but_for_old_stand_ins(self._compared(call.arguments), arguments):
                 logging.getLogger("tracebus").warning(
@@ -168,6 +187,21 @@ class Tape:
             if call.used
             for place in find_unrecorded(self._compared(call.arguments), "input")
         ]
+
+    def _remasked_key(self, call: RecordedCall, masking: Masking) -> bytes:
+        if (call, masking) not in self._remasked:
+            arguments = msgspec.json.decode(freeze(call.arguments, masking))
+            self._remasked[call, masking] = self._key(arguments)
+        return self._remasked[call, masking]
+
+    def _warn_of_masks(self, call: RecordedCall) -> None:
+        if not self._warned_of_masks:
+            self._warned_of_masks = True
+            logging.getLogger("tracebus").warning(
+                "A call matches %s, but for a value that is masked on one side only and so could "
+                "not be compared. Later calls may match so too.",
+                call,
+            )
 
     def _unused(self, function: _Function) -> list[RecordedCall]:
         calls = self._of_function[function]

@@ -4,6 +4,7 @@ from tracebus.values._classes import NotFaithful, find_class
 from tracebus.values._contents import class_name, is_http_response, module_name
 from tracebus.values._errors import describe_error
 from tracebus.values._freezing import capture, freeze, freeze_text
+from tracebus.values._masked_equality import equal_but_for_masks
 from tracebus.values._masking import Masking, no_masking
 from tracebus.values._rebuilding import Rebuilder
 from tracebus.values._shapes import TOO_DEEP, TOO_LARGE, Captured, Shape, lost

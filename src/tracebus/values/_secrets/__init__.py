@@ -6,4 +6,4 @@ from tracebus.values._secrets.likeness import is_placeholder, is_secret_text, lo
 from tracebus.values._secrets.names import LONGEST_NAME, Names, Secrecy, normal
 from tracebus.values._secrets.scan import FOLD_JSON, Scanner, occurrences, strings_at, strings_in
 from tracebus.values._secrets.structures import hidden, secrecy_of_entry
-from tracebus.values._secrets.variables import Variables, secret_variables
+from tracebus.values._secrets.variables import Variables

@@ -26,7 +26,7 @@ from tracebus.values._secrets.names import LONGEST_NAME, Names, Secrecy, normal
 _NAME = re.compile(r"""(?P<gap>[ \t'"\\\]*`]*+)(?P<name>[\w.-]++)(?P<word> [A-Za-z]++)?""")
 _SIGN = re.compile(
     r"""(?::\ ?[A-Za-z][\w.\[\]|\ ]{0,40}?\ =(?=\ \\*["'])  # With a type: `key: str = "..."`.
-        |=>|:=|={2,3}(?=\ )|[:=>])
+        |=>|:=|={2,3}(?=\ )|[:=>,])
         (?:\*\*(?=\ ))?[\ \t]*+
         (?:[|>][-+]?\r?\n[\ \t]++)?  # A block of YAML.
     """,
@@ -75,7 +75,7 @@ class _Assignment(NamedTuple):
 
 
 def assigned_secrets(text: str, position: int, names: Names) -> Iterator[Span]:
-    """The secrets in the value after the ``=``, ``:`` or ``>`` at *position*."""
+    """The secrets in the value after the ``=``, ``:``, ``>`` or ``,`` at *position*."""
     sign = _SIGN.match(text, position)
     assignment = _read_name(text, sign, names) if sign else None
     if not sign or not assignment or not assignment.secrecy:
@@ -86,6 +86,10 @@ def assigned_secrets(text: str, position: int, names: Names) -> Iterator[Span]:
         value = _IN_ELEMENT.match(text, start) if assignment.before.endswith("<") else None
         if value and is_secret_text(value[0], assignment.secrecy):
             yield Span(*value.span())
+    elif sign[0].startswith(","):
+        # As in getenv("API_KEY", "..."). It may as well be a list of names, so more proof is needed.
+        if quote and quote[2] in assignment.gap:
+            yield from _quoted(text, quote, assignment._replace(secrecy=Secrecy.POSSIBLE))
     elif quote:
         yield from _quoted(text, quote, assignment)
     elif assignment.is_in_query:

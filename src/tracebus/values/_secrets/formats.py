@@ -35,6 +35,7 @@ _DISTINCT = {
         "hooks.slack.com/services/ hooks.slack.com/workflows/ hooks.slack.com/triggers/ "
         "discord.com/api/webhooks/ discordapp.com/api/webhooks/"
     ),
+    r"[\w~.-]{31,34}(?![\w~-])": "7Q~ 8Q~",
     r"\d{6,12}:(?P<secret>[\w-]{30,})": "api.telegram.org/bot",
 }
 # These could also start an identifier, so what follows has to look random.
@@ -42,21 +43,24 @@ _BEFORE_RANDOM_TEXT = {
     r"[\w-]{20,}+(?:\.[a-z0-9]{2}\.?[a-z0-9]{7,9}\b)?": (
         "glpat- gldt- glrt- glptt- glcbt- glft- glffct- glimt- gloas- glsoat- glagent-"
     ),
-    r"[\w-]{24,}": (
+    r"[\w-]{22,}": (
         # Models, and the services around them.
         "hf_ api_org_ gsk_ xai- pplx- r8_ nvapi- csk- fw_ tgp_v1_ pcsk_ tvly- lsv2_pt_ lsv2_sk_ "
-        "jina_ llx- e2b_ pylf_v1_ wandb_v1_ apify_api_ sk_ "
+        "jina_ llx- e2b_ pylf_v1_ wandb_v1_ apify_api_ fc- sk_ "
         # Clouds and databases.
         "GOCSPX- dop_v1_ doo_v1_ dor_v1_ fo1_ nfp_ sbp_ sb_secret_ pscale_tkn_ pscale_pw_ "
         "pscale_oauth_ pul- HRKU- tskey- hvs. hvb. dp.pt. dp.st. AGE-SECRET-KEY- "
+        ".atlasv1. tk-us- dnkey- ico- AQVN "
         # Payments and shops.
         "whsec_ sq0atp- sq0csp- shpat_ shpca_ shppa_ shpss_ FLWSECK- FLWSECK_TEST- "
+        "EZAK shippo_live_ shippo_test_ duffel_live_ duffel_test_ access-production- "
         # Code and packages.
         "npm_ pypi- rubygems_ dckr_pat_ dckr_oat_ sgp_ CLOJARS_ "
         # Monitoring, mail and work.
-        "glsa_ sntryu_ NRAK- PMAK- lin_api_ ntn_ pnu_ xkeysib- figd_"
+        "glsa_ sntryu_ NRAK- PMAK- lin_api_ ntn_ pnu_ xkeysib- figd_ NRII- p8e- "
+        "fio-u- rdme_ tfp_"
     ),
-    r"[\w+/=-]{32,}": "glc_ sntrys_ fm2_ ops_eyJ ATATT3 ATCTT3 ATBB",
+    r"[\w+/=-]{32,}": "glc_ sntrys_ fm1a_ fm1r_ fm2_ ops_eyJ ATATT3 ATCTT3 ATBB",
     r"[\w-][\w.-]{30,}(?<!\.)": "ya29. dt0c01.",
 }
 _BODIES = {
@@ -95,6 +99,8 @@ _ANNOUNCED = {
 _BODIES |= _ANNOUNCED
 
 STARTS = tuple(_BODIES)
+# The marks of Microsoft Entra and of Terraform come after a few random characters.
+INNER_MARKS = ("7Q~", "8Q~", ".atlasv1.")
 
 # Shorter prefixes turn up by chance in megabytes of base64.
 _UNMISTAKABLE = re.compile(r"sk-(?:proj|ant|svcacct|admin|or-v1)-|eyJ")
@@ -121,9 +127,8 @@ def formatted_secret(text: str, start: int) -> Span | None:
     if not opening:
         return None
     prefix, after = opening[0], opening.end()
-    if prefix not in _ANNOUNCED and (
-        not _WORD_START.match(text, start) or _is_inside_base64(text, start, prefix)
-    ):
+    starts_word = prefix in INNER_MARKS or _WORD_START.match(text, start)
+    if prefix not in _ANNOUNCED and (not starts_word or _is_inside_base64(text, start, prefix)):
         return None
     if prefix in _NEEDS_RANDOM_TEXT or _BODIES[prefix].endswith(_ARGUMENT):
         # Judged on a part, or text full of such prefixes would be read again for each.

@@ -19,7 +19,7 @@ _PLACEHOLDER = re.compile(
         | (?i:(?:your|insert)[-_\ ](?:[a-z]++[-_\ ]){{0,3}}(?:key|token|secret|password)
             (?:[-_\ ]here)?)
         | (?i:none|null|nil|undefined|true|false|n/a|str|string|required|optional|missing|redacted
-            |approved|denied|declined|granted|pending|expired|invalid|enabled|disabled)
+            |yes|no|approved|denied|declined|granted|pending|expired|invalid|enabled|disabled)
     )""",
     re.VERBOSE,
 )

@@ -48,26 +48,24 @@ _LIKELY = (
 )
 _POSSIBLE = _kinds(
     "app application client consumer service role admin shared session functions hmac aes ssh "
-    "deploy webhook write openai anthropic gemini google azure aws cohere mistral groq stripe",
+    "deploy webhook write storage openai anthropic gemini google azure aws cohere mistral groq stripe",
     "key",
 )
-# The everyday meanings of words that are otherwise certain.
+# These two tables are of whole words: a backend_token is no end_token.
 _EVERYDAY = (
-    *_kinds("prior pre work travel payment medical insurance return", "authorization"),
+    *_kinds("prior pre work travel medical insurance return", "authorization"),
     *_kinds("fortune favorite favourite", "cookie"),
-    *_kinds("trade top", "secret"),
 )
 _HARMLESS = (
-    *_kinds("page paging pagination next prev previous continuation cursor sync delta", "token"),
+    *_kinds("page nextpage paging pagination next previous continuation cursor", "token"),
+    *_kinds("sync delta prev", "token"),
     *_kinds("skip resume scroll start starting end stop idempotency request progress", "token"),
     *_kinds("eos bos pad unk sep cls mask special first last input output", "token"),
     *_kinds("public pub publishable site cache idempotency primary foreign partition", "key"),
-    *_kinds("sort hash range row object s3 storage routing project issue gpg", "key"),
+    *_kinds("sort hash range row object routing issue gpg", "key"),
     "oldpwd",
 )
-_QUESTION = re.compile(
-    r"(?i:has|is|use|uses|needs?|requires?|show|allow|num|min|max|total)(?:[-_ ]|(?=[A-Z][a-z]))"
-)
+_WORD = re.compile(r"[A-Z]?[a-z]++|[A-Z]+(?![a-z])")
 _remove_separators = str.maketrans("", "", "-_. ")
 
 
@@ -80,10 +78,10 @@ def _built_in(name: str) -> Secrecy:
     stem = whole if whole.endswith(NOUNS) else _SUFFIX.sub("", whole[-LONGEST_NAME:])
     if not stem.endswith(NOUNS):
         return Secrecy.NONE
+    last_two_words = "".join(_WORD.findall(name[-LONGEST_NAME:])[-2:]).lower()
     if stem.endswith(_CERTAIN):
-        is_doubtful = stem.endswith(_EVERYDAY) or _QUESTION.match(name)
-        return Secrecy.LIKELY if is_doubtful else Secrecy.CERTAIN
-    if stem.endswith(_HARMLESS):
+        return Secrecy.LIKELY if last_two_words in _EVERYDAY else Secrecy.CERTAIN
+    if last_two_words in _HARMLESS or stem in _HARMLESS:
         return Secrecy.NONE
     if name.endswith("_PASS"):
         return Secrecy.CERTAIN

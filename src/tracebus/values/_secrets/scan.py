@@ -7,7 +7,7 @@ Python's regex engine finds one literal byte many times faster than any of a set
 behind over a varying length. So the text is *folded* first:
 
 - letters become lower case;
-- each sign that can follow a name (``=``, ``:``, ``>``) becomes the byte 0;
+- each sign that can follow a name (``=``, ``:``, ``>``, ``,``) becomes the byte 0;
 - each *anchor*, a rare character of which nearly every prefix has one, becomes the byte 1;
 - and the whole is reversed, so that a search stops at such a byte and reads what led up to it.
 
@@ -21,11 +21,11 @@ from typing import AnyStr
 
 import msgspec
 
-from tracebus.values._secrets.formats import STARTS
+from tracebus.values._secrets.formats import INNER_MARKS, STARTS
 from tracebus.values._secrets.names import NOUNS, SUFFIXES
 
-_SIGNS = b"=:>"
-_ANCHORS = b"-_.AJ"
+_SIGNS = b"=:>,"
+_ANCHORS = b"-_.~AJ"
 FOLD_JSON = bytes.maketrans(_SIGNS + _ANCHORS, b"\0" * len(_SIGNS) + b"\1" * len(_ANCHORS)).lower()
 # In JSON, a bare quotation mark ends a string. In decoded text, it is like any other.
 _FOLD_TEXT = FOLD_JSON.replace(b'"', b"'").replace(b"\t", b" ")
@@ -70,10 +70,11 @@ def _name_expression() -> bytes:
 def _prefix_expression() -> bytes:
     """From the first anchor of a prefix back to its start, where the whole of it is checked."""
     branches = []
-    for whole in map(_folded, STARTS):
+    for prefix in STARTS:
+        whole = _folded(prefix)
         if 1 in whole and not any(phrase in whole for phrase in _PHRASES):
             check = b"(?<=%b)" % re.escape(whole)
-            is_word = not whole.endswith(b"\1")
+            is_word = prefix not in INNER_MARKS and not whole.endswith(b"\1")
             branches.append((whole.rpartition(b"\1")[2], check + _WORD_START * is_word))
     return b"\1" + _any_of(branches)
 

@@ -56,7 +56,9 @@ def _secrecy_inside(key: str, item: Any, outer: Secrecy, names: Names) -> Secrec
         return Secrecy.NONE
     is_descriptive = normal(key) in _DESCRIPTIVE and type(item) is not dict
     if outer is Secrecy.CERTAIN:
-        return Secrecy.POSSIBLE if is_descriptive else outer
+        words = item.split() if type(item) is str else ()
+        quotes_a_secret = any(is_secret_text(word, Secrecy.POSSIBLE) for word in words)
+        return Secrecy.POSSIBLE if is_descriptive and not quotes_a_secret else outer
     if names[key]:
         return max(names[key], Secrecy.LIKELY)
     return Secrecy.NONE if is_descriptive or normal(key).endswith("id") else Secrecy.POSSIBLE

@@ -14,11 +14,7 @@ from tracebus.values._secrets.names import Names, Secrecy
 _SHORTEST_WORD = 12
 _SHORTEST_JUMBLE = 8
 _PATH = re.compile(r"(?:~|\.\.?)?(?:/[a-z_.][a-z\d_.-]*+){2}")
-
-
-def secret_variables(names: Names) -> dict[str, str]:
-    """The variables that have a secret's name, whatever their values."""
-    return {name: value for name, value in os.environ.copy().items() if names[name]}
+_WORKING_DIRECTORY = "PWD"
 
 
 def _is_distinctive(value: str, secrecy: Secrecy) -> bool:
@@ -41,7 +37,9 @@ class Variables:
     def __init__(self, names: Names, state: list[Any]) -> None:
         self.state = state
         spellings: set[str] = set()
-        for name, value in secret_variables(names).items():
+        for name, value in os.environ.copy().items():
+            if not names[name] or name == _WORKING_DIRECTORY:
+                continue
             value = value.strip().encode(errors="backslashreplace").decode()
             if _is_distinctive(value, names[name]):
                 in_urls = quote(value), quote(value, safe=""), quote_plus(value)
