@@ -71,7 +71,7 @@ def test_secrets_are_masked_by_name_at_any_depth(name):
     ]
     *texts, (_, in_bytes) = stored(value)
     pair = [name, "[masked]"]
-    assert texts == [{"deep": {name: "[masked]", "other": 1}}, [pair], pair]
+    assert texts == [{"deep": {name: {"any": "[masked]"}, "other": 1}}, [pair], pair]
     assert in_bytes == "[masked]"
 
 

@@ -89,7 +89,7 @@ NAMES = """password passwd pwd passphrase DB_PASS client_secret clientSecret SEC
 SECRET_KEY_BASE aws_secret_access_key SecretAccessKey aws_session_token api_key apiKey X-API-KEY
 x-goog-api-key Ocp-Apim-Subscription-Key token HF_TOKEN auth_token accessToken refresh_token
 id_token PRIVATE-TOKEN private_key signing_key ENCRYPTION_KEY AccountKey credentials
-spring.datasource.password OPENAI_API_KEY_2 MAPS_KEY""".split()
+spring.datasource.password OPENAI_API_KEY_2 MAPS_KEY"""
 # Here ## is the name.
 NAMED_PLACES = (
     {"##": "@@"},
@@ -114,7 +114,15 @@ NAMED_PLACES = (
     "env:\n- name: ##\n  value: @@\n",
 )
 
-PASSWORDS = ("hunter2", "Summer2026!", "p@ss/w0rd#1", "swordfish", "482913", "pässwört9", "x7$Kq(2v")
+PASSWORDS = (
+    "hunter2",
+    "Summer2026!",
+    "p@ss/w0rd#1",
+    "swordfish",
+    "482913",
+    "pässwört9",
+    "x7$Kq(2v",
+)
 PASSWORD_PLACES = (
     {"password": "@@"},
     {"secret": {"value": "@@", "type": "text"}},
@@ -194,7 +202,9 @@ SECRETS = {
     "keys of services, under no name": [
         _of_service(place, *service) for service in SERVICES.values() for place in BARE_PLACES
     ],
-    "random values under a name": [_named(name, place) for name in NAMES for place in NAMED_PLACES],
+    "random values under a name": [
+        _named(name, place) for name in NAMES.split() for place in NAMED_PLACES
+    ],
     "passwords that people choose": [
         filled(place, password) for password in PASSWORDS for place in PASSWORD_PLACES
     ],

@@ -14,13 +14,13 @@ import re
 from typing import Any
 
 from tracebus.events import MASK
-from tracebus.values._secrets import looks_random, normal
+from tracebus.values._secrets import looks_random, normal, words
 
 _WORD_BREAK = re.compile(r"""([\s"'&])""")
 
-# The earlier rules masked whatever lay under these names, and whatever followed a key's first line.
-_EARLIER_NAMES = tuple(
-    "password secret apikey privatekey accesstoken refreshtoken authorization cookie".split()
+# The earlier rules masked all that lay under these names, and all that followed a key's first line.
+_EARLIER_NAMES = words(
+    "password secret apikey privatekey accesstoken refreshtoken authorization cookie"
 )
 _ANY_SPELLING = "|".join("[-_]?".join(name) for name in _EARLIER_NAMES)
 _EARLIER_PATTERNS = (

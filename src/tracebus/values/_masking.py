@@ -17,7 +17,7 @@ from typing import Any
 
 from tracebus.events import MASK
 from tracebus.values import _secrets as secrets
-from tracebus.values._secrets import FOLD_JSON, LONGEST_NAME, Names, Secrecy, Span, Variables
+from tracebus.values._secrets import FOLD_JSON, LONGEST_NAME, Hit, Names, Secrecy, Variables
 
 _MOST_REMEMBERED_KEYS = 10_000
 
@@ -131,23 +131,23 @@ class Masking:
         masked = {text: _replaced(text, self._spans(text)) for text in suspects}
         return {text: new for text, new in masked.items() if new != text}
 
-    def _spans(self, text: str) -> list[Span]:
+    def _spans(self, text: str) -> list[Hit]:
         """Where the secrets of *text* are, in order and apart. Call :meth:`_changes` first."""
-        merged: list[Span] = []
+        merged: list[Hit] = []
         for span in sorted(self._find(text)):
             if merged and span.start < merged[-1].end:
                 if span.end > merged[-1].end:
-                    merged[-1] = Span(merged[-1].start, span.end, span.replacement)
+                    merged[-1] = Hit(merged[-1].start, span.end, span.replacement)
             elif text[span.start : span.end].replace(MASK, ""):
                 merged.append(span)
         return merged
 
-    def _find(self, text: str) -> Iterator[Span]:
+    def _find(self, text: str) -> Iterator[Hit]:
         for pattern in self._patterns:
             group = "secret" if "secret" in pattern.groupindex else 0
-            yield from (Span(*match.span(group)) for match in pattern.finditer(text))
+            yield from (Hit(*match.span(group)) for match in pattern.finditer(text))
         for value in self._variables.texts:
-            yield from (Span(at, at + len(value)) for at in secrets.occurrences(value, text))
+            yield from (Hit(at, at + len(value)) for at in secrets.occurrences(value, text))
         if "@" in text:
             yield from secrets.url_secrets(text)
         signs, starts = self._scanner.places_in_text(text)
@@ -200,7 +200,7 @@ def _signs_after(names: Sequence[str]) -> re.Pattern[str] | None:
     return re.compile(rf"""(?:{spellings})[ \t'"\\\]]*+(?=[=:>])""", re.IGNORECASE)
 
 
-def _replaced(text: str, spans: Iterable[Span]) -> str:
+def _replaced(text: str, spans: Iterable[Hit]) -> str:
     parts, position = [], 0
     for start, end, replacement in spans:
         parts += [text[position:start], replacement]

@@ -59,7 +59,7 @@ def mask_strings(value: Any, changes: dict[str, str]) -> Any:
     if type(value) is dict:
         copy: dict[str, Any] = {}
         for key, item in value.items():
-            copy[_unique(changes.get(key, key), copy)] = mask_strings(item, changes)
+            copy[_unique(changes.get(key) or key, copy)] = mask_strings(item, changes)
         return copy
     return value
 

@@ -12,7 +12,7 @@ from functools import cache
 from typing import NamedTuple
 
 from tracebus.events import MASK
-from tracebus.values._secrets.formats import Span
+from tracebus.values._secrets.formats import Hit
 from tracebus.values._secrets.likeness import (
     JUDGED_LENGTH,
     has_letter_and_digit,
@@ -58,7 +58,9 @@ _LINE_START = re.compile(r"(?:^|\n|\\n)(?:\d+[:\t→])?(?P<indent>[ \t]*)(?:expo
 _LINE_END = re.compile(r"""[ \t]*+(?:\Z|[\r\n]|\\[rn]|\ \#|(?<=\ )\#|"[,}\]])""", re.VERBOSE)
 _MORE_WORDS = re.compile(r"(?: [A-Za-z]++){1,12}+(?=\Z|[\r\n])")
 # As in `name: DB_PASSWORD` on the line before `value: ...`.
-_LABEL = re.compile(r"""(?i:name|key)[\\"']*+ ?[:=] ?[\\"']*+([\w.-]++)(?:[\s\\"',]|(?<=\\)n)++\Z""")
+_LABEL = re.compile(
+    r"""(?i:name|key)[\\"']*+ ?[:=] ?[\\"']*+([\w.-]++)(?:[\s\\"',]|(?<=\\)n)++\Z"""
+)
 _SIGNATURES = ("sig", "signature", "key")
 
 
@@ -74,7 +76,7 @@ class _Assignment(NamedTuple):
         return self.sign == "=" and self.before.endswith(("?", "&", "&amp;"))
 
 
-def assigned_secrets(text: str, position: int, names: Names) -> Iterator[Span]:
+def assigned_secrets(text: str, position: int, names: Names) -> Iterator[Hit]:
     """The secrets in the value after the ``=``, ``:``, ``>`` or ``,`` at *position*."""
     sign = _SIGN.match(text, position)
     assignment = _read_name(text, sign, names) if sign else None
@@ -85,9 +87,9 @@ def assigned_secrets(text: str, position: int, names: Names) -> Iterator[Span]:
     if sign[0].startswith(">"):
         value = _IN_ELEMENT.match(text, start) if assignment.before.endswith("<") else None
         if value and is_secret_text(value[0], assignment.secrecy):
-            yield Span(*value.span())
+            yield Hit(*value.span())
     elif sign[0].startswith(","):
-        # As in getenv("API_KEY", "..."). It may as well be a list of names, so more proof is needed.
+        # As in getenv("API_KEY", "..."). It may be a list of names, so more proof is needed.
         if quote and quote[2] in assignment.gap:
             yield from _quoted(text, quote, assignment._replace(secrecy=Secrecy.POSSIBLE))
     elif quote:
@@ -141,7 +143,7 @@ def _up_to_closing(backslashes: str, quote: str) -> re.Pattern[str]:
     return re.compile(rf"(?:[^{quote}\\\n]++|{inner}|\\++[^{quote}\\\n])*+(?={closing})")
 
 
-def _quoted(text: str, quote: re.Match[str], assignment: _Assignment) -> Iterator[Span]:
+def _quoted(text: str, quote: re.Match[str], assignment: _Assignment) -> Iterator[Hit]:
     value = _up_to_closing(*quote.groups()).match(text, quote.end())
     if not value:  # The text was cut short, or the quote opens nothing.
         cut = _BARE.match(text, quote.end(), quote.end() + JUDGED_LENGTH)
@@ -154,22 +156,22 @@ def _quoted(text: str, quote: re.Match[str], assignment: _Assignment) -> Iterato
     if quote[2] in "'`" and _JSON_SYNTAX.search(sample) and not sample.startswith(("{", "[")):
         return
     if sample and is_secret_text(value[0], assignment.secrecy):
-        yield Span(*value.span())
+        yield Hit(*value.span())
 
 
-def _members(text: str, start: int) -> list[Span]:
+def _members(text: str, start: int) -> list[Hit]:
     """The credentials in a list or an object that has no other inside it."""
     structure = _FLAT_STRUCTURE.match(text, start)
     members = _MEMBER.finditer(text, *structure.span()) if structure else ()
-    return [Span(*each.span(1)) for each in members if is_secret_text(each[1], Secrecy.POSSIBLE)]
+    return [Hit(*each.span(1)) for each in members if is_secret_text(each[1], Secrecy.POSSIBLE)]
 
 
-def _whole(pattern: re.Pattern[str], text: str, start: int) -> Span:
+def _whole(pattern: re.Pattern[str], text: str, start: int) -> Hit:
     match = pattern.match(text, start)
-    return Span(start, match.end() if match else start)
+    return Hit(start, match.end() if match else start)
 
 
-def _bare(text: str, start: int, assignment: _Assignment) -> Iterator[Span]:
+def _bare(text: str, start: int, assignment: _Assignment) -> Iterator[Hit]:
     name, secrecy = normal(assignment.name), assignment.secrecy
     if len(assignment.name) > LONGEST_NAME:  # The end of some base64.
         return
@@ -190,15 +192,15 @@ def _bare(text: str, start: int, assignment: _Assignment) -> Iterator[Span]:
         # After a quoted key, all that is bare and not code is a number. Its mask needs quotes.
         number = re.match(r"\d{3,}+(?![\w.])", value)
         if number:
-            yield Span(start, start + number.end(), assignment.gap + MASK + assignment.gap)
+            yield Hit(start, start + number.end(), assignment.gap + MASK + assignment.gap)
     elif scheme:
         if not _EXPRESSION.match(value) and value.lower() not in ("token", "header", "scheme"):
-            yield Span(start, end) if len(value) < JUDGED_LENGTH else _whole(_BARE, text, start)
+            yield Hit(start, end) if len(value) < JUDGED_LENGTH else _whole(_BARE, text, start)
     elif len(value) == JUDGED_LENGTH and not _EXPRESSION.match(value):
         yield _whole(_BARE, text, start)
     elif _is_data(value, text, end, assignment):
         words = _MORE_WORDS.match(text, end) if _is_variable(assignment) else None
-        yield Span(start, words.end() if words and value.isalpha() else end)
+        yield Hit(start, words.end() if words and value.isalpha() else end)
 
 
 def _without_punctuation(value: str, text: str, start: int, assignment: _Assignment) -> str:

@@ -9,7 +9,7 @@ from tracebus.events import MASK
 from tracebus.values._secrets.likeness import has_letter_and_digit, is_placeholder, looks_random
 
 
-class Span(NamedTuple):
+class Hit(NamedTuple):
     """Where a secret lies in a text, and what is to stand there."""
 
     start: int
@@ -121,7 +121,7 @@ def _body(prefix: str) -> re.Pattern[str]:
     return re.compile(_BODIES[prefix], re.ASCII)
 
 
-def formatted_secret(text: str, start: int) -> Span | None:
+def formatted_secret(text: str, start: int) -> Hit | None:
     """The secret that begins, or is announced, at *start*."""
     opening = _any_start().match(text, start)
     if not opening:
@@ -139,12 +139,12 @@ def formatted_secret(text: str, start: int) -> Span | None:
     if not match:
         return None
     if "secret" not in match.re.groupindex:
-        return Span(start, match.end())
+        return Hit(start, match.end())
     if is_placeholder(match["secret"]) or (prefix.endswith(("-u ", "user ")) and _is_id(match)):
         return None
     if _BODIES[prefix].endswith(_ARGUMENT):
-        return Span(match.start("secret"), match.end() - text.endswith((".", ","), 0, match.end()))
-    return Span(*match.span("secret"))
+        return Hit(match.start("secret"), match.end() - text.endswith((".", ","), 0, match.end()))
+    return Hit(*match.span("secret"))
 
 
 def _is_convincing(sample: re.Match[str]) -> bool:
@@ -182,10 +182,10 @@ _IN_URL = re.compile(
 )
 
 
-def url_secrets(text: str) -> Iterator[Span]:
+def url_secrets(text: str) -> Iterator[Hit]:
     """Passwords in URLs, and tokens that stand in the place of a user."""
     for match in _IN_URL.finditer(text):
         if match["password"] and not is_placeholder(match["password"]):
-            yield Span(*match.span("password"))
+            yield Hit(*match.span("password"))
         elif match["user"] and looks_random(match["user"]):
-            yield Span(*match.span("user"))
+            yield Hit(*match.span("user"))

@@ -16,7 +16,7 @@ class Secrecy(IntEnum):
     DECLARED = 4  # One of the user's own names: secret, whatever the value.
 
 
-def _words(text: str) -> tuple[str, ...]:
+def words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
 
@@ -25,30 +25,31 @@ def _kinds(qualifiers: str, noun: str) -> tuple[str, ...]:
 
 
 # Every built-in name ends in one of these, and then perhaps in one of the SUFFIXES.
-NOUNS = _words(
+NOUNS = words(
     "password passwords passwd passphrase passcode pass pwd secret secrets key keys token "
     "authorization auth cookie cookies credential credentials creds signature sig jwt"
 )
-SUFFIXES = _words(
+SUFFIXES = words(
     "prod production staging dev test live old new confirm confirmation value string data base "
     "b64 base64 hash 1 2 3 4 5 6 7 8 9"
 )
 _SUFFIX = re.compile(f"(?:{'|'.join(SUFFIXES)})$")
 
 _CERTAIN = (
-    *_words("password passwords passwd passphrase passcode secret authorization cookie"),
+    *words("password passwords passwd passphrase passcode secret authorization cookie"),
     *_kinds("api private secret secretaccess", "key"),
     *_kinds("access refresh auth api bearer session security private secret bot", "token"),
     *_kinds("db database mysql pg redis smtp mail ftp ssh admin root user proxy", "pass"),
     *_kinds("db database mysql admin root user", "pwd"),
 )
 _LIKELY = (
-    *_words("token pwd auth secrets cookies credential credentials creds jwt apikeys"),
+    *words("token pwd auth secrets cookies credential credentials creds jwt apikeys"),
     *_kinds("access account signing encryption master subscription license licence auth", "key"),
 )
 _POSSIBLE = _kinds(
     "app application client consumer service role admin shared session functions hmac aes ssh "
-    "deploy webhook write storage openai anthropic gemini google azure aws cohere mistral groq stripe",
+    "deploy webhook write storage openai anthropic gemini google azure aws cohere mistral groq "
+    "stripe",
     "key",
 )
 # These two tables are of whole words: a backend_token is no end_token.

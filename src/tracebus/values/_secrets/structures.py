@@ -6,14 +6,14 @@ from typing import Any
 
 from tracebus.events import MASK
 from tracebus.values._secrets.likeness import is_secret_text
-from tracebus.values._secrets.names import Names, Secrecy, normal
+from tracebus.values._secrets.names import Names, Secrecy, normal, words
 
 # These keys say something about a secret, as in a schema or a cookie, and do not hold it.
-_DESCRIPTIVE = frozenset(
+_DESCRIPTIVE = words(
     "type format title description required enum $ref pattern minlength maxlength minimum maximum "
     "status state kind scheme tokentype scope scopes algorithm provider name label in domain path "
     "samesite version count length amount currency expires expiresin expiresat created createdat "
-    "updatedat maxage ttl".split()
+    "updatedat maxage ttl"
 )
 _LABELS = ("name", "Name", "key", "Key")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]++)?")
@@ -56,8 +56,8 @@ def _secrecy_inside(key: str, item: Any, outer: Secrecy, names: Names) -> Secrec
         return Secrecy.NONE
     is_descriptive = normal(key) in _DESCRIPTIVE and type(item) is not dict
     if outer is Secrecy.CERTAIN:
-        words = item.split() if type(item) is str else ()
-        quotes_a_secret = any(is_secret_text(word, Secrecy.POSSIBLE) for word in words)
+        parts = item.split() if type(item) is str else ()
+        quotes_a_secret = any(is_secret_text(word, Secrecy.POSSIBLE) for word in parts)
         return Secrecy.POSSIBLE if is_descriptive and not quotes_a_secret else outer
     if names[key]:
         return max(names[key], Secrecy.LIKELY)
