@@ -15,7 +15,6 @@
 
 import contextlib
 import inspect
-import os
 from collections import deque
 from collections.abc import Awaitable, Iterator
 from typing import Any, Generic, TypeVar
@@ -56,6 +55,7 @@ class Delivery(Generic[T]):
         max_bytes: int = MAX_QUEUE_BYTES,
         prompt: bool = False,
     ) -> None:
+        concurrency.notice_fork()
         lossless = drain_timeout is None
         self.queue: Queue[T] = Queue("", max_bytes, types=types, lossless=lossless, prompt=prompt)
         self._sink = SharedSink.acquire(sink)
@@ -105,7 +105,6 @@ class Delivery(Generic[T]):
     def _spawn(self, loop: concurrency.EventLoop | None) -> None:
         if self._sink.is_async:
             self._loop = self._loop or loop or _sink_loop.get()
-            self._thread_id = self._loop.thread_id
             self._loop.spawn(self._run_task)
         else:
             concurrency.start_thread("tracebus sink", self._run_thread)
@@ -140,7 +139,13 @@ class Delivery(Generic[T]):
 
     @property
     def needs_this_thread(self) -> bool:
-        return self._thread_id == concurrency.os_thread_id()
+        worker = self._loop.thread_id if self._loop else self._thread_id
+        return worker == concurrency.os_thread_id()
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the worker has put off items that count as settled."""
+        return False
 
     def _give_up(self, why: str) -> None:
         self.queue.abandon(why)
@@ -160,6 +165,7 @@ class Delivery(Generic[T]):
         self._thread_id = concurrency.os_thread_id()
         with contextlib.suppress(StopIteration):
             self._pump().send(None)  # With no loop, its waits block, so it never suspends.
+        concurrency.expect_end(concurrency.this_thread())
         self._stop(self._sink.release())
 
     async def _run_task(self) -> None:
@@ -266,10 +272,16 @@ async def _awaited(coroutine: Awaitable[object]) -> None:
     await coroutine
 
 
+@concurrency.reset_in_forked_child
 def _reset_after_fork() -> None:
     for delivery in open_deliveries:
         delivery._reset()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_after_fork)
+def _pause_sink_loop() -> None:
+    # A forwarder can move to another thread. A user's own sink may hold what is tied to this one.
+    if not any(delivery.follows_caller for delivery in list(open_deliveries)):
+        _sink_loop.pause()
+
+
+concurrency.pause_for_forks(_pause_sink_loop, _sink_loop.resume)

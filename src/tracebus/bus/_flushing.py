@@ -4,16 +4,22 @@ import atexit
 
 from tracebus.bus._delivery import DRAIN_TIMEOUT, open_deliveries
 from tracebus.bus._lock import may_wait
-from tracebus.concurrency import Signal, Waits, block, deadline_after, suspend
+from tracebus.concurrency import Signal, Waits, block, deadline_after, notice_fork, suspend
 
 
 def _flushing(timeout: float | None, signals: list[Signal], *, blocking: bool) -> Waits:
+    notice_fork()
     deadline = deadline_after(timeout)
     deliveries = list(open_deliveries)
     signals += [delivery.start_draining() for delivery in deliveries]
     for delivery, signal in zip(deliveries, signals, strict=True):
         if may_wait() and not (blocking and delivery.needs_this_thread):
             yield signal, None if delivery.drain_timeout is None else deadline
+
+
+def _caught_up(signals: list[Signal]) -> bool:
+    behind = any(delivery.is_behind for delivery in list(open_deliveries))
+    return all(signal.is_set for signal in signals) and not behind
 
 
 def flush(timeout: float | None = DRAIN_TIMEOUT) -> bool:
@@ -27,7 +33,7 @@ def flush(timeout: float | None = DRAIN_TIMEOUT) -> bool:
     """
     signals: list[Signal] = []
     block(_flushing(timeout, signals, blocking=True))
-    return all(signal.is_set for signal in signals)
+    return _caught_up(signals)
 
 
 async def aflush(timeout: float | None = DRAIN_TIMEOUT) -> bool:
@@ -38,12 +44,13 @@ async def aflush(timeout: float | None = DRAIN_TIMEOUT) -> bool:
     """
     signals: list[Signal] = []
     await suspend(_flushing(timeout, signals, blocking=False))
-    return all(signal.is_set for signal in signals)
+    return _caught_up(signals)
 
 
 @atexit.register
 def shut_down() -> None:
     """Drain and close every sink. Lossless ones stay open, for steps of later exit handlers."""
+    notice_fork()
     droppable = [each for each in list(open_deliveries) if each.drain_timeout is not None]
     closings = [delivery.close(blocking=True) for delivery in droppable]
     flush(timeout=0)

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from tracebus.concurrency import inside_sink, os_rlock
+from tracebus.concurrency import inside_sink, os_rlock, reset_in_forked_child
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,6 +47,17 @@ class _Changes:
 
 
 changes = _Changes()
+
+
+@reset_in_forked_child
+def _free_inherited_lock() -> None:
+    """A fork that Python was not told of can come while another thread is making a change."""
+    if lock.acquire(blocking=False):
+        lock.release()
+    else:
+        lock._at_fork_reinit()  # type: ignore[attr-defined]
+        changes.in_progress = False
+        changes.postponed.clear()
 
 
 def atomic(function: Callable[P, T]) -> Callable[P, T]:

@@ -181,6 +181,13 @@ class Queue(Generic[T]):
             self._urgency.set()
         return signal
 
+    @atomic
+    def rouse(self) -> None:
+        """End whichever wait the consumer is in."""
+        self._wake()
+        if self._urgency:
+            self._urgency.set()
+
     def urgency(self) -> Signal:
         """A signal for when the consumer should not pause: someone waits, or work piles up."""
         with lock:

@@ -1,13 +1,12 @@
 """What counts as a sink, and how the subscriptions of one sink take turns to call it."""
 
 import inspect
-import os
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tracebus.bus._lock import lock
-from tracebus.concurrency import Signal
+from tracebus.concurrency import Signal, reset_in_forked_child
 from tracebus.events import Event
 
 
@@ -122,10 +121,7 @@ class SharedSink:
 _in_use: dict[Hashable, SharedSink] = {}
 
 
+@reset_in_forked_child
 def _forget_turns() -> None:
     for shared in _in_use.values():
         shared._last_turn = Signal(is_set=True)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_turns)

@@ -77,7 +77,7 @@ class CollectedFolder(FolderWriter):
             self._match_export(envelope.contents, meta)
         return len(self._finished) - known
 
-    def _attempt(self, action: Callable[..., object], *args: Any, essential: bool = False) -> None:
+    def _attempt(self, action: Callable[..., object], *args: Any, **_: Any) -> None:
         action(*args)
 
     def _describe(self, envelope: wire.Envelope[Event]) -> Meta:

@@ -2,6 +2,7 @@
 
 from tracebus.concurrency._background_loop import BackgroundLoop
 from tracebus.concurrency._calls import BackgroundCall
+from tracebus.concurrency._forks import notice_fork, pause_for_forks, reset_in_forked_child
 from tracebus.concurrency._interruptions import (
     allow_ctrl_c,
     can_await,
@@ -12,12 +13,14 @@ from tracebus.concurrency._interruptions import (
 from tracebus.concurrency._loops import EventLoop, current_loop, running_asyncio_loop
 from tracebus.concurrency._pool import run_in_thread, unlimited_pool
 from tracebus.concurrency._threads import (
+    expect_end,
     inside_sink,
     os_lock,
     os_rlock,
     os_thread_id,
     raise_in_main,
     start_thread,
+    this_thread,
     unpatched,
 )
 from tracebus.concurrency._waiting import (

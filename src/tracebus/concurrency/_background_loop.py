@@ -5,11 +5,14 @@
 - It is created on its own thread, because gevent's selector belongs to the thread that made it.
 - A task that blocks on another call to the same `BackgroundLoop` holds up its own loop. So that
   call, and all that it starts, goes to the next loop of a series.
+- `pause` ends a loop's thread, and `resume` runs the same loop on a new one. What is asked of the
+  loop in between waits in it.
 """
 
 import contextlib
 import math
 import os
+import threading
 from _queue import SimpleQueue  # `queue.SimpleQueue` may be gevent's.
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +23,14 @@ from typing import Any, TypeVar
 from tracebus.concurrency._calls import BackgroundCall
 from tracebus.concurrency._loops import AsyncioLoop
 from tracebus.concurrency._pool import ThreadPool
-from tracebus.concurrency._threads import os_thread_id, park_at_exit, start_thread
+from tracebus.concurrency._threads import (
+    expect_end,
+    os_lock,
+    os_thread_id,
+    park_at_exit,
+    start_thread,
+    this_thread,
+)
 
 T = TypeVar("T")
 
@@ -37,6 +47,7 @@ class BackgroundLoop:
         self._executor_threads = executor_threads
         self._follow_policy = follow_policy
         self._loops: dict[tuple[int, int], AsyncioLoop] = {}  # By process id and depth.
+        self._runners: dict[tuple[int, int], _LoopRunner] = {}
         self._depth = ContextVar(f"{name} depth", default=0)
 
     def get(self, depth: int = 0) -> AsyncioLoop:
@@ -62,6 +73,18 @@ class BackgroundLoop:
         call.start_on(self.get(depth))
         return call
 
+    def pause(self) -> None:
+        """For a fork. Nothing on the loop may depend on staying on one thread."""
+        for runner in self._own_runners():
+            runner.pause()
+
+    def resume(self) -> None:
+        for runner in self._own_runners():
+            runner.resume()
+
+    def _own_runners(self) -> "list[_LoopRunner]":
+        return [runner for (pid, _), runner in self._runners.copy().items() if pid == os.getpid()]
+
     def _serve(
         self, key: tuple[int, int], create: Callable[[], Any], report: Callable[[Any], None]
     ) -> None:
@@ -80,11 +103,42 @@ class BackgroundLoop:
         with contextlib.suppress(RuntimeError):  # The pool tries again when it has work.
             pool.reserve(self._executor_threads)
         park_at_exit(mine.call_soon)
+        self._runners[key] = runner = _LoopRunner(self._name, loop, mine)
         report(None)
+        runner.run()
+
+
+class _LoopRunner:
+    """Keeps an asyncio loop running, on one thread at a time. Made on the first of them."""
+
+    def __init__(self, name: str, loop: Any, face: AsyncioLoop) -> None:
+        self._name, self._loop, self._face = name, loop, face
+        self._thread: threading.Thread | None = this_thread()
+        self._lock = os_lock()
+        self._pausing = self._paused = False
+
+    def run(self) -> None:
+        self._face.thread_id = os_thread_id()
         while True:
             # When a task raises one of these two, it also leaves through the loop.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
-                loop.run_forever()
+                self._loop.run_forever()
+            with self._lock:
+                if self._pausing:
+                    self._paused, self._face.thread_id = True, 0
+                    return
+
+    def pause(self) -> None:
+        self._pausing = True
+        self._face.call_soon(self._loop.stop)
+        expect_end(self._thread)
+
+    def resume(self) -> None:
+        with self._lock:
+            self._pausing = False
+            if self._paused:
+                self._thread = start_thread(self._name, self.run)
+                self._paused = False
 
 
 class _PoolExecutor(ThreadPoolExecutor):

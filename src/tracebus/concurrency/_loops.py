@@ -70,7 +70,7 @@ class AsyncioLoop:
 
         def wake() -> None:
             # From a task of the same loop, there is no need to write to its wake-up socket.
-            if self.thread_id == os_thread_id() and asyncio.current_task(self._loop):
+            if running_asyncio_loop() is self._loop and asyncio.current_task(self._loop):
                 resolve()
             elif not woken.done():
                 self.call_soon(resolve)

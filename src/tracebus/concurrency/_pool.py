@@ -6,14 +6,16 @@
 - The thread that went to sleep last is woken first, so that spare threads time out.
 """
 
+import contextlib
 import math
-import os
+import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tracebus.concurrency._calls import BackgroundCall
-from tracebus.concurrency._threads import os_lock, start_thread
+from tracebus.concurrency._forks import pause_for_forks, reset_in_forked_child
+from tracebus.concurrency._threads import expect_end, os_lock, start_thread, this_thread
 from tracebus.concurrency._waiting import suspend
 
 T = TypeVar("T")
@@ -28,13 +30,14 @@ class ThreadPool:
         self._name = name
         self._limit = limit
         self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
+        reset_in_forked_child(self._reset)
+        pause_for_forks(self._dismiss_idle_threads, self._refill_reserve)
 
     def _reset(self) -> None:
         self._lock = os_lock()
         self._calls: deque[BackgroundCall] = deque()
         self._alarms: list[Any] = []  # The lock that each idle thread sleeps on.
+        self._owners: dict[Any, threading.Thread | None] = {}  # By alarm, unless dismissed.
         self._threads = self._reserved = 0
         self._waking = False
 
@@ -53,6 +56,18 @@ class ThreadPool:
             self._calls.append(call)
             self._wake_one()
         return call
+
+    def _dismiss_idle_threads(self) -> None:
+        with self._lock:
+            while self._alarms:
+                alarm = self._alarms.pop()
+                self._threads -= 1
+                expect_end(self._owners.pop(alarm))
+                alarm.release()
+
+    def _refill_reserve(self) -> None:
+        with contextlib.suppress(RuntimeError):  # It is tried again when there is work.
+            self.reserve(self._reserved)
 
     def _add_thread(self) -> None:
         start_thread(self._name, self._work)
@@ -76,13 +91,15 @@ class ThreadPool:
     def _work(self) -> None:
         alarm = os_lock()
         alarm.acquire()
-        while True:
+        self._owners[alarm] = this_thread()
+        while alarm in self._owners:
             self._empty_queue(alarm)
             while not alarm.acquire(timeout=_IDLE_SECONDS):
                 with self._lock:
                     if alarm in self._alarms and self._threads > self._reserved:
                         self._alarms.remove(alarm)
                         self._threads -= 1
+                        expect_end(self._owners.pop(alarm))
                         return
 
     def _empty_queue(self, alarm: Any) -> None:

@@ -12,9 +12,11 @@ import importlib
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
+from weakref import WeakSet
 
 # True in a sink, and on our threads between their jobs. Code there is not recorded, and never
 # waits for the bus.
@@ -38,8 +40,33 @@ os_thread_id: Callable[[], int] = unpatched("_thread", "get_ident")
 # Python 3.12 crashes if it ends while a thread destroys its hub, so exit takes this lock for good.
 _destroying_hub = os_lock()
 atexit.register(_destroying_hub.acquire, timeout=5)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_destroying_hub._at_fork_reinit)  # type: ignore[attr-defined]
+
+_our_threads: WeakSet[threading.Thread] = WeakSet()
+# The latest of those that have finished their work, or were told to. A fork waits for them.
+ending_threads: deque[threading.Thread] = deque(maxlen=256)
+
+
+def reset_threads() -> None:
+    """For a forked child."""
+    _destroying_hub._at_fork_reinit()  # type: ignore[attr-defined]
+    ending_threads.clear()
+
+
+def this_thread() -> threading.Thread | None:
+    """For `expect_end`. None under gevent, where ``threading`` does not know our threads."""
+    return None if _is_patched() else threading.current_thread()
+
+
+def expect_end(thread: threading.Thread | None) -> None:
+    """Have the next fork wait for *thread*, which is about to end."""
+    if thread:
+        ending_threads.append(thread)
+
+
+def only_our_threads_run() -> bool:
+    """Whether the caller is the one thread that the program itself has."""
+    theirs = [thread for thread in threading.enumerate() if thread not in _our_threads]
+    return theirs == [this_thread()]
 
 
 def _is_patched() -> bool:
@@ -64,8 +91,11 @@ def _import_what_hubs_need() -> None:
     importlib.import_module("gevent.event")
 
 
-def start_thread(name: str, body: Callable[[], object]) -> None:
-    """Run *body* on a new daemon thread. Raises RuntimeError if none can start."""
+def start_thread(name: str, body: Callable[[], object]) -> threading.Thread | None:
+    """Run *body* on a new daemon thread, returned as by `this_thread`.
+
+    Raises RuntimeError if none can start.
+    """
 
     def run() -> None:
         inside_sink.set(True)
@@ -79,8 +109,11 @@ def start_thread(name: str, body: Callable[[], object]) -> None:
     if _is_patched():
         _import_what_hubs_need()
         unpatched("_thread", "start_new_thread")(run, ())
-    else:
-        threading.Thread(target=run, name=name, daemon=True).start()
+        return None
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    _our_threads.add(thread)
+    thread.start()
+    return thread
 
 
 def park_at_exit(call_soon: Callable[[Callable[[], object]], None]) -> None:

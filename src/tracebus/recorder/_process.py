@@ -11,8 +11,7 @@ import sys
 import threading
 from typing import Any, Protocol
 
-from tracebus.bus import shut_down
-from tracebus.concurrency import block, inside_sink
+from tracebus.concurrency import block, inside_sink, notice_fork, reset_in_forked_child
 from tracebus.recorder._interception import (
     active_interceptor,
     current_interceptor,
@@ -23,11 +22,16 @@ from tracebus.recorder._recording import Recording, logger, open_recordings
 from tracebus.recorder._scope import Scope, current, innermost
 from tracebus.recorder._settings import Settings
 from tracebus.recorder._step import open_steps
+from tracebus.recorder._workers import hook_os_exit, hook_pool_exit
+from tracebus.store import is_forked_copy
 
 _REASON_STATUSES = {"error": "failure", "failure": "failure", "stopped": "stopped"}
 
 _pid = os.getpid()
 _forked = False
+_is_worker = False
+# It forks without telling Python, so every step has to ask.
+_UNDER_UWSGI = "uwsgi" in sys.modules
 _default: Scope | None = None  # The top of the run that `init` opened.
 _opening_lock = threading.RLock()
 _strict = False
@@ -71,6 +75,7 @@ def open_run(
     settings: Settings, *, on_this_loop: bool = False, parent: Recording | None = None
 ) -> Scope:
     """Start a run, and return its top level. With *on_this_loop*, async sinks run on that loop."""
+    notice_fork()
     interceptor = active_interceptor()
     if interceptor and not parent:
         settings = interceptor.settings_for_run(settings)
@@ -88,6 +93,8 @@ def find_scope() -> Scope | None:
     """The step or run that a new step belongs under. None outside any run, and inside a sink."""
     if inside_sink.get():
         return None
+    if _UNDER_UWSGI:
+        notice_fork()
     scope = current.get()
     if scope is not None and scope.abandoned:
         scope = innermost()
@@ -148,6 +155,7 @@ def report_stray_step(name: str) -> None:
 def start_default(settings: Settings) -> None:
     """Open the run that any thread finds, in place of the previous one."""
     global _default, _strict, _error_before_init
+    notice_fork()
     with _opening_lock:
         previous = _default and _default.recording
         if previous and previous.pid == _pid:
@@ -170,6 +178,7 @@ def start_default(settings: Settings) -> None:
 
 def stop_current(reason: str) -> None:
     """Close the run that ``init`` or a session opened for this code."""
+    notice_fork()
     scope = innermost()
     if not scope or scope.recording.stopped or scope.recording.settings.source != "acp":
         scope = _default
@@ -197,29 +206,24 @@ def _stop(recording: Recording, reason: str) -> None:
 def hook_worker_exit() -> bool:
     """Say whether this is a forked child or a pool's worker, which may never run ``atexit``.
 
-    A worker's runs are then ended by multiprocessing's own exit hook.
+    Its runs are then ended, and its sinks drained, by other hooks.
     """
-    global _hooked_worker_pid
+    global _hooked_worker_pid, _is_worker
+    notice_fork()
     multiprocessing = sys.modules.get("multiprocessing.process")
     if multiprocessing:
         multiprocessing.current_process()._config.setdefault("tracebus", _SpawnNote())
-    if not (multiprocessing and multiprocessing.parent_process()):
-        return _forked
     if _hooked_worker_pid != _pid:
         _hooked_worker_pid = _pid
-        from multiprocessing.util import Finalize
-
-        Finalize(None, _finish_worker, exitpriority=0)
-    return True
-
-
-def _finish_worker() -> None:
-    _finish_everything()
-    shut_down()
+        _is_worker = hook_pool_exit(_finish_everything) or _forked
+        if _forked or is_forked_copy():  # The fork may have come before our import.
+            hook_os_exit(_finish_everything)
+    return _is_worker
 
 
 @atexit.register  # After the bus registered its own handler, so this runs before that one.
 def _finish_everything() -> None:
+    notice_fork()
     # The interpreter sets last_value when it prints an uncaught exception.
     error = getattr(sys, "last_value", None)
     if error is _error_before_init or hasattr(sys, "ps1"):  # A prompt survives its errors.
@@ -241,12 +245,9 @@ def _finish_everything() -> None:
     install_requested()  # Whoever asked for an interceptor hears from a process with no calls too.
 
 
+@reset_in_forked_child
 def _forget_parent() -> None:
     global _pid, _forked, _opening_lock
     _pid, _forked, _opening_lock = os.getpid(), True, threading.RLock()
     open_steps.clear()
     open_recordings.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parent)

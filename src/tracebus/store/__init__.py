@@ -1,6 +1,8 @@
 """The run folder: its format, its writer, and the one reader that every consumer uses."""
 
+from tracebus.store._backlog import Backlog
 from tracebus.store._call_record import CallHeader, CallKind, CallRecord, StreamRecord
+from tracebus.store._contents import new_meta
 from tracebus.store._disk import replace_file, sync
 from tracebus.store._events import NAMESAKE_MARK, all_events, final_events, start_of, step_finished
 from tracebus.store._facts import canonical_json, has_failed, is_model_call, label, title
@@ -20,8 +22,9 @@ from tracebus.store._format import (
 )
 from tracebus.store._http_record import MAX_BODY_BYTES, HttpRecord
 from tracebus.store._lines import parse_line, parse_time
+from tracebus.store._processes import is_forked_copy
 from tracebus.store._records import run_record, step_record
 from tracebus.store._run import Run, load_run, snapshot_ids, stored_snapshot, stored_snapshots
 from tracebus.store._step import Step, build_tree, stored_call, stored_json, walk
 from tracebus.store._text import abridged, counted, format_duration, format_usage, printable
-from tracebus.store._writer import FolderWriter, claim_folder, new_meta, new_run_id
+from tracebus.store._writer import FolderWriter, claim_folder, new_run_id

@@ -76,6 +76,7 @@ class Meta(msgspec.Struct, kw_only=True):
     usage_by_model: dict[str, Usage] = {}
     host: str
     pid: int
+    process_start: str | msgspec.UnsetType = msgspec.UNSET  # Only while the run is active.
 
 
 class StepTotals(msgspec.Struct):

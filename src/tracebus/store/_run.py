@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import socket
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
@@ -16,6 +15,7 @@ from tracebus.store import _format
 from tracebus.store._format import RunFolderError, StepLine, StepTotals, file_inside
 from tracebus.store._json import find_file, read_object
 from tracebus.store._lines import StepFile, parse_time
+from tracebus.store._processes import writer_is_gone
 from tracebus.store._step import Step, build_tree
 
 
@@ -32,7 +32,7 @@ class Run:
         self.meta: dict[str, Any] = meta
         self.id: str = str(meta["run_id"])
         self.status: str = str(meta.get("status") or "unknown")
-        if self.status == "active" and _process_is_gone(meta.get("host"), meta.get("pid")):
+        if self.status == "active" and writer_is_gone(meta):
             self.status = "killed"
         self.start_time: datetime | None = parse_time(
             meta.get("start_time", meta.get("created_at"))
@@ -108,8 +108,7 @@ class Run:
 
     def _open_status(self) -> str:
         """The status of a step that has not ended."""
-        gone = _process_is_gone(self.meta.get("host"), self.meta.get("pid"))
-        return "unfinished" if gone else "running"
+        return "unfinished" if writer_is_gone(self.meta) else "running"
 
 
 def snapshot_ids(run: Run) -> list[str]:
@@ -179,19 +178,3 @@ def _why_no_run(folder: Path) -> str:
     return (
         f"{folder} is not a run folder: it has no meta.json. Pass one such as traces/run_1a2b3c4d."
     )
-
-
-def _process_is_gone(host: object, pid: object) -> bool:
-    # On Windows, os.kill would end the process.
-    if os.name != "posix" or not isinstance(pid, int) or pid < 1 or host != socket.gethostname():
-        return False
-    try:
-        os.kill(pid, 0)
-    except (OSError, OverflowError) as error:
-        return isinstance(error, ProcessLookupError)
-    # A dead process keeps its id until it is waited for, which in a container may be never.
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b") ")[2].startswith(b"Z")
-    except OSError:
-        return False

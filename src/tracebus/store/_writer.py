@@ -14,7 +14,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,11 @@ import msgspec
 
 from tracebus.events import Event, MemoryUpdated, RunFinished, RunStarted, StepFinished, StepStarted
 from tracebus.store import _blobs, _format
+from tracebus.store._backlog import Backlog, Write
+from tracebus.store._contents import finished_line, log_text, new_meta, open_line
 from tracebus.store._disk import replace_file, sync, write_file
 from tracebus.store._format import Meta, Snapshot, StepLine, add_usage, utc
+from tracebus.store._processes import own_process_start
 
 # A shorter record of open steps is not worth rewriting.
 _LEAST_BYTES_TO_COMPACT = 2**18
@@ -38,6 +41,7 @@ logger = logging.getLogger("tracebus")
 class FolderWriter:
     """Never raises: the first fault is logged and kept in ``error``, and later writes are tried.
 
+    Writes that find no free descriptor wait in ``backlog`` or ``log_backlog`` for the next call.
     Calls of ``write`` must not overlap, nor those of ``write_tool_logs``; the two may run at once.
     """
 
@@ -47,7 +51,9 @@ class FolderWriter:
     def __init__(self, path: Path, *, fsync: bool = False) -> None:
         self.path = path
         self._prefix = f"{path}{os.sep}"  # Joining with pathlib costs as much as a system call.
-        self.error: Exception | None = None
+        self.backlog, self.log_backlog = Backlog(self._give_up), Backlog(self._give_up)
+        self._error: Exception | None = None
+        self._warned_of_shortage = False
         self._fsync = fsync
         self._meta: Meta | None = None
         # An open step is in one of these two: not on disk yet, or in open_steps.jsonl.
@@ -57,13 +63,21 @@ class FolderWriter:
         self._open_bytes_kept = 0  # and what it was after its last compaction.
         self._tool_calls = 0
 
-    def write(self, events: Iterable[Event]) -> float | None:
+    @property
+    def error(self) -> Exception | None:
+        return self._error or self.backlog.shortage
+
+    def write(self, events: Sequence[Event]) -> float | None:
         """Store *events*, which are in order, and record the steps that have become slow.
 
         If another step is about to be, return in how many seconds to call again, events or none.
         """
         finished: list[StepFinished] = []
-        had_slow_steps, meta_changed = bool(self._slow), False
+        had_slow_steps = bool(self._slow)
+        # A meta.json that is waiting must come after the lines that are about to join it.
+        meta_changed = self.backlog.withdraw_last(self._write_meta)
+        self.backlog.catch_up()
+        self.backlog.make_room_for(events)
         for event in events:
             if isinstance(event, StepStarted):
                 self._recently_opened[event.step_id] = event
@@ -76,34 +90,37 @@ class FolderWriter:
             elif isinstance(event, RunStarted):
                 self._attempt(self._create_layout)
                 self._meta, meta_changed = new_meta(event), True
+                self._meta.process_start = own_process_start() or msgspec.UNSET
             elif isinstance(event, RunFinished) and (meta := self._meta):
                 meta.status, meta.end_time = event.status, utc(event.time)
                 meta.termination_reason, meta.error = event.reason, event.error
-                meta_changed = True
+                meta.process_start, meta_changed = msgspec.UNSET, True
         if finished:
             self._attempt(self._append_steps, finished, essential=True)
         if had_slow_steps and not self._slow:
             self._attempt(self._remove_open_steps)
-        elif finished and self._open_bytes > _LEAST_BYTES_TO_COMPACT + 2 * self._open_bytes_kept:
-            self._attempt(self._compact_open_steps)
-        self._attempt(self._record_slow_steps)
+        elif finished and not self.backlog.shortage:
+            self._compact_open_steps()
+        self._record_slow_steps()
         if self._meta and (meta_changed or (finished and self._meta.end_time)):
             self._attempt(self._write_meta, self._meta)
         oldest = next(iter(self._recently_opened.values()), None)
         return None if oldest is None else self._slow_after - max(0.0, time.time() - oldest.time)
 
-    def write_tool_logs(self, calls: Iterable[StepFinished]) -> None:
+    def write_tool_logs(self, calls: Sequence[StepFinished]) -> None:
+        self.log_backlog.catch_up()
+        self.log_backlog.make_room_for(calls)
         if not (self._meta or self._tool_calls):  # The run's start has not been written yet.
-            self._attempt(self._create_folder, _format.TOOLS)
+            self._attempt(self._create_folder, _format.TOOLS, backlog=self.log_backlog)
         for call in calls:
             self._tool_calls += 1
             name = _UNSAFE_IN_FILE_NAME.sub("_", call.name[:64])
             path = f"{self._prefix}{_format.TOOLS}/{name}_{self._tool_calls:03}.log"
-            self._attempt(write_file, path, [log_text(call)])
+            self._attempt(write_file, path, [log_text(call)], backlog=self.log_backlog)
 
     def report(self, error: Exception) -> None:
-        if self.error is None:
-            self.error = error.with_traceback(None)
+        if self._error is None:
+            self._error = error.with_traceback(None)
             logger.warning(
                 "tracebus cannot write to %s (%s). The agent carries on, but this recording will "
                 "be incomplete. Free some space, or choose another folder with trace_dir= or "
@@ -112,14 +129,29 @@ class FolderWriter:
                 error,
             )
 
-    def _attempt(self, action: Callable[..., object], *args: Any, essential: bool = False) -> None:
+    def warn_of_shortage(self) -> None:
+        warned, self._warned_of_shortage = self._warned_of_shortage, True
+        if not warned:
+            logger.warning(
+                "tracebus cannot write to %s for now, since too many files are open. It keeps "
+                "trying, and loses the steps only if the process ends first. See `ulimit -n`.",
+                self.path,
+            )
+
+    def _attempt(
+        self,
+        action: Callable[..., object],
+        *args: Any,
+        essential: bool = False,
+        backlog: Backlog | None = None,
+    ) -> None:
         """If an *essential* action fails, the run is marked as truncated."""
-        try:
-            action(*args)
-        except Exception as error:
-            self.report(error)
-            if essential and self._meta:
-                self._meta.truncated = True
+        (backlog or self.backlog).attempt(Write(action, args, essential))
+
+    def _give_up(self, error: Exception, essential: bool) -> None:
+        self.report(error)
+        if essential and self._meta:
+            self._meta.truncated = True
 
     def _create_layout(self) -> None:
         self._create_folder(_format.SNAPSHOTS)
@@ -138,7 +170,7 @@ class FolderWriter:
         return len(text)
 
     def _append_steps(self, steps: list[StepFinished]) -> None:
-        self._append(_format.STEPS, map(_finished_line, steps))
+        self._append(_format.STEPS, map(finished_line, steps))
         if self._meta:
             self._meta.step_count += len(steps)
             for step in steps:
@@ -152,7 +184,10 @@ class FolderWriter:
             del self._recently_opened[event.step_id]
             self._slow.add(event.step_id)
         if slow:
-            self._open_bytes += self._append(_format.OPEN_STEPS, map(_open_line, slow))
+            self._attempt(self._append_open_steps, slow)
+
+    def _append_open_steps(self, steps: list[StepStarted]) -> None:
+        self._open_bytes += self._append(_format.OPEN_STEPS, map(open_line, steps))
 
     def _remove_open_steps(self) -> None:
         self._open_bytes = self._open_bytes_kept = 0
@@ -160,6 +195,8 @@ class FolderWriter:
 
     def _compact_open_steps(self) -> None:
         """Drop the steps that have ended. The rest keep their order, by which a follower goes."""
+        if self._open_bytes <= _LEAST_BYTES_TO_COMPACT + 2 * self._open_bytes_kept:
+            return
         path = self.path / _format.OPEN_STEPS
 
         def still_open() -> Iterator[bytes]:
@@ -194,68 +231,6 @@ class FolderWriter:
 
     def _replace(self, name: str, content: bytes) -> None:
         replace_file(self._prefix + name, [content], fsync=self._fsync, via=self.path)
-
-
-def new_meta(event: RunStarted) -> Meta:
-    return Meta(
-        run_id=event.run_id,
-        agent_version=event.agent_version,
-        llm=event.llm,
-        seed=event.seed,
-        tools=event.tools,
-        start_time=utc(event.time),
-        source=event.source,
-        tags=event.tags,
-        metadata=event.metadata_json,
-        host=event.host,
-        pid=event.pid,
-    )
-
-
-def _finished_line(step: StepFinished) -> StepLine:
-    return StepLine(
-        step.step_id,
-        step.phase,
-        step.status,
-        utc(step.start_time),
-        step.input_json,
-        step.output_json,
-        step.snapshot_id,
-        round(step.duration_ms),
-        round(step.duration_ms * 1000),
-        step.name,
-        step.parent_id,
-        step.source,
-        step.metadata_json,
-        step.error,
-        step.model,
-        step.usage,
-        step.replay_json if len(step.replay_json) > len(b"{}") else msgspec.UNSET,
-    )
-
-
-def _open_line(step: StepStarted) -> StepLine:
-    return StepLine(
-        step.step_id,
-        step.phase,
-        "running",
-        utc(step.time),
-        step.input_json,
-        snapshot_id=step.snapshot_id,
-        name=step.name,
-        parent_id=step.parent_id,
-        source=step.source,
-    )
-
-
-def log_text(call: StepFinished) -> bytes:
-    output = bytes(call.output_json)
-    if output.startswith(b'"'):
-        output = call.output.encode()
-    if not call.error:
-        return output
-    error = f"{call.error.traceback or call.error}\n".encode()
-    return error if output == b"null" else output + b"\n" + error
 
 
 def new_run_id() -> str:

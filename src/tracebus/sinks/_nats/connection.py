@@ -15,7 +15,7 @@ from nats.js.errors import APIError, BadRequestError, NotFoundError
 
 from tracebus.concurrency import is_stray_cancellation
 from tracebus.sinks._nats.address import Address
-from tracebus.sinks._retry import ForwardingError, Unavailable
+from tracebus.sinks._retry import ForwardingError, Unavailable, logger
 
 _REQUEST_SECONDS = 5
 _CLOSING_SECONDS = 1
@@ -29,6 +29,12 @@ _LOST = "the connection was lost"
 # Error codes of JetStream's API.
 _NOT_CLUSTERED = 10074
 _NO_PEERS_YET = 10005
+_NAME_IN_USE = 10058
+_NEEDS_MAX_BYTES = 10113
+_TOO_LARGE_FOR_ACCOUNT = (10047, 10122)  # For its storage, and for one of its streams.
+# Where a stream must state its size, it gets the first of 1 GiB, 512 MiB and so on that fits.
+_MOST_STREAM_BYTES = 2**30
+_LEAST_STREAM_BYTES = 2**20
 
 # The client tries each server once and gives up; the next attempt makes a new client. That leaves
 # all waiting to the Retrier, and lets a refused login be reported.
@@ -75,13 +81,37 @@ class NATSConnection:
             retention=api.RetentionPolicy.WORK_QUEUE,
             discard=api.DiscardPolicy.NEW,
             storage=api.StorageType.FILE,
+            num_replicas=address.replicas or _CLUSTER_REPLICAS,
         )
-        try:
-            await jetstream.add_stream(config, num_replicas=address.replicas or _CLUSTER_REPLICAS)
-        except APIError as error:
-            if error.err_code != _NOT_CLUSTERED or address.replicas:
-                raise
-            await jetstream.add_stream(config, num_replicas=1)
+        await self._create_stream(jetstream, config)
+
+    async def _create_stream(self, jetstream: JetStreamContext, config: api.StreamConfig) -> None:
+        """Ask for less each time that the server says what it cannot give."""
+        while True:
+            try:
+                await jetstream.add_stream(config)
+                break
+            except APIError as error:
+                code, size = error.err_code, config.max_bytes or 0
+                if code == _NAME_IN_USE:  # Another worker was quicker.
+                    return
+                if code == _NOT_CLUSTERED and config.num_replicas != 1:
+                    if self._address.replicas:
+                        raise
+                    config.num_replicas = 1
+                elif code == _NEEDS_MAX_BYTES and not size:
+                    config.max_bytes = _MOST_STREAM_BYTES
+                elif code in _TOO_LARGE_FOR_ACCOUNT and size > _LEAST_STREAM_BYTES:
+                    config.max_bytes = size // 2
+                else:
+                    raise
+        if config.max_bytes:
+            logger.warning(
+                "tracebus made %s with room for %d MiB, since the account requires a limit. "
+                "`nats stream edit --max-bytes` changes it.",
+                self._address,
+                config.max_bytes >> 20,
+            )
 
     @contextlib.contextmanager
     def translating_errors(self) -> Iterator[None]:

@@ -1,0 +1,85 @@
+"""What becomes of our state and our threads when the process forks.
+
+- A child has none of its parent's threads, so whatever counts on them is reset there, once.
+- uWSGI forks without telling Python. `notice_fork` makes up for that.
+- From 3.12 on, Python warns of a fork in a process that has threads. If they are all ours, the idle
+  ones end before the fork, and start again after it or when they are next needed.
+"""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from tracebus.concurrency._threads import (
+    ending_threads,
+    only_our_threads_run,
+    os_lock,
+    reset_threads,
+)
+
+# The longest that a fork waits for a thread which turns out to be busy.
+_PATIENCE_SECONDS = 1.0
+
+_pid = os.getpid()
+_resets: list[Callable[[], object]] = [reset_threads]
+_noticing = {_pid: os_lock()}  # By process id, since a lock may be inherited while it is held.
+
+
+def reset_in_forked_child(reset: Callable[[], object]) -> Callable[[], object]:
+    """Have *reset* called in each forked child, after those that were given earlier."""
+    _resets.append(reset)
+    return reset
+
+
+def notice_fork() -> None:
+    """Reset what this process has inherited, if it is a forked child and has not yet done so."""
+    global _pid
+    pid = os.getpid()
+    if pid == _pid:
+        return
+    with _noticing.setdefault(pid, os_lock()):
+        if pid != _pid:
+            for reset in _resets:
+                reset()
+            _pid = pid
+
+
+def pause_for_forks(dismiss: Callable[[], object], recall: Callable[[], object]) -> None:
+    """Have *dismiss* called before a fork that would warn, and *recall* after it in the parent.
+
+    *dismiss* tells idle threads to end, and passes each to `expect_end`. Those that were given last
+    are called first.
+    """
+    dismissed = False
+
+    def before() -> None:
+        nonlocal dismissed
+        if only_our_threads_run():
+            dismissed = True
+            dismiss()
+            _wait_for_ending_threads()
+
+    def after() -> None:
+        nonlocal dismissed
+        if dismissed:
+            dismissed = False
+            recall()
+
+    if sys.version_info >= (3, 12) and hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=before, after_in_parent=after)
+
+
+def _wait_for_ending_threads() -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while ending_threads:
+        thread: threading.Thread = ending_threads.popleft()
+        thread.join(max(0.0, deadline - time.monotonic()))
+        # Python asks the system, which counts a thread for a moment after it has been joined.
+        while os.path.exists(f"/proc/self/task/{thread.native_id}") and time.monotonic() < deadline:
+            time.sleep(0.0002)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=notice_fork)
