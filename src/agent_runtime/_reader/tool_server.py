@@ -20,7 +20,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from tracebus.concurrency import Signal, current_loop, suspend
-from tracebus.web import BackgroundServer, RequestBodyLimitMiddleware, RequireToken
+from tracebus.web import BackgroundServer, LimitBody, RequireToken
 
 from .._concurrency import task_group
 from .._job import SPAN_HEADER
@@ -67,7 +67,7 @@ class ToolServer:
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[Self]:
         """Keep the port open for the length of the block."""
-        limited = RequestBodyLimitMiddleware(self._handle, max_body_size=MAX_ARGUMENT_BYTES)
+        limited = LimitBody(self._handle, max_bytes=MAX_ARGUMENT_BYTES)
         with self._arrive, self._arrivals:
             guarded = RequireToken(limited, self._secret)
             server = BackgroundServer(guarded, idle_seconds=_IDLE_SECONDS, parser="httptools")

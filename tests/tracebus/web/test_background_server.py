@@ -17,7 +17,7 @@ from starlette.routing import Route
 from web_loop import web_tasks
 
 from tracebus.concurrency import block
-from tracebus.web import BackgroundServer, RequestBodyLimitMiddleware, RequireToken
+from tracebus.web import BackgroundServer, LimitBody, RequireToken
 
 
 async def echo(request):
@@ -154,7 +154,7 @@ def test_a_forked_child_can_serve():
     ],
 )
 def test_guards(options, status):
-    app = RequireToken(RequestBodyLimitMiddleware(app_with(echo), max_body_size=10), "s3cret")
+    app = RequireToken(LimitBody(app_with(echo), max_bytes=10), "s3cret")
     with BackgroundServer(app) as server:
         assert httpx2.post(server.url, **options).status_code == status
 
