@@ -430,3 +430,18 @@ def test_an_export_that_a_collector_would_set_aside_is_refused():
 def test_a_misspelt_option_is_refused():
     with pytest.raises(ValueError, match="pasword is no option"):
         NATSSink("nats://a.invalid", pasword="x")
+
+
+@pytest.mark.parametrize(
+    ("limits", "mebibytes"),
+    [("", 1024), (", max_file: 100MB", 64), (", disk_max_stream_bytes: 10MB", 8)],
+)
+def test_an_account_that_requires_a_size_gets_a_stream_that_fits(limits, mebibytes, caplog):
+    account = f"jetstream: {{max_bytes_required: true{limits}}}, users: [{{user: u, password: p}}]"
+    with Server("nats", config=f"accounts: {{A: {{{account}}}}}") as server:
+        url = server.url.replace("//", "//u:p@")
+        run = record(NATSSink(url))
+        assert stream_info(url).config.max_bytes == mebibytes * 2**20
+        collect(url)
+    assert_collected(run)
+    assert f"room for {mebibytes} MiB" in caplog.text
