@@ -1,6 +1,7 @@
 """Real Celery, gunicorn and uWSGI workers, recycled and shut down with events still to forward."""
 
 import contextlib
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import httpx2
 import pytest
 from receiver import ClosedPort, Receiver
 from recorded import eventually, folders, run_program
+from requirements import require
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 
@@ -45,10 +47,9 @@ def assert_all_forwarded(hook, runs):
 
 
 @contextlib.contextmanager
-def running(command, *arguments, **options):
+def running(command, **options):
     """A server that is asked to shut down, and waited for, at the end of the block."""
-    program = Path(sys.executable).with_name(command)
-    with subprocess.Popen([program, *arguments], **options) as server:
+    with subprocess.Popen(command, **options) as server:
         try:
             yield
         finally:
@@ -86,19 +87,36 @@ def test_celery_workers(hook):
     Path("queue").mkdir()
     Path("done").touch()
     options = "--concurrency 1 --max-tasks-per-child 2 --without-mingle --without-gossip"
-    with running("celery", "--quiet", "--app", "tasks", "worker", *options.split()):
+    with running([sys.executable, "-m", "celery", "-q", "-A", "tasks", "worker", *options.split()]):
         eventually(lambda: Path("done").read_text() == "...", seconds=90)
     assert_all_forwarded(hook, runs=3 + 2)
 
 
-SERVERS = {
-    "gunicorn": "--bind fd://{fd} --max-requests 2 --preload --no-control-socket app",
-    "uwsgi": "--http-socket fd://{fd} --max-requests 2 --min-worker-lifetime 0 --master "
-    "--die-on-term --need-app --module app",
-}
+def gunicorn(fd):
+    options = f"--bind fd://{fd} --max-requests 2 --preload --no-control-socket app"
+    return [sys.executable, "-m", "gunicorn", *options.split()]
 
 
-@pytest.mark.parametrize("server", SERVERS)
+def uwsgi(fd):
+    """Debian's build, which has a Python of its own and borrows our packages."""
+    program = shutil.which("uwsgi_python{}{}".format(*sys.version_info))
+    require(program, "uWSGI for this Python is missing: install uwsgi-plugin-python3")
+    options = f"--http-socket fd://{fd} --master --enable-threads --die-on-term --need-app"
+    recycling = "--max-requests 2 --min-worker-lifetime 0"
+    paths = [f"--pythonpath={path}" for path in sys.path if not path.startswith(sys.base_prefix)]
+    return [program, *options.split(), *recycling.split(), *paths, "--wsgi-file", "app.py"]
+
+
+def serve_three_requests(server):
+    """The third goes to a new worker."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
+        with running(server(fd), pass_fds=[fd]):
+            for _ in range(3):
+                assert httpx2.get(url, timeout=60).status_code == 200
+
+
+@pytest.mark.parametrize("server", [gunicorn, uwsgi])
 def test_web_workers_of_a_master_that_has_recorded(hook, server):
     app = """
         job()
@@ -110,11 +128,7 @@ def test_web_workers_of_a_master_that_has_recorded(hook, server):
             return []
     """
     write("app.py", JOB, app)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
-        with running(server, *SERVERS[server].format(fd=fd).split(), pass_fds=[fd]):
-            for _ in range(3):
-                assert httpx2.get(url, timeout=60).status_code == 200
+    serve_three_requests(server)
     assert_all_forwarded(hook, runs=1 + 3)
 
 
@@ -131,11 +145,7 @@ def test_a_uwsgi_worker_continues_the_run_of_its_master_in_one_of_its_own(hook):
             return []
     """
     write("app.py", app)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
-        with running("uwsgi", *SERVERS["uwsgi"].format(fd=fd).split(), pass_fds=[fd]):
-            for _ in range(3):
-                assert httpx2.get(url, timeout=60).status_code == 200
+    serve_three_requests(uwsgi)
     assert [len(folder.steps) for folder in folders()] == [0, 2, 1]
     assert_all_forwarded(hook, runs=3)
 

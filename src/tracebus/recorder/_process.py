@@ -75,7 +75,7 @@ def open_run(
     settings: Settings, *, on_this_loop: bool = False, parent: Recording | None = None
 ) -> Scope:
     """Start a run, and return its top level. With *on_this_loop*, async sinks run on that loop."""
-    notice_fork()
+    hook_worker_exit()
     interceptor = active_interceptor()
     if interceptor and not parent:
         settings = interceptor.settings_for_run(settings)
@@ -112,7 +112,6 @@ def find_scope() -> Scope | None:
 
 def _continue_in_child(parent: Recording) -> Recording:
     """The child's run writes each step through, since pool workers are often ended abruptly."""
-    hook_worker_exit()
     with _opening_lock:
         if parent.continuation is None or parent.continuation.pid != _pid:
             settings = dataclasses.replace(

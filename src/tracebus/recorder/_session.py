@@ -8,7 +8,7 @@ from typing import Any, Self
 from tracebus.bus import Subscription
 from tracebus.concurrency import Waits, block, can_await, defer_ctrl_c, suspend
 from tracebus.recorder._control_flow import is_control_flow
-from tracebus.recorder._process import find_scope, hook_worker_exit, open_run
+from tracebus.recorder._process import find_scope, open_run
 from tracebus.recorder._recording import Recording
 from tracebus.recorder._scope import Scope
 from tracebus.recorder._settings import PathLike, Settings, directory_if_asked
@@ -90,7 +90,6 @@ class Session:
     def _open(self, *, on_this_loop: bool) -> Recording:
         if self._entered:
             raise RuntimeError("A session records one run. Call tracebus.session() for another.")
-        hook_worker_exit()
         self._entered = top = open_run(self._settings, on_this_loop=on_this_loop)
         top.recording.is_session = True
         top.__enter__()
