@@ -5,6 +5,7 @@ the library only when a test asks for it.
 """
 
 import hashlib
+import inspect
 import os
 import re
 import shutil
@@ -20,7 +21,7 @@ import tracebus
 
 _MARKER = "tracebus"
 _FIXTURE = "tracebus_run"
-_OPTIONS = {"ignore", "masking", "overrides", "live_from", "on_miss"}
+_OPTIONS = {"ignore", "masking", "overrides", "live_from", "on_miss", "live", "strict"}
 _LONGEST_NAME = 100
 _NOT_COMPARED = "tracebus_not_compared"
 _MOST_TESTS_LISTED = 10
@@ -115,6 +116,15 @@ def pytest_fixture_setup(
     # Wider fixtures serve other tests too, so their calls belong in no test's recording.
     if fixturedef.scope == "function" and (take := request.node.stash.get(_take_key, None)):
         take.open()
+        take.has_tear_down |= _may_make_calls_at_tear_down(fixturedef)
+
+
+def _may_make_calls_at_tear_down(fixturedef: "pytest.FixtureDef[Any]") -> bool:
+    function = fixturedef.func
+    if function.__module__.startswith(("_pytest.", __name__)):
+        return False
+    yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    return yields or "request" in fixturedef.argnames
 
 
 @pytest.hookimpl(wrapper=True)
@@ -128,6 +138,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     except BaseException as error:
         take.replayer.conclude(error)
         raise
+    if not take.has_tear_down:  # Else the check waits for that, and pytest calls it an error.
+        take.replayer.refuse_unused()
     take.replayer.conclude(None)
 
 
@@ -164,7 +176,7 @@ class _Take:
         self._item = item
         self._folder, options = _recording_folder(item), _options(item)
         self._recording = item.config.getoption("tracebus_record")
-        self._opened = self._passed = self._failed = False
+        self._opened = self._passed = self._failed = self.has_tear_down = False
         runs: list[tracebus.Run] = []
         if self._recording:
             options = {"on_miss": "live", "masking": options.get("masking")}
@@ -208,5 +220,7 @@ class _Take:
             shutil.rmtree(self._folder, ignore_errors=True)
             shutil.copytree(self._scratch, self._folder, ignore=shutil.ignore_patterns("*.log"))
         shutil.rmtree(self._scratch)
-        if unused := self.replayer.unused:
-            warnings.warn(pytest.PytestWarning(describe_unused(unused)), stacklevel=1)
+        # pytest shows no log of a test that passes.
+        unused = self.replayer.unused
+        for text in self.replayer.drifts + ([describe_unused(unused)] if unused else []):
+            warnings.warn(pytest.PytestWarning(text), stacklevel=1)

@@ -176,3 +176,40 @@ def test_the_summary_names_arguments_that_a_replay_could_not_compare():
     output = run_pytest(*chosen, PROMPT=masked + "other")
     assert "test_marked[a/b] passed, but 1 value could not be compared:" in output
     assert "tool search, input.query: part of it is masked" in output
+CHANGING = """
+import os, pytest, tracebus
+
+model = tracebus.llm_wrapper(lambda prompt: os.environ["NOW"])
+search = tracebus.tool("search")(lambda query: os.environ["NOW"])
+recording = os.environ["NOW"] == "recorded"
+
+@pytest.fixture
+def account():
+    yield
+    search("delete")
+
+@pytest.mark.tracebus(on_miss="nearest")
+def test_nearest():
+    assert model("old" if recording else "new") == "recorded"
+
+@pytest.mark.tracebus(live="models")
+def test_live():
+    assert (model("hi"), search("x")) == (os.environ["NOW"], "recorded")
+
+@pytest.mark.tracebus(strict=True)
+def test_strict_with_tear_down(account):
+    search("x")
+
+@pytest.mark.tracebus(strict=True)
+def test_strict(tmp_path):
+    if recording:
+        search("x")
+"""
+
+
+def test_the_marker_takes_nearest_live_and_strict():
+    Path("test_agent.py").write_text(CHANGING)
+    run_pytest("--tracebus-record", NOW="recorded")
+    output = run_pytest("-rf", NOW="later", exit_code=1)
+    assert "1 failed, 3 passed" in output and "FAILED test_agent.py::test_strict - " in output
+    assert '"old" -> "new"' in output and "did not make 1 of the recorded calls" in output

@@ -22,7 +22,7 @@ from tracebus.programs._stored import RecordedProgram, stored_program
 from tracebus.programs._storing import store_program
 from tracebus.programs._supervising import supervise
 from tracebus.programs._variables import variables_for_replay
-from tracebus.replayer import ProgramReplay, ReplayError
+from tracebus.replayer import ProgramReplay, ReplayError, describe_unused
 from tracebus.store import Run, Step, load_run
 
 
@@ -33,6 +33,7 @@ class ProgramResult:
     exit_code: int
     runs: list[str]
     problems: list[str]
+    drifts: list[str]
     unused: list[Step]
     recorded: RecordedProgram | None
     replayed: RecordedProgram | None
@@ -98,11 +99,15 @@ def replay_program(
         runs = store_program(request, reports, exit_code)
         replayed = stored_program(load_run(runs[0]))
     used = set(report.used)
+    unused = [call.step for call in expected if (call.run.id, call.step.step_id) not in used]
+    if replay.strict and unused and not report.problems:
+        report.problems.append(describe_unused(unused))
     return ProgramResult(
         exit_code=exit_code,
         runs=runs,
         problems=report.problems,
-        unused=[call.step for call in expected if (call.run.id, call.step.step_id) not in used],
+        drifts=report.drifts,
+        unused=unused,
         recorded=program,
         replayed=replayed,
     )

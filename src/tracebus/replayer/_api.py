@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 from tracebus.concurrency import block, can_await, suspend
 from tracebus.recorder import PathLike, Session
+from tracebus.replayer._options import OnMiss
 from tracebus.replayer._replayer import Replayer, describe_unused
 from tracebus.store import Run, Step, find_run, trace_directory
 from tracebus.values import Masking
@@ -43,6 +44,11 @@ class Replay:
         """The recorded calls that the agent has not made, up to ``live_from``."""
         return self._replayer.unused
 
+    @property
+    def drifts(self) -> list[str]:
+        """How each call that ``on_miss="nearest"`` has answered differs from its recording."""
+        return list(self._replayer.drifts)
+
     def __enter__(self) -> Self:
         self._replayer.open(in_this_context=True)
         return self
@@ -63,7 +69,6 @@ class Replay:
         self._conclude(error)
 
     def _conclude(self, error: BaseException | None) -> None:
-
         self._replayer.conclude(error)
         if unused := self.unused:
             logging.getLogger("tracebus").warning("%s", describe_unused(unused))
@@ -75,7 +80,9 @@ def replay(
     ignore: Iterable[str] = (),
     overrides: Mapping[int, object] | None = None,
     live_from: int | None = None,
-    on_miss: Literal["raise", "live"] = "raise",
+    on_miss: OnMiss = "raise",
+    live: Literal["models"] | None = None,
+    strict: bool = False,
     trace_dir: PathLike | None = None,
     masking: Masking | bool | None = None,
 ) -> Replay:
@@ -88,7 +95,10 @@ def replay(
     - *ignore*: arguments that need not match, such as ``"now"`` or ``"messages.id"``.
     - *overrides*: other results, by the step ids of ``tracebus show``. An exception is raised.
     - *live_from*: the id of the step from which calls run for real.
-    - *on_miss*: ``"live"`` lets any call with no recording run for real.
+    - *on_miss*: for a call with no recording, ``"nearest"`` gives the answer of the most similar
+      recorded call and logs the difference, and ``"live"`` lets it run for real.
+    - *live*: ``"models"`` asks the real model, while tools are still held back.
+    - *strict*: a recorded call that the agent does not make is a divergence too.
     - *trace_dir*: where an id is looked up, and the replay's run is written.
     - *masking*: for that run. By default that of the run around the block.
     """
@@ -103,6 +113,8 @@ def replay(
         overrides=overrides,
         live_from=live_from,
         on_miss=on_miss,
+        live=live,
+        strict=strict,
         trace_dir=trace_dir,
         masking=masking,
     )

@@ -1,14 +1,45 @@
-"""The steps that a user names in ``overrides`` and ``live_from``."""
+"""The steps that a user names in ``overrides`` and ``live_from``, and when a replay goes live."""
 
 import logging
 
+from tracebus.replayer._options import ReplayOptions, StepChoice
 from tracebus.replayer._tape import Place, RecordedCall, Tape
 
-# A step's id or, in a recording of several runs, a run's number from 1 and an id in that run.
-StepChoice = int | Place
+
+class Fork:
+    """Where a replay leaves its recording. Once it *is_live*, a call with no recording runs."""
+
+    def __init__(self, tape: Tape, options: ReplayOptions) -> None:
+        self.overrides = {
+            _overridden_call(tape, step): value for step, value in (options.overrides or {}).items()
+        }
+        self._point = None if options.live_from is None else _fork_point(tape, options.live_from)
+        self._may_go_live = options.may_run_tools
+        self._has_gone_live = options.on_miss == "live"
+        self._calls_left = sum(map(self.comes_after, tape.calls))
+        for call in self.overrides:
+            if not self.comes_after(call):
+                raise ValueError(f"{call} is overridden, but live_from makes it run for real.")
+
+    def comes_after(self, call: RecordedCall) -> bool:
+        return self._point is None or call.start < self._point
+
+    def serves(self, call: RecordedCall) -> bool:
+        """Count *call* as made. One from the fork on, or an override, makes the replay live."""
+        if not self.comes_after(call):
+            self._has_gone_live = True
+            return False
+        self._calls_left -= 1
+        if self._may_go_live and call in self.overrides:
+            self._has_gone_live = True
+        return True
+
+    @property
+    def is_live(self) -> bool:
+        return self._has_gone_live or (self._may_go_live and not self._calls_left)
 
 
-def overridden_call(tape: Tape, choice: StepChoice) -> RecordedCall:
+def _overridden_call(tape: Tape, choice: StepChoice) -> RecordedCall:
     call = _call_at(tape, _locate(tape, choice))
     if call is None:
         raise ValueError(
@@ -18,7 +49,7 @@ def overridden_call(tape: Tape, choice: StepChoice) -> RecordedCall:
     return call
 
 
-def fork_point(tape: Tape, choice: StepChoice) -> Place:
+def _fork_point(tape: Tape, choice: StepChoice) -> Place:
     place = _locate(tape, choice)
     call = _call_at(tape, place)
     return call.start if call else place

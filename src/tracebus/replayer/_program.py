@@ -9,6 +9,7 @@ import msgspec
 from tracebus.recorder import INTERCEPTOR_VARIABLE, Call, Recording, Scope
 from tracebus.replayer._environment import PLACEHOLDER_KEYS
 from tracebus.replayer._errors import ReplayError
+from tracebus.replayer._options import OnMiss
 from tracebus.replayer._replayer import Replayer
 from tracebus.replayer._tape import RecordedCall
 from tracebus.store import load_run
@@ -24,6 +25,7 @@ class ProgramReport(msgspec.Struct):
     runs: list[str] = []
     own_runs: list[str] = []  # Those of the runs that the program has not opened itself.
     problems: list[str] = []
+    drifts: list[str] = []
     used: list[tuple[str, int]] = []  # The ids of a recorded run, and of a step in it.
 
 
@@ -34,11 +36,13 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
     ignore: list[str]
     overrides: dict[int, Any]
     live_from: int | None
-    on_miss: Literal["raise", "live"]
+    on_miss: OnMiss
+    live: Literal["models"] | None = None
+    strict: bool = False
 
     @property
     def may_go_live(self) -> bool:
-        return self.on_miss == "live" or self.live_from is not None
+        return self.on_miss == "live" or self.live_from is not None or bool(self.live)
 
     def environment(self) -> dict[str, str]:
         """The program's variables. One names a file, since overrides may be too large for it."""
@@ -61,6 +65,7 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
             whole.runs += part.runs
             whole.own_runs += part.own_runs
             whole.problems += part.problems
+            whole.drifts += part.drifts
             whole.used += part.used
         return whole
 
@@ -73,6 +78,7 @@ class _ReportingReplayer(Replayer):
             overrides=request.overrides,
             live_from=request.live_from,
             on_miss=request.on_miss,
+            live=request.live,
             trace_dir=request.trace_dir,
         )
         self._player.outcomes.typed_overrides = True  # A command line can give nothing but JSON.
@@ -93,6 +99,9 @@ class _ReportingReplayer(Replayer):
         if self.problem is None:
             self.say(ProgramReport(problems=[str(error)]))
         return super().remember(error)
+
+    def report_drift(self, drift: str) -> None:
+        self.say(ProgramReport(drifts=[drift]))
 
     def say(self, report: ProgramReport) -> None:
         with open(self._report_file, "ab") as file:

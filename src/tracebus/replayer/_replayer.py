@@ -1,6 +1,6 @@
 """A replay: which calls it answers, which it lets run, and the runs that it records.
 
-- A call runs for real only if the replay has gone live, which only ``on_miss="live"`` and
+- A tool runs for real only if the replay has gone live, which only ``on_miss="live"`` and
   ``live_from`` allow. A replay that has been closed still refuses the calls of its own context.
 - The first problem is remembered and raised again at the end, in case the agent has caught it.
 - Every step of the replay lies in a run that was opened under it: the agent's, or else its own.
@@ -9,9 +9,8 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterable, Mapping
 from contextvars import Token, copy_context
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -20,7 +19,8 @@ from tracebus.concurrency import Waits, block, os_rlock
 from tracebus.events import NOT_RECORDED
 from tracebus.replayer._environment import guarded_children, placeholder_keys
 from tracebus.replayer._errors import ReplayDivergence, ReplayError
-from tracebus.replayer._forks import StepChoice, fork_point, overridden_call
+from tracebus.replayer._forks import Fork
+from tracebus.replayer._options import ReplayOptions
 from tracebus.replayer._outcomes import Outcomes
 from tracebus.replayer._playback import EndingOrder, Playback, Player
 from tracebus.replayer._tape import RecordedCall, Tape
@@ -41,29 +41,16 @@ class Replayer(recorder.Interceptor):
         self,
         origins: list[Run],
         *,
-        ignore: Iterable[str] = (),
-        overrides: Mapping[Any, object] | None = None,
-        live_from: StepChoice | None = None,
-        on_miss: Literal["raise", "live"] = "raise",
         trace_dir: recorder.PathLike | None = None,
         masking: Masking | bool | None = None,
+        **given: Any,
     ) -> None:
-        if on_miss not in ("raise", "live"):
-            raise ValueError(f"on_miss must be 'raise' or 'live', not {on_miss!r}.")
-        self.tape = tape = Tape(origins, [ignore] if isinstance(ignore, str) else ignore)
-        self._fork = None if live_from is None else fork_point(tape, live_from)
-        self.lets_calls_run = on_miss == "live" or live_from is not None
-        self._has_gone_live = on_miss == "live"
-        self._calls_before_fork = sum(map(self._is_before_fork, tape.calls))
-        self._player = Player(
-            tape,
-            {overridden_call(tape, step): value for step, value in (overrides or {}).items()},
-            Outcomes(self.remember, may_go_live=self.lets_calls_run),
-            EndingOrder(),
-        )
-        for call in self._player.overrides:
-            if not self._is_before_fork(call):
-                raise ValueError(f"{call} is overridden, but live_from makes it run for real.")
+        self.options = options = ReplayOptions(**given)
+        self.tape = tape = Tape(origins, options.ignore, has_models=not options.live)
+        self._fork = Fork(tape, options)
+        self.lets_calls_run = options.may_run_tools or bool(options.live)
+        outcomes = Outcomes(self.remember, may_go_live=options.may_run_tools)
+        self._player = Player(tape, self._fork.overrides, outcomes, EndingOrder())
 
         self._origin = {"replay_of": origins[0].id} if origins else {}
         self._trace_dir = trace_directory(trace_dir) if trace_dir else None
@@ -79,6 +66,7 @@ class Replayer(recorder.Interceptor):
         self._recordings: list[recorder.Recording] = []
 
         self.problem: ReplayError | None = None
+        self.drifts: list[str] = []
         self._lock = os_rlock()
         self._state = "new"
         self._enclosing: recorder.Recording | None = None
@@ -96,6 +84,7 @@ class Replayer(recorder.Interceptor):
         self._state = "open"
         if not self.lets_calls_run:
             self._cleanup.enter_context(placeholder_keys())
+        if not self.options.may_run_tools:
             self._cleanup.enter_context(guarded_children(self.remember))
         scope = recorder.innermost()
         self._enclosing = enclosing = scope.recording if scope else None
@@ -114,6 +103,8 @@ class Replayer(recorder.Interceptor):
     def close(self, error: BaseException | None) -> Waits:
         self.first_recording()  # A replay without steps is a run too.
         self._state = "closed"
+        if error is None:
+            self.refuse_unused()
         _open_replays.remove(self)
         self._cleanup.close()
         if self._token:
@@ -129,6 +120,11 @@ class Replayer(recorder.Interceptor):
             recorder.stop_if_default(recording, status)
         return self._own.recording.finish(status, error=failure) if self._own else iter(())
 
+    def refuse_unused(self) -> None:
+        """In a strict replay, a recorded call that has not been made by now is a divergence."""
+        if self.options.strict and (unused := self.unused):
+            self.remember(ReplayDivergence(describe_unused(unused)))
+
     def conclude(self, error: BaseException | None) -> None:
         """Raise the first problem, unless that or an interruption is leaving the block."""
         problem = self.problem
@@ -142,7 +138,7 @@ class Replayer(recorder.Interceptor):
     @property
     def unused(self) -> list[Step]:
         """The recorded calls that the agent has not made, leaving out those from the fork on."""
-        calls = (call for call in self.tape.calls if not call.used and self._is_before_fork(call))
+        calls = (call for call in self.tape.calls if not call.used and self._fork.comes_after(call))
         return [call.step for call in calls if call.step.status != "cancelled"]
 
     def first_recording(self) -> recorder.Recording:
@@ -185,6 +181,8 @@ class Replayer(recorder.Interceptor):
         if call.source == "ecp" and name in self.tape.reruns:
             self.tape.reruns.warn_once(name)
             return None
+        if self._is_live_model(call, scope) and self._state != "closed":
+            return None
         request = Captured(NOT_RECORDED)
         if call.options.capture_input:
             request = capture(call.request, masking)
@@ -200,39 +198,38 @@ class Replayer(recorder.Interceptor):
                 if request.shape and name not in self._warned_of_stand_ins:
                     self._warn_of_stand_ins(name, request.shape)
                 return Playback(self._player, recorded, call, scope, request.value)
-            if self._is_live:
+            if self._fork.is_live:
                 return None
             explanation = self.tape.explain_miss(as_stored)
         raise self.remember(
             ReplayDivergence(
                 f"The {call.kind} call {printable(name)} has no recording. {explanation}\n"
                 "If the change is meant, record again. Otherwise leave a volatile argument out "
-                'with ignore=, or let such calls run with on_miss="live".'
+                'with ignore= (--ignore), keep the recorded answers with on_miss="nearest" '
+                '(--on-miss nearest), or let such calls run with "live" in its place.'
             )
         )
 
+    def _is_live_model(self, call: recorder.Call, scope: recorder.Scope) -> bool:
+        """A request that a live model call makes on its way is part of that call."""
+        is_part_of_one = call.kind == "http" and bool(scope.tallies)
+        return bool(self.options.live) and (call.kind == "model" or is_part_of_one)
+
     def _take(self, call: recorder.Call, masking: Masking) -> RecordedCall | None:
-        """A call from the fork on is not served, and it or an override makes the replay live."""
         recorded = self.tape.take(call, masking)
-        if recorded is None:
-            return None
-        if not self._is_before_fork(recorded):
-            self._has_gone_live = True
-            return None
-        self._calls_before_fork -= 1
-        if self.lets_calls_run and recorded in self._player.overrides:
-            self._has_gone_live = True
-        return recorded
+        if recorded is None and self.options.on_miss == "nearest" and not self._fork.is_live:
+            recorded = self.tape.take_nearest(call)
+            if recorded:
+                heading = f"The {call.kind} call has changed, but gets the answer of {recorded}:"
+                self.report_drift(self.tape.describe_drift(heading, recorded, call))
+        return recorded if recorded and self._fork.serves(recorded) else None
 
-    def _is_before_fork(self, call: RecordedCall) -> bool:
-        return self._fork is None or call.start < self._fork
-
-    @property
-    def _is_live(self) -> bool:
-        return self._has_gone_live or (self.lets_calls_run and not self._calls_before_fork)
+    def report_drift(self, drift: str) -> None:
+        self.drifts.append(drift)
+        logger.warning("%s", drift)
 
     def allow(self, what: str) -> None:
-        if self._is_live:
+        if self._fork.is_live:
             return
         if self._state == "closed":
             raise ReplayError(f"{what} came after its replay had ended. Await it inside the block.")

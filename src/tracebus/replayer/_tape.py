@@ -6,8 +6,7 @@ used once, and equal calls are used in their recorded order.
 
 import difflib
 import logging
-import re
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -28,6 +27,7 @@ from tracebus.events import MASK
 from tracebus.recorder import Call
 from tracebus.replayer._errors import ReplayError
 from tracebus.replayer._identities import Identities
+from tracebus.replayer._nearest import distance_from
 from tracebus.replayer._reruns import Reruns
 from tracebus.values import Masking, equal_but_for_masks, freeze
 
@@ -61,7 +61,10 @@ class RecordedCall:
 
 
 class Tape:
-    def __init__(self, runs: Sequence[store.Run], ignore: Iterable[str]) -> None:
+    """Without *has_models*, it leaves model calls out, and holds the tool calls inside them."""
+
+    def __init__(self, runs: Sequence[store.Run], ignore: Iterable[str], has_models: bool) -> None:
+        self._has_models = has_models
         self.calls: list[RecordedCall] = []
         # Every step, with the call that it belongs to, if any: as an attempt, or inside one.
         self.owners: dict[Place, RecordedCall | None] = {}
@@ -108,13 +111,17 @@ class Tape:
         self, roots: list[store.Step]
     ) -> list[tuple[store.Step, store.CallHeader]]:
         found = []
-        pending = list(roots)
-        for step in pending:
+        pending = [(root, False) for root in roots]
+        for step, in_model_call in pending:
             header = store.stored_call(step, store.CallHeader)
-            if header.kind and not (step.source == "ecp" and step.name in self.reruns):
+            is_live_model = not self._has_models and (
+                header.kind == "model" or (header.kind == "http" and in_model_call)
+            )
+            runs_again = is_live_model or (step.source == "ecp" and step.name in self.reruns)
+            if header.kind and not runs_again:
                 found.append((step, header))
             else:
-                pending += step.children
+                pending += [(child, in_model_call or is_live_model) for child in step.children]
         return sorted(found, key=lambda entry: entry[0].step_id)
 
     def compares(self, argument: str) -> bool:
@@ -217,17 +224,34 @@ class Tape:
         candidates = self._unused(function) or self._of_function[function]
         if not candidates:
             return self._explain_unknown_function(call)
-        words = _words(store.canonical_json(live))
+        nearest = self._nearest(live, candidates)
+        heading = f"The nearest recorded call is {nearest}. From recorded to live:"
+        return self.describe_drift(heading, nearest, call)
 
-        def distance(recorded: RecordedCall) -> int:
-            theirs = _words(self._key(recorded.arguments))
-            return (words - theirs).total() + (theirs - words).total()
+    def take_nearest(self, call: Call) -> RecordedCall | None:
+        """Use the unused call of that function that is most like *call*."""
+        streams = _asks_for_stream(call.request)
+        candidates = [
+            recorded
+            for recorded in self._unused(self._function(call))
+            # A client cannot read a stream as a whole reply, nor the other way round.
+            if call.kind != "model" or _asks_for_stream(recorded.arguments) == streams
+        ]
+        if not candidates:
+            return None
+        nearest = self._nearest(self._compared(call.request), candidates)
+        nearest.used = True
+        return nearest
 
-        nearest = min(candidates, key=distance)
-        lines = describe_difference(self._compared(nearest.arguments), live)
+    def _nearest(self, arguments: Any, candidates: Iterable[RecordedCall]) -> RecordedCall:
+        distance = distance_from(store.canonical_json(arguments))
+        return min(candidates, key=lambda recorded: distance(self._key(recorded.arguments)))
+
+    def describe_drift(self, heading: str, recorded: RecordedCall, call: Call) -> str:
+        before, after = self._compared(recorded.arguments), self._compared(call.request)
+        lines = describe_difference(before, after)
         if len(lines) > _MOST_DIFFERENCES_SHOWN:
             lines[_MOST_DIFFERENCES_SHOWN:] = [f"and {len(lines) - _MOST_DIFFERENCES_SHOWN} more"]
-        heading = f"The nearest recorded call is {nearest}. From recorded to live:"
         return "\n  ".join([heading, *lines])
 
     def _explain_unknown_function(self, call: Call) -> str:
@@ -261,5 +285,5 @@ def _steps_of(run: store.Run) -> list[store.Step]:
     return list(run.steps())
 
 
-def _words(arguments: bytes) -> Counter[bytes]:
-    return Counter(re.findall(rb"[\w\x80-\xff]+", arguments))
+def _asks_for_stream(arguments: Any) -> bool:
+    return isinstance(arguments, dict) and bool(arguments.get("stream"))

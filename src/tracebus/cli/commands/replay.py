@@ -26,7 +26,12 @@ _MOST_DIFFERING_LINES_SHOWN = 20
 
 class OnMiss(StrEnum):
     RAISE = "raise"
+    NEAREST = "nearest"
     LIVE = "live"
+
+
+class LiveCalls(StrEnum):
+    MODELS = "models"
 
 
 def command(
@@ -53,6 +58,13 @@ def command(
     on_miss: Annotated[
         OnMiss, typer.Option(case_sensitive=False, help="What a call with no recording does.")
     ] = OnMiss.RAISE,
+    live: Annotated[
+        LiveCalls | None,
+        typer.Option(case_sensitive=False, help="Ask the real model, with tools held back."),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail if a recorded call is not made.")
+    ] = False,
     ignore: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY", help="An argument that need not match. Repeatable."),
@@ -80,6 +92,8 @@ def command(
         "overrides": dict(map(_parse_override, override or ())),
         "live_from": live_from,
         "on_miss": on_miss.value,
+        "live": live and live.value,
+        "strict": strict,
     }
     result = replay_program(
         origin,
@@ -127,7 +141,9 @@ def _nearby(path: Path) -> str:
 
 
 def _print_report(origin: Run, result: ProgramResult) -> None:
-    for line in "\n".join(f"diverged: {problem}" for problem in result.problems).splitlines():
+    findings = [f"drift: {drift}" for drift in result.drifts]
+    findings += [f"diverged: {problem}" for problem in result.problems]
+    for line in "\n".join(findings).splitlines():
         complain(line)
     if not result.problems:
         if result.unused:
@@ -170,6 +186,7 @@ def _print_json_report(origin: Run, result: ProgramResult) -> None:
             "exit_code": code if code >= 0 else 128 - code,
             "diverged": bool(result.problems),
             "problems": result.problems,
+            "drifts": result.drifts,
             "unused": [{"step_id": step.step_id, "name": step.name} for step in result.unused],
             "same_output": recorded and not result.output_difference(),
             "same_exit_code": recorded and code == recorded.exit_code,
