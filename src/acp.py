@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 
 import tracebus
 from tracebus import (
+    ASGIMiddleware,
     Masking,
     Session,
     StepContext,
     bind,
     boundary,
+    entry,
     flush,
     init,
     instrument,
@@ -42,6 +44,7 @@ else:
 
 
 __all__ = [
+    "ASGIMiddleware",
     "Masking",
     "Replay",
     "ReplayDivergence",
@@ -50,6 +53,7 @@ __all__ = [
     "StepContext",
     "bind",
     "boundary",
+    "entry",
     "flush",
     "init",
     "instrument",

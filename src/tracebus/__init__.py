@@ -22,9 +22,9 @@ _NAMES_BY_ROOM = {
     "bus": "BatchSink Listener Sink Statistics Subscription aflush flush listen subscribe",
     "events": "Charge ErrorInfo Event MemoryUpdated Notice RunFinished RunStarted StepFinished "
     "StepStarted Usage",
-    "integrations": "instrument uninstrument",
-    "recorder": "Session StepContext bind boundary init llm_wrapper retry_block session step stop "
-    "tool update_memory",
+    "integrations": "ASGIMiddleware instrument uninstrument",
+    "recorder": "Session StepContext bind boundary entry init llm_wrapper retry_block session "
+    "step stop tool update_memory",
     "replayer": "Replay ReplayDivergence ReplayError replay",
     "store": "Run RunFolderError Step load_run",
     "values": "Masking",
@@ -55,12 +55,17 @@ if TYPE_CHECKING:
         StepStarted as StepStarted,
         Usage as Usage,
     )
-    from tracebus.integrations import instrument as instrument, uninstrument as uninstrument
+    from tracebus.integrations import (
+        ASGIMiddleware as ASGIMiddleware,
+        instrument as instrument,
+        uninstrument as uninstrument,
+    )
     from tracebus.recorder import (
         Session as Session,
         StepContext as StepContext,
         bind as bind,
         boundary as boundary,
+        entry as entry,
         init as init,
         llm_wrapper as llm_wrapper,
         retry_block as retry_block,

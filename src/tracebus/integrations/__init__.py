@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from tracebus.integrations._asgi import ASGIMiddleware
 from tracebus.integrations._hooks import hook_library, is_instrumented
 from tracebus.integrations._http._client_call import unrecorded
 from tracebus.integrations._input import showing_prompt

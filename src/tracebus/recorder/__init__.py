@@ -17,6 +17,7 @@ from tracebus.recorder._call import Call, StepOptions
 from tracebus.recorder._calls import Attempts, aperform, ask, begin, perform
 from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._decorators import boundary, llm_wrapper, retry_block, tool
+from tracebus.recorder._entry import entry, is_entry
 from tracebus.recorder._interception import (
     INTERCEPTOR_VARIABLE,
     Interceptor,
@@ -35,7 +36,7 @@ from tracebus.recorder._process import (
     watch_process,
 )
 from tracebus.recorder._recording import Recording
-from tracebus.recorder._runs import init, session, stop, update_memory
+from tracebus.recorder._runs import init, session, session_settings, stop, update_memory
 from tracebus.recorder._scope import Scope, innermost
 from tracebus.recorder._session import Session, joined_run
 from tracebus.recorder._settings import PathLike, Settings, directory_if_asked, resolve_masking

@@ -1,5 +1,6 @@
 """A call: anything whose result an interceptor can supply."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -19,6 +20,8 @@ class StepOptions(Struct, frozen=True, kw_only=True):
     capture_output: bool = True
     # The key of the request that holds a function's `**` parameter.
     keywords: str | None = None
+    # Takes the call, and makes a step of a special kind for it.
+    make_step: Callable[[Any], OpenStep] | None = None
 
 
 class Call(Struct):

@@ -182,6 +182,9 @@ class Attempts(Struct):
         call, options, previous = self.call, self.call.options, self.step
         self.number += 1
         self.step = None
+        if options.make_step:
+            self.step = options.make_step(call).start()
+            return
         scope = find_scope()
         if scope is None:
             return report_stray_step(call.name)

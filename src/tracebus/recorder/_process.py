@@ -110,6 +110,12 @@ def find_scope() -> Scope | None:
     return scope
 
 
+def is_in_a_run() -> bool:
+    """Whether the program has opened a run for this code. A replay's own run does not count."""
+    scope = innermost()
+    return _default is not None or not (scope is None or scope.recording.stopped)
+
+
 def _continue_in_child(parent: Recording) -> Recording:
     """The child's run writes each step through, since pool workers are often ended abruptly."""
     with _opening_lock:

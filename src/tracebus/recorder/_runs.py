@@ -76,6 +76,11 @@ def _settings(*, trace_dir: PathLike | None, **others: Any) -> Settings:
     return Settings(source="acp", directory=trace_directory(trace_dir), **others)
 
 
+def session_settings(**options: Any) -> Settings:
+    """Those of ``session(**options)``, for a run that is opened in another way."""
+    return session(**options)._settings
+
+
 def stop(reason: str = "success") -> None:
     """Close the current run, and wait until it is on disk.
 

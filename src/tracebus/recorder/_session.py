@@ -96,15 +96,19 @@ class Session:
         return top.recording
 
     def _close(self, error: BaseException | None, *, blocking: bool) -> Waits:
-        recording = self._recording
         self._top.__exit__()
-        if error is None or (isinstance(error, SystemExit) and not error.code):
-            return recording.finish("success", blocking=blocking)
-        if isinstance(error, GeneratorExit):  # Its consumer had seen enough.
-            return recording.finish("success", reason="closed_early", blocking=blocking)
-        if is_control_flow(error):
-            return recording.finish("stopped", reason=type(error).__name__, blocking=blocking)
-        return recording.finish("failure", error=error, blocking=blocking)
+        return end_run(self._recording, error, blocking=blocking)
+
+
+def end_run(recording: Recording, error: BaseException | None, *, blocking: bool) -> Waits:
+    """End the run of a block or a call, which has raised *error* if that is not None."""
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return recording.finish("success", blocking=blocking)
+    if isinstance(error, GeneratorExit):  # Its consumer had seen enough.
+        return recording.finish("success", reason="closed_early", blocking=blocking)
+    if is_control_flow(error):
+        return recording.finish("stopped", reason=type(error).__name__, blocking=blocking)
+    return recording.finish("failure", error=error, blocking=blocking)
 
 
 class _OwnRun(Session):

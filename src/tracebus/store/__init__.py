@@ -4,6 +4,7 @@ from tracebus.store._backlog import Backlog
 from tracebus.store._call_record import CallHeader, CallKind, CallRecord, StreamRecord
 from tracebus.store._contents import new_meta
 from tracebus.store._disk import replace_file, sync
+from tracebus.store._entries import entry_result, entry_steps
 from tracebus.store._events import NAMESAKE_MARK, all_events, final_events, start_of, step_finished
 from tracebus.store._facts import canonical_json, has_failed, is_model_call, label, title
 from tracebus.store._finding import RunFolders, find_run, list_runs, trace_directory

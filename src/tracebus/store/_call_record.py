@@ -42,6 +42,8 @@ class CallHeader(Struct, omit_defaults=True):
     identity: str | None = None
     # The key of the step's input that holds the function's `**` parameter.
     keywords: str | None = None
+    # For the step of an entry function, which is no call: its "module:qualified name".
+    entry: str | None = None
 
     def arguments(self, input: object) -> dict[str, Any]:
         """A step's *input* by name, with those that a ``**`` parameter took at the top as well."""
@@ -57,6 +59,7 @@ class CallRecord(CallHeader, omit_defaults=True):
 
     awaited: bool = False
     shape: Shape | None = None  # That of the output.
+    input_shape: Shape | None = None  # Only for an entry function, which may be called again.
     masked: bool = False
     result_key: str | None = field(default=None, name="key")  # If the result is in that member.
     result: Captured | None = None  # If the output does not hold it.

@@ -12,6 +12,7 @@ import msgspec
 
 from tracebus.events import ErrorInfo, Usage
 from tracebus.store import _format
+from tracebus.store._entries import entry_result, entry_steps
 from tracebus.store._format import RunFolderError, StepLine, StepTotals, file_inside
 from tracebus.store._json import find_file, read_object
 from tracebus.store._lines import StepFile, parse_time
@@ -64,6 +65,16 @@ class Run:
     def usage(self) -> Usage:
         """The tokens of all models together."""
         return sum(self.usage_by_model.values(), Usage())
+
+    @property
+    def input(self) -> Any:
+        """The arguments of the run's :func:`entry` function, by name. None if it has none."""
+        return next((step.input for step in entry_steps(self.tree())), None)
+
+    @property
+    def output(self) -> Any:
+        """What that function returned, as JSON data. Of a generator, the list of its items."""
+        return next(map(entry_result, entry_steps(self.tree())), None)
 
     def steps(self) -> Iterator[Step]:
         """Stream the steps in the order in which they ended, and then those that have not."""

@@ -1,13 +1,31 @@
+import json
+import shlex
 import sys
 from collections.abc import Iterator
 
 from tracebus.cli._describing import agent_of, joined, outcome_of, title_of, totals_of
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
 from tracebus.cli._terminal import json_text, local_time, paint, paint_status, warn_of_gaps, working
-from tracebus.store import Run, Step, find_run, printable, run_record, step_record, walk
+from tracebus.programs import RecordedProgram, describe_ending, stored_program
+from tracebus.store import (
+    Run,
+    Step,
+    counted,
+    entry_result,
+    entry_steps,
+    find_run,
+    printable,
+    run_record,
+    step_record,
+    walk,
+)
 
 # Deeper steps are printed at this depth, or a long chain would take quadratic space.
 _DEEPEST_INDENT = 100
+# --json has the rest.
+_LONGEST_VALUE = 1000
+_MOST_PRINTED_LINES = 5
+_MOST_ENTRIES = 10
 
 
 def command(
@@ -24,10 +42,13 @@ def command(
     found = find_run(run, directory)
     with working("Reading"):
         roots = found.tree()
+    program = stored_program(found)
     if as_json:
-        sys.stdout.writelines(_json_pieces(found, roots))
+        sys.stdout.writelines(_json_pieces(found, roots, program))
     else:
         print(_heading(found))
+        for name, text in _ends(roots, program):
+            print(paint(name.ljust(7), dim=True), printable(text, _LONGEST_VALUE))
         sys.stdout.writelines(_tree_lines(roots))
     warn_of_gaps(found)
 
@@ -37,6 +58,21 @@ def _heading(run: Run) -> str:
     title = joined(name, paint_status(run.status), local_time(run.start_time), agent_of(run))
     error = "\n" + paint(printable(run.error), "red") if run.error else ""
     return f"{title}\n{totals_of(run)}{error}"
+
+
+def _ends(roots: list[Step], program: RecordedProgram | None) -> Iterator[tuple[str, str]]:
+    """What went into the run, and what came out."""
+    if program:
+        ending = f"  ({describe_ending(program.exit_code)})" if program.exit_code else ""
+        yield "command", shlex.join(program.command) + ending
+        lines = program.output.splitlines()
+        if earlier := len(lines[:-_MOST_PRINTED_LINES]):
+            yield "printed", f"({counted(earlier, 'earlier line')})"
+        yield from (("printed", line) for line in lines[-_MOST_PRINTED_LINES:])
+    for step in entry_steps(roots)[:_MOST_ENTRIES]:
+        yield "input", json.dumps(step.input, ensure_ascii=False)
+        if step.status == "success":
+            yield "output", json.dumps(entry_result(step), ensure_ascii=False)
 
 
 def _tree_lines(roots: list[Step]) -> Iterator[str]:
@@ -51,9 +87,15 @@ def _tree_lines(roots: list[Step]) -> Iterator[str]:
         indents.append(indent + ("   " if is_last else "│  ") * (depth < _DEEPEST_INDENT))
 
 
-def _json_pieces(run: Run, roots: list[Step]) -> Iterator[str]:
+def _json_pieces(run: Run, roots: list[Step], program: RecordedProgram | None) -> Iterator[str]:
     """Without recursion, since steps can nest more deeply than the json module allows."""
-    yield json_text(run_record(run))[:-1] + ', "steps": ['
+    record = run_record(run)
+    for step in entry_steps(roots)[:1]:
+        record |= {"input": step.input, "output": entry_result(step)}
+    if program:
+        record |= {"command": program.command, "exit_code": program.exit_code}
+        record["stdout"] = program.output
+    yield json_text(record)[:-1] + ', "steps": ['
     previous = -1
     for step, depth in walk(roots):
         if depth <= previous:

@@ -1,0 +1,29 @@
+"""The steps of an entry function, whose arguments and result are those of their run."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tracebus.store._call_record import CallHeader
+from tracebus.store._step import Step, stored_call
+
+
+def entry_steps(roots: Iterable[Step]) -> list[Step]:
+    """In starting order. One inside another, or inside a call, belongs to a sub-agent."""
+    found = []
+    pending = list(roots)
+    for step in pending:
+        if _is_entry(step):
+            found.append(step)
+        elif step.children and not stored_call(step, CallHeader).kind:
+            pending += step.children
+    return sorted(found, key=lambda step: step.step_id)
+
+
+def _is_entry(step: Step) -> bool:
+    return step.phase == "act" and stored_call(step, CallHeader).entry is not None
+
+
+def entry_result(step: Step) -> Any:
+    """What the function returned or, of a generator, the list of its items."""
+    output = step.output
+    return output.get("items", output.get("result")) if isinstance(output, dict) else output
