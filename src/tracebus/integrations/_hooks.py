@@ -29,6 +29,12 @@ LIBRARIES: dict[str, str] = {
     "groq._base_client": "_http._stainless",
     "botocore.endpoint": "_http._botocore",
     "google.genai._api_client": "_http._genai",
+    "crewai": "_crewai",
+    "langchain_core": "_langchain",
+    "langgraph.pregel": "_langgraph",
+    "llama_index.core": "_llama_index",
+    "pydantic_ai": "_pydantic_ai",
+    "workflows.workflow": "_llama_workflows",
 }
 
 # Each is called with the wire format and the request, just before a model call is performed.

@@ -1,103 +1,109 @@
 """What the frameworks' tool hooks share.
 
-- A hook acts only where a recorder is set for it. Anywhere else it passes the call on untouched.
 - Only a tool's body is replaced, on a proxy made for one call. So the user's tool never changes,
   and the framework's validation, callbacks and error handling also run in a replay.
-- A hook that does not fit its framework warns once, and from then on passes every call on.
+- A second hook that sees the same call, such as a decorator or the MCP client's, adds no step.
+- What the body does to the framework is stored with the call, and a replay does it again.
 """
 
 import functools
 import inspect
+import json
 import logging
 import pkgutil
-import sys
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, Protocol
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
 
-from tracebus.concurrency import os_rlock
-from tracebus.recorder import Call, Scope, aperform, perform
+from tracebus.integrations._effects import Effects
+from tracebus.integrations._hooks import Patches
+from tracebus.integrations._structure import source_under
+from tracebus.recorder import (
+    Call,
+    OpenStep,
+    Scope,
+    StepOptions,
+    aperform,
+    innermost,
+    perform,
+    tool_decoration,
+)
 
 Function = Callable[..., Any]
 
 logger = logging.getLogger("tracebus")
 
 
-class ToolRecorder(Protocol):
-    """Says how a framework's tool call is described, and under which step it belongs."""
+def named_arguments(arguments: object) -> dict[str, Any]:
+    """A tool's arguments as an object, also if the model wrote them as JSON or as one value."""
+    if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
+        return {}
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments)
+    return arguments if isinstance(arguments, dict) else {"value": arguments}
 
-    def hooked_call(self, name: str, arguments: object, key: object) -> Call: ...
 
-    def parent(self) -> Scope: ...
+def is_same_name(outer: str, inner: str) -> bool:
+    """Frameworks change a name's case and spaces, and put that of its MCP server before it."""
+
+    def words(name: str) -> str:
+        return "_" + re.sub(r"[\W_]+", "_", name).strip("_").casefold()
+
+    return words(outer).endswith(words(inner))
 
 
-class ToolHook:
-    """*install* runs once, if the program has loaded *package*. It raises if it does not fit."""
+@contextmanager
+def tool_patches(patches: Patches, library: str) -> Iterator[Patches]:
+    """For the patches that hold tools back. If they do not fit, the library's others stay."""
+    own = Patches()
+    patches.on_undo(own.undo)
+    try:
+        yield own
+    except Exception as error:
+        own.undo()
+        logger.warning(
+            "tracebus does not fit this version of %s (%r). The program runs as usual, but a "
+            "replay cannot hold its tools back. Upgrade tracebus, or mark them with "
+            "@tracebus.tool.",
+            *(library, error),
+        )
 
-    def __init__(self, package: str, install: Callable[[], None]) -> None:
-        self.recorder: ContextVar[ToolRecorder | None] = ContextVar(package, default=None)
-        self.plugins: list[Any] = []  # For a framework that takes its hook as a run's argument.
-        self._package = package
-        self._install: Callable[[], None] | None = install
-        self._lock = os_rlock()
-        self._fits = True
 
-    @contextmanager
-    def recording(self, recorder: ToolRecorder) -> Iterator[None]:
-        with self._lock, self._standing_aside_on_error():
-            if self._install and self._package in sys.modules:
-                install, self._install = self._install, None
-                install()
-        token = self.recorder.set(recorder)
-        try:
-            yield
-        finally:
-            self.recorder.reset(token)
+def swap_tool(
+    patches: Patches, path: str, needs: set[str], proxy_for: Function, position: int = 0
+) -> None:
+    """Give the method at *path* a proxy of the tool that is its argument at *position*.
 
-    def patch(self, path: str, needs: set[str], proxy_for: Function, position: int = 0) -> None:
-        """Give the method at *path* a proxy of the tool that is its argument at *position*.
+    The method has to use the attributes in *needs*. *proxy_for* gets the method's arguments, and
+    returns None to leave the tool as it is.
+    """
+    class_path, _, name = path.rpartition(".")
 
-        The method has to use the attributes in *needs*. *proxy_for* gets the method's arguments,
-        and returns None to leave the tool as it is.
-        """
-        class_path, _, name = path.rpartition(".")
-        owner = pkgutil.resolve_name(class_path)
-        method = getattr(owner, name)
+    def swapping(method: Function) -> Function:
         if missing := needs.difference(inspect.unwrap(method).__code__.co_names):
             raise LookupError(f"{path} does not use {', '.join(sorted(missing))}")
 
         def plain(*args: Any, **kwargs: Any) -> Any:
-            with self._standing_aside_on_error():
-                proxy = proxy_for(*args, **kwargs) if self._fits and args[position:] else None
-                if proxy is not None:
-                    args = (*args[:position], proxy, *args[position + 1 :])
+            proxy = proxy_for(*args, **kwargs) if args[position:] else None
+            if proxy is not None:
+                args = (*args[:position], proxy, *args[position + 1 :])
             return method(*args, **kwargs)
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             return await plain(*args, **kwargs)
 
-        patched = awaited if inspect.iscoroutinefunction(method) else plain
-        setattr(owner, name, functools.wraps(method)(patched))
+        return awaited if inspect.iscoroutinefunction(method) else plain
 
-    @contextmanager
-    def _standing_aside_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._fits = False
-            logger.warning(
-                "tracebus does not fit this version of %s (%r), so its tools run for real in a "
-                "replay. Decorate them with @tracebus.tool, or upgrade tracebus.",
-                *(self._package, error),
-            )
+    patches.wrap(pkgutil.resolve_name(class_path), name, swapping)
 
 
 class ToolProxy:
     """Passes for *tool* in everything but the *replaced* attributes."""
 
-    def __init__(self, tool: Any, **replaced: Function) -> None:
+    def __init__(self, tool: Any, **replaced: object) -> None:
         vars(self).update(replaced, _proxied=tool)
 
     def __getattr__(self, name: str) -> Any:
@@ -119,45 +125,118 @@ class ReturnedFailure(Exception):
 
 @dataclass
 class HookedCall:
-    """One call of a tool.
+    """One call of a tool, with the model's *arguments*, under *scope*."""
 
-    *key* gives the id under which the framework announces the call that is running, if it has one.
-    *failure_in* gives the message of a result that reports a failure.
-    """
-
-    recorder: ToolRecorder
+    scope: Scope
     name: str
     arguments: object
-    key: Callable[[], object] = lambda: None
+    #: The user's function. If ``@tracebus.tool`` withholds its input or output, so does this step.
+    function: object = None
+    #: Gives the message of a result that reports a failure.
     failure_in: Callable[[Any], str | None] = lambda result: None
+    effects: Effects = field(default_factory=Effects)
+    metadata: dict[str, Any] | None = None
+    #: Is called with the step and the result, when the tool has really run.
+    on_result: Callable[[OpenStep, Any], None] | None = None
+    #: The result or the exception, for the functions that repeat effects.
+    outcome: Any = None
 
     def body(self, function: Function, *, awaited: bool = False) -> Function:
         """*function* as this call's step. It keeps its signature, which frameworks read."""
 
         def plain(*args: Any, **kwargs: Any) -> Any:
-            call = self.recorder.hooked_call(self.name, self.arguments, self.key())
+            def run() -> Any:
+                with self._running():
+                    return self._checked(function(*args, **kwargs))
+
+            recorded: list[tuple[str, Any]] = []
             try:
-                with self.recorder.parent().copy():
-                    return perform(call, lambda: self._checked(function(*args, **kwargs)))
-            except ReturnedFailure as failure:
-                return failure.result
+                with self._performing():
+                    self.outcome = perform(self._call(recorded), run)
+                return self.outcome
+            finally:
+                for kind, data in recorded:
+                    self.effects.repeat(kind, data, self.scope.recording, self.name)
 
         async def asynchronous(*args: Any, **kwargs: Any) -> Any:
             async def run() -> Any:
-                return self._checked(await function(*args, **kwargs))
+                with self._running():
+                    return self._checked(await function(*args, **kwargs))
 
-            call = self.recorder.hooked_call(self.name, self.arguments, self.key())
+            recorded: list[tuple[str, Any]] = []
             try:
-                with self.recorder.parent().copy():
-                    return await aperform(call, run)
-            except ReturnedFailure as failure:
-                return failure.result
+                with self._performing():
+                    self.outcome = await aperform(self._call(recorded), run)
+                return self.outcome
+            finally:
+                for kind, data in recorded:
+                    repeating = self.effects.repeat(kind, data, self.scope.recording, self.name)
+                    if inspect.isawaitable(repeating):
+                        await repeating
 
         awaited = awaited or inspect.iscoroutinefunction(function)
         return functools.wraps(function)(asynchronous if awaited else plain)
+
+    def _call(self, recorded_effects: list[tuple[str, Any]]) -> Call:
+        _, asked = tool_decoration(self.function) or (None, StepOptions())
+        self.arguments = named_arguments(self.arguments)
+        return Call(
+            "tool",
+            self.name,
+            self.arguments,
+            options=StepOptions(
+                phase=asked.phase,
+                capture_input=asked.capture_input,
+                capture_output=asked.capture_output,
+            ),
+            source=source_under(self.scope),
+            metadata=self.metadata,
+            on_effects=recorded_effects.extend,
+        )
+
+    @contextmanager
+    def _performing(self) -> Iterator[None]:
+        try:
+            with self.scope.copy():
+                yield
+        except ReturnedFailure as failure:
+            self.outcome = failure.result
+        except Exception as error:
+            self.outcome = error
+            raise
 
     def _checked(self, result: Any) -> Any:
         message = self.failure_in(result)
         if message is not None:
             raise ReturnedFailure(message, result)
+        if self.on_result and isinstance(step := innermost(), OpenStep):
+            step.guarded(self.on_result, step, result)
         return result
+
+    def _running(self) -> AbstractContextManager[None]:
+        step = innermost()
+        if not isinstance(step, OpenStep):  # An outer hook has made the step.
+            return nullcontext()
+        step.is_same_call = functools.partial(self._is_same_call, set())
+        return self.effects.stored_in(step)
+
+    def _is_same_call(self, seen: set[str | None], inner: Call) -> bool:
+        """True once for each function, so that a tool's calls of itself are steps."""
+        if inner.kind != "tool" or inner.identity in seen:
+            return False
+        decorated_as, _ = tool_decoration(self.function) or (None, None)
+        if inner.name != decorated_as and not (
+            is_same_name(self.name, inner.name) and _agree(self.arguments, inner.request)
+        ):
+            return False
+        seen.add(inner.identity)
+        return True
+
+
+def _agree(outer: Any, inner: Any) -> bool:
+    """Validation may have made objects of the model's arguments, so only plain ones can differ."""
+    return isinstance(inner, dict) and all(
+        inner[name] == value
+        for name, value in outer.items()
+        if isinstance(value, str | int | float) and isinstance(inner.get(name), str | int | float)
+    )

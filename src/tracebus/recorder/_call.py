@@ -41,3 +41,5 @@ class Call(Struct):
     # For a producer whose steps follow events of its own: the step that it has started for this
     # call, and that it will finish.
     step: OpenStep | None = None
+    # An interceptor hands this the `effects` of the recorded call, before it gives the outcome.
+    on_effects: Callable[[Any], None] | None = None

@@ -3,6 +3,7 @@
 - The caller gets the function's own result or exception, at the time when it would have anyway.
 - Each attempt is a step. One that will be repeated ends as ``retry``; the last one never does.
 - If the function returns a coroutine or a stream, its step lasts until that ends.
+- A call that the current step already shows has steps only for the attempts that are repeated.
 - Outside any run there are no steps, and attempts are still repeated.
 """
 
@@ -86,6 +87,7 @@ class Attempts(Struct):
     # With `only_failures`, the attempt's step waits here, and starts only if the attempt fails.
     unstarted: OpenStep | None = None
     may_repeat: bool = True
+    already_shown: bool = False
 
     def run(self) -> Any:
         while True:
@@ -147,7 +149,7 @@ class Attempts(Struct):
         """End the attempt's step, unless it has ended, and say whether another attempt follows."""
         attempts_left = self.may_repeat and self.number < self.call.options.attempts
         repeats = attempts_left and _is_worth_repeating(error)
-        if self.unstarted:
+        if self.unstarted and (repeats or not self.already_shown):
             self.step, self.unstarted = self.unstarted.start(), None
         if self.step and repeats:
             self.step.phase = "retry"
@@ -188,6 +190,8 @@ class Attempts(Struct):
         scope = find_scope()
         if scope is None:
             return report_stray_step(call.name)
+        if scope.is_same_call and self.number == 1:
+            self.already_shown = scope.is_same_call(call)
         if options.phase is not None:
             scope.recording.check_word("phase", options.phase)
         step = OpenStep(
@@ -211,7 +215,7 @@ class Attempts(Struct):
         if call.kind == "model":
             step.model = _requested_model(call)
             step.tallies += (UsageTally(),)
-        if options.only_failures:
+        if options.only_failures or self.already_shown:
             self.unstarted = step
         else:
             self.step = step.start()

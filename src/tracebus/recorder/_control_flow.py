@@ -9,6 +9,7 @@ _CONTROL_FLOW = (
     ("pydantic_ai.exceptions", "CallDeferred"),
     ("pydantic_ai.exceptions", "ApprovalRequired"),
     ("workflows.runtime.types.results", "WaitingForEvent"),  # LlamaIndex's wait_for_event.
+    ("crewai.flow.async_feedback.types", "HumanFeedbackPending"),
 )
 
 

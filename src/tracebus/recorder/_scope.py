@@ -5,6 +5,7 @@ that started it. Generators leave their scopes out of order, and sometimes in an
 where the variable cannot be reset. Such a scope is marked ``abandoned``, and then skipped.
 """
 
+from collections.abc import Callable
 from contextvars import ContextVar, Token
 from typing import Any, Protocol
 
@@ -34,6 +35,8 @@ class Scope:
 
     step_id: int | None = None
     tallies: tuple[UsageTally, ...] = ()  # One for each model call around this scope.
+    # On a framework's tool step: whether a call right below is the same one, seen by another hook.
+    is_same_call: Callable[[Any], bool] | None = None
     abandoned = False
     _below_call = False
     _outer: "Scope | None" = None
@@ -52,7 +55,7 @@ class Scope:
         """The same place, which can be entered while this scope is entered elsewhere."""
         copy = Scope(self.recording, self.watchers)
         copy.step_id, copy.tallies = self.step_id, self.tallies
-        copy._below_call = self.in_call
+        copy._below_call, copy.is_same_call = self.in_call, self.is_same_call
         return copy
 
     def __enter__(self) -> None:

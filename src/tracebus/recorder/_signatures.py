@@ -62,7 +62,7 @@ class CallDescriber:
         if not isinstance(getattr(defined, "__qualname__", None), str):  # A callable object.
             defined = type(defined)
         self._kind = kind
-        self._name = name or self._function_name
+        self.name = name or self._function_name
         self._options = replace(options, keywords=self._keywords if takes_keywords else None)
         enclosing = defined.__qualname__.rpartition(".")[0]
         self._in_class = bool(enclosing) and not enclosing.endswith("<locals>")
@@ -73,7 +73,7 @@ class CallDescriber:
         if inspect.ismethod(defined):
             self._identity, self._receiver = self._method_identity(defined.__self__), None
         if kind:
-            _decorated[self._identity] = self._name, module
+            _decorated[self._identity] = self.name, module
 
     def describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         values = dict(zip(self._positional, args))  # noqa: B905 (a keyword makes zip slow)
@@ -91,7 +91,7 @@ class CallDescriber:
         if self._receiver in values and self._is_receiver(values[self._receiver]):
             # A method's object is not stored, since it holds clients and keys.
             identity = self._method_identity(values.pop(self._receiver))
-        return Call(self._kind, self._name, values, identity if self._kind else None, self._options)
+        return Call(self._kind, self.name, values, identity if self._kind else None, self._options)
 
     def _is_receiver(self, first: object) -> bool:
         """Whether the argument named ``self`` or ``cls`` is a method's object, and not data."""

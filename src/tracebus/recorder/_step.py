@@ -194,7 +194,7 @@ class OpenStep(Scope):
             self.guarded(watcher.finished, self)
         # A task that was started inside this step keeps it alive, but must not keep its values.
         self.input_json = self.output_json = NULL
-        self.output = self.stream = self.record = self.complete = None
+        self.output = self.stream = self.record = self.complete = self.is_same_call = None
         self.metadata = {}
         if wait and recording.waits_for_steps:
             block(recording.lines_written())

@@ -15,6 +15,8 @@ from tracebus.store import CallKind
 Function = Callable[..., Any]
 Describe = Callable[[tuple[Any, ...], dict[str, Any]], Call]
 
+_DECORATION = "_tracebus_tool"
+
 
 def wrap(function: Any, kind: CallKind | None, name: str | None, options: StepOptions) -> Any:
     """Make each call of *function* a :class:`Call`."""
@@ -22,7 +24,8 @@ def wrap(function: Any, kind: CallKind | None, name: str | None, options: StepOp
         return type(function)(wrap(function.__func__, kind, name, options))
     if not callable(function):
         raise TypeError(f"Only a function can be recorded, not a {type(function).__name__}.")
-    describe = CallDescriber(function, kind, name, options).describe
+    describer = CallDescriber(function, kind, name, options)
+    describe = describer.describe
     if inspect.iscoroutinefunction(function):
         wrapper = _coroutine_function(function, describe)
     elif inspect.isasyncgenfunction(function):
@@ -33,7 +36,15 @@ def wrap(function: Any, kind: CallKind | None, name: str | None, options: StepOp
         wrapper = _plain_function(function, describe)
     # A class's __dict__ holds its methods, which do not belong on a function.
     updated = () if inspect.isclass(function) else functools.WRAPPER_UPDATES
-    return functools.update_wrapper(wrapper, function, updated=updated)
+    functools.update_wrapper(wrapper, function, updated=updated)
+    if kind == "tool":
+        vars(wrapper)[_DECORATION] = describer.name, options
+    return wrapper
+
+
+def tool_decoration(function: object) -> tuple[str, StepOptions] | None:
+    """The name and options with which *function* was made a tool, if it was."""
+    return getattr(function, _DECORATION, None)
 
 
 def _plain_function(function: Function, describe: Describe) -> Function:

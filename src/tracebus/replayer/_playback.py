@@ -161,6 +161,8 @@ class Playback:
     def _outcome(self) -> Any:
         recorded, record = self._recorded, self._record
         with self._outcomes.faithfully(recorded):
+            if record.effects and self._live.on_effects:
+                self._live.on_effects(self._outcomes.effects(recorded, record))
             if self._stream is None:
                 return self._outcomes.result(recorded, record)
             if record.stream:

@@ -66,5 +66,6 @@ class CallRecord(CallHeader, omit_defaults=True):
     stream: StreamRecord | None = None
     http: HttpRecord | None = None  # If the call was recorded on the wire.
     error: Captured | None = None
+    effects: list[tuple[str, Captured]] = []  # What a tool did to its framework, by kind.
     # What a flow, and a model in its tool loop, were told of that error.
     failure_text: str | None = field(default=None, name="told")
