@@ -2,7 +2,7 @@
 
 A model that runs in the process sends no request, and a tool whose arguments are refused or whose
 result is cached has no body to hold back. Such a call gets its step here, once it has ended, and
-only if no other step has stood for it meanwhile. So a call that is announced and hooked is one step.
+only if no other step has stood for it meanwhile. So no call has two steps.
 
 A call is announced in the context in which it then runs, which tells parallel calls apart.
 """

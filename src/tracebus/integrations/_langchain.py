@@ -78,7 +78,7 @@ class StepHandler(BaseCallbackHandler):  # type: ignore[misc]
         return self
 
     def scope(self) -> Scope | None:
-        """A bare thread has no context, but it may have been handed the config of a recorded run."""
+        """A bare thread has no context, but it may have the config of a recorded run."""
         scope = hooked_scope()
         if scope or innermost():
             return scope

@@ -38,7 +38,9 @@ class WorkflowStep(StructureStep):
 
     def __init__(self, scope: Scope, workflow: Any, input: object) -> None:
         is_agent = hasattr(workflow, "take_step")
-        super().__init__(scope, "agent", workflow.name if is_agent else type(workflow).__name__, input)
+        super().__init__(
+            scope, "agent", workflow.name if is_agent else type(workflow).__name__, input
+        )
         self.tool_steps: Counter[str] = Counter()
         self._member: StructureStep | None = None
         self.owner: Any = workflow

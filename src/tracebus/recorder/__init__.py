@@ -43,5 +43,5 @@ from tracebus.recorder._settings import PathLike, Settings, directory_if_asked, 
 from tracebus.recorder._signatures import decorated_identities
 from tracebus.recorder._step import OpenStep
 from tracebus.recorder._step_context import StepContext, step
-from tracebus.recorder._wrapping import tool_decoration
 from tracebus.recorder._streams import first_item
+from tracebus.recorder._wrapping import tool_decoration
