@@ -43,7 +43,7 @@ class _Picture:
 
 
 @cache
-def _is_programs_own(module: str) -> bool:
+def is_programs_own(module: str) -> bool:
     if module in sys.builtin_module_names:
         return False
     file = getattr(sys.modules.get(module), "__file__", None) or ""
@@ -63,7 +63,7 @@ def _members(value: Any, root: object) -> dict[Any, Any] | None:
         return dict.fromkeys(set(value))
     package = kind.__module__.partition(".")[0]
     like_root = package != "builtins" and package == type(root).__module__.partition(".")[0]
-    if not (like_root or kind is SimpleNamespace or _is_programs_own(kind.__module__)):
+    if not (like_root or kind is SimpleNamespace or is_programs_own(kind.__module__)):
         return None
     found = dict(object.__getattribute__(value, "__dict__")) if kind.__dictoffset__ else {}
     for name in _slots(kind):

@@ -136,6 +136,8 @@ class HookedCall:
     failure_in: Callable[[Any], str | None] = lambda result: None
     effects: Effects = field(default_factory=Effects)
     metadata: dict[str, Any] | None = None
+    #: Tells apart the program's functions of one name.
+    identity: str | None = None
     #: Is called with the step and the result, when the tool has really run.
     on_result: Callable[[OpenStep, Any], None] | None = None
     #: The result or the exception, for the functions that repeat effects.
@@ -184,6 +186,7 @@ class HookedCall:
             "tool",
             self.name,
             self.arguments,
+            self.identity,
             options=StepOptions(
                 phase=asked.phase,
                 capture_input=asked.capture_input,
