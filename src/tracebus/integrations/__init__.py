@@ -1,8 +1,10 @@
 """Hooks into other libraries, a file for each."""
 
 from tracebus.integrations._asgi import ASGIMiddleware
+from tracebus.integrations._hand_written import offered_names
 from tracebus.integrations._hooks import hook_library, is_instrumented
 from tracebus.integrations._http._client_call import unrecorded
 from tracebus.integrations._input import showing_prompt
 from tracebus.integrations._instrument import instrument, uninstrument
 from tracebus.integrations._structure import HookRequest
+from tracebus.integrations._tool_hooks import is_same_name

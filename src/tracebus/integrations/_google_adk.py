@@ -16,14 +16,10 @@ from google.adk.tools.function_tool import FunctionTool
 from google.adk.workflow._base_node import BaseNode
 from google.adk.workflow._tool_node import _ToolNode
 
+from tracebus.integrations._effects import note_effect
 from tracebus.integrations._hooks import Patches
 from tracebus.integrations._structure import Function, StructureStep, hooked_scope, in_step
-from tracebus.integrations._tool_hooks import (
-    HookedCall,
-    ToolProxy,
-    note_effect,
-    swap_tool,
-)
+from tracebus.integrations._tool_hooks import HookedCall, ToolProxy, swap_tool
 from tracebus.recorder import Scope
 
 # The methods of a context that a replay calls again.
@@ -111,22 +107,19 @@ def _held_back(scope: Scope, tool: Any, arguments: Any, context: Any, body: Func
         finally:
             actions = context.actions  # Asking for them also finds changes inside state's values.
             if actions.state_delta:
-                note_effect("state", context, dict(actions.state_delta))
+                note_effect("state", context, lambda: [dict(actions.state_delta)])
             if taken := actions.model_dump(include=set(_ACTIONS), exclude_none=True):
-                note_effect("actions", context, taken)
+                note_effect("actions", context, lambda: [taken])
 
     def take_actions(taken: dict[str, Any]) -> None:
         for name in taken.keys() & _ACTIONS:
             setattr(context.actions, name, taken[name])
 
-    def call_again(name: str, passed: list[Any]) -> Any:
-        return getattr(context, name)(*passed[0], **passed[1])
-
-    repeaters: dict[str, Function] = {name: partial(call_again, name) for name in _REPEATED_METHODS}
-    repeaters |= {"state": context.state.update, "actions": take_actions}
     function = getattr(tool, "func", None)
     call = HookedCall(scope, tool.name, arguments, function, _failure_in)
-    call.owner, call.repeaters = context, repeaters
+    call.effects.expect_calls(context, context, *_REPEATED_METHODS)
+    call.effects.expect("state", context, context.state.update)
+    call.effects.expect("actions", context, take_actions)
     return call.body(run)
 
 
@@ -139,12 +132,12 @@ def _failure_in(result: Any) -> str | None:
 def _noting_calls(name: str, method: Function) -> Function:
     def plain(context: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = method(context, *args, **kwargs)
-        note_effect(name, context, [args, kwargs])
+        note_effect(name, context, lambda: [list(args), kwargs])
         return result
 
     async def awaited(context: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = await method(context, *args, **kwargs)
-        note_effect(name, context, [args, kwargs])
+        note_effect(name, context, lambda: [list(args), kwargs])
         return result
 
     return awaited if inspect.iscoroutinefunction(method) else plain

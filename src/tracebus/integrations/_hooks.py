@@ -18,6 +18,14 @@ from tracebus.integrations._imports import stop_waiting, when_imported
 # For each library, the module whose import completes what we patch, and our file for it.
 LIBRARIES: dict[str, str] = {
     "builtins": "_input",
+    "sys": "_hand_written",  # Every program has functions of its own.
+    "agents.run": "_openai_agents",
+    "dspy": "_dspy",
+    "dspy._vendor.lm15.transports": "_dspy_transport",
+    "google.adk.runners": "_google_adk",
+    "google.genai._extra_utils": "_google_genai",
+    "mcp": "_mcp",
+    "smolagents": "_smolagents",
     "http.client": "_http._httplib",
     "urllib.request": "_http._urllib",
     "urllib3": "_http._urllib3",

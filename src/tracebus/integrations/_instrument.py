@@ -1,10 +1,12 @@
 """``instrument`` and ``uninstrument``."""
 
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
 from tracebus.integrations._hooks import hook_all, unhook_all
 from tracebus.integrations._http._client_call import set_process_options
 from tracebus.integrations._http._marking import mark_client
+from tracebus.integrations._named_tools import named_tools
 from tracebus.recorder import StepOptions
 
 Client = TypeVar("Client")
@@ -13,18 +15,21 @@ _WHOLE_PROCESS = object()
 
 
 @overload
-def instrument(*, capture_input: bool = True, capture_output: bool = True) -> None: ...
+def instrument(*, tools: Iterable[str | Callable[..., Any]] = (), capture_input: bool = True, capture_output: bool = True) -> None: ...
 @overload
 def instrument(
     client: Client, *, capture_input: bool = True, capture_output: bool = True
 ) -> Client: ...
 def instrument(
-    client: Any = _WHOLE_PROCESS, *, capture_input: bool = True, capture_output: bool = True
+    client: Any = _WHOLE_PROCESS, *, tools: Iterable[str | Callable[..., Any]] = (), capture_input: bool = True, capture_output: bool = True
 ) -> Any:
     """Record what the whole process does inside a run, or the requests of one client.
 
     With no *client*, every HTTP request and every tool of a known framework becomes a step that
     can be replayed, also for libraries that are imported later. Model calls are ``reason`` steps.
+
+    A function of the program's own that bears the name of a tool offered to the model is a tool
+    too. *tools* names any others, as functions or as ``"MODULE:NAME"``. Nothing is imported for it.
 
     *client* is one of ``openai``, ``anthropic`` or ``google-genai``; any other raises TypeError. It
     is changed in place, as are the copies that it makes from now on, and returned.
@@ -34,7 +39,10 @@ def instrument(
     options = StepOptions(capture_input=capture_input, capture_output=capture_output)
     if client is _WHOLE_PROCESS:
         set_process_options(options)
-        return hook_all()
+        hook_all()
+        return named_tools.add([tools] if isinstance(tools, str) else tools)
+    if tools:
+        raise TypeError("tools= is for the whole process: call instrument(tools=...) on its own.")
     mark_client(client, options)
     return client
 

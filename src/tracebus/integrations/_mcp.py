@@ -21,7 +21,7 @@ import anyio
 from mcp.client.session import ClientSession
 
 from tracebus.integrations._hooks import Patches
-from tracebus.integrations._http import unrecorded
+from tracebus.integrations._http._client_call import unrecorded
 from tracebus.integrations._structure import Function, hooked_scope
 from tracebus.integrations._tool_hooks import HookedCall
 from tracebus.recorder import Call, Scope, StepOptions, active_interceptor, aperform
@@ -69,7 +69,7 @@ async def _open_transport(
 ) -> AsyncIterator[Any]:
     interceptor = active_interceptor()
     async with AsyncExitStack() as stack:
-        if interceptor and not interceptor.lets_tools_run:
+        if interceptor and not interceptor.lets_calls_run:
             streams = await stack.enter_async_context(_idle_streams(kind))
         else:
             streams = await stack.enter_async_context(_Unrecorded(transport(*args, **kwargs)))
@@ -151,7 +151,7 @@ async def _request(
     scope = hooked_scope()
     if scope is None or method == "ping":  # Pings come from timers.
         interceptor = active_interceptor()
-        if scope and interceptor and not interceptor.lets_tools_run:
+        if scope and interceptor and not interceptor.lets_calls_run:
             return {} if _IS_VERSION_2 else sys.modules["mcp.types"].EmptyResult()
         return await _unrecorded(send)()
     server = _servers.get(id(read_stream))
@@ -177,7 +177,7 @@ async def _request(
     options = StepOptions(phase="observe")
     result = await aperform(Call("http", f"mcp.{method}", request, options=options), run)
     interceptor = active_interceptor()
-    if method in _HANDSHAKES and not was_sent and interceptor and interceptor.lets_tools_run:
+    if method in _HANDSHAKES and not was_sent and interceptor and interceptor.lets_calls_run:
         await run()  # The server has to be ready for the calls that go live.
     return result
 

@@ -16,6 +16,7 @@ from agents import tool as tools
 from agents.run_internal import tool_actions, tool_execution, turn_resolution
 from agents.tracing import AgentSpanData, spans
 
+from tracebus.integrations._effects import Effects
 from tracebus.integrations._hooks import Patches
 from tracebus.integrations._state import LentState
 from tracebus.integrations._structure import Function, StructureStep, hooked_scope, in_step
@@ -46,7 +47,7 @@ def _wrap_class_method(patches: Patches, action: str, name: str, make: Function)
 
 
 def _tool_call(scope: Scope, name: str, arguments: object, context: Any) -> HookedCall:
-    return HookedCall(scope, name, arguments, lent=[LentState("context", context.context)])
+    return HookedCall(scope, name, arguments, effects=Effects([LentState("context", context.context)]))
 
 
 def _hooked_invoker(invoker: Any, ctx: Any, input: str) -> Any:

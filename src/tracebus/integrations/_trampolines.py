@@ -153,7 +153,8 @@ def call_as_tool(function: Callable[..., Any], name: str, /, *args: Any, **kwarg
     hooked = HookedCall(scope, name, extra | call.request, identity=call.identity)
     code = getattr(function, "__code__", None)
     if code and args and code.co_varnames[:1] == ("self",):
-        hooked.lent = [LentState("self", args[0], ignored=_attributes_not_used(code, args[0]))]
+        unused = _attributes_not_used(code, args[0])
+        hooked.effects.lent = [LentState("self", args[0], ignored=unused)]
     return hooked.body(function)(*args, **kwargs)
 
 

@@ -44,7 +44,7 @@ def start_inside(scratch: str) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=process.count_fork, after_in_child=process.continue_in_child)
     process.begin(_claim_name(scratch), parent=os.environ.get(PARENT_VARIABLE))
-    instrument()
+    instrument(tools=request["tools"])
     if request["replay_of"]:
         recorder.active_interceptor()  # Starts the replay now, and with it the clock and the guard.
 
