@@ -48,6 +48,19 @@ def source_under(scope: Scope) -> str:
     return (_request_over(scope) or HookRequest).source
 
 
+def under_current_step(function: Function) -> Function:
+    """For work that a framework hands to a thread. The rest of its context stays behind."""
+    scope = hooked_scope()
+    if scope is None:
+        return function
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with scope.copy():
+            return function(*args, **kwargs)
+
+    return run
+
+
 class StructureStep(OpenStep):
     """An ``act`` step, not yet started. *owner* is the framework's object that it stands for."""
 
