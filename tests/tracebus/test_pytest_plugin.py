@@ -176,6 +176,8 @@ def test_the_summary_names_arguments_that_a_replay_could_not_compare():
     output = run_pytest(*chosen, PROMPT=masked + "other")
     assert "test_marked[a/b] passed, but 1 value could not be compared:" in output
     assert "tool search, input.query: part of it is masked" in output
+
+
 CHANGING = """
 import os, pytest, tracebus
 

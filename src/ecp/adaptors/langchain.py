@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ecp._hosts import finish_on_hook_loop
-from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, current_turn, harmless, model_output
+from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, current_turn, harmless
 from ecp.adaptors._reading import (
     ToolCall,
     calls_in,
@@ -49,7 +49,7 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
     callback handler: its ``on_`` methods are for LangChain to call.
     """
 
-    _FRAMEWORK = "langchain"
+    _LIBRARIES = ("langchain_core", "langgraph.pregel")
     _EMPTY_CONTEXT = ""
     run_inline = True  # On an executor, callbacks could arrive out of order.
 
@@ -111,34 +111,22 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
 
     @harmless
     def on_chain_start(self, *_: Any, **details: Any) -> None:
-        """LangChain callback: note which ECP step the chain belongs to."""
+        """LangChain callback: note which ECP step the run belongs to."""
         self._turn(details)
 
     @harmless
     def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
-        """LangChain callback: begin a model step with these messages."""
-        described = [
-            {"role": get(message, "type"), "content": get(message, "content")}
-            for conversation in messages
-            for message in conversation
-        ]
-        self._begin_model_call(serialized, {"messages": described}, details)
+        """LangChain callback: note which ECP step the call belongs to."""
+        self._turn(details)
 
     @harmless
     def on_llm_start(self, serialized: Any, prompts: Any, **details: Any) -> None:
-        """LangChain callback: begin a model step with these prompts."""
-        self._begin_model_call(serialized, {"prompts": prompts}, details)
-
-    def _begin_model_call(self, serialized: Any, input: object, details: dict[str, Any]) -> None:
-        # It does not become the current step: a stream stays open while its consumer goes on.
-        if turn := self._turn(details):
-            model = get(details, "metadata", "ls_model_name")
-            name = model or get(serialized, "name") or "model"
-            turn.begin(details.get("run_id"), name, input, model)
+        """LangChain callback: note which ECP step the call belongs to."""
+        self._turn(details)
 
     @harmless
     def on_llm_end(self, response: Any, **details: Any) -> None:
-        """LangChain callback: end the model step, and report its text, tool calls and usage."""
+        """LangChain callback: report the reply's text, tool calls and usage."""
         calls = calls_in(_requested_calls(response))
         turn = self._turn(details)
         if turn is None:  # Used as a handler outside any step.
@@ -147,14 +135,9 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
             return
         turn.report("on_llm_end", response)
         turn.expected_calls += calls
-        output = model_output("\n".join(_texts(response)), calls)
-        turn.end(details.get("run_id"), output, usage=_usage(response))
 
-    @harmless
     def on_llm_error(self, error: BaseException, **details: Any) -> None:
-        """LangChain callback: end the call as a failure."""
-        if turn := self._turn(details):
-            turn.end(details.get("run_id"), error=error)
+        """LangChain callback: a call that failed has nothing to report."""
 
     @harmless
     def on_tool_start(self, serialized: Any, input_str: str, **details: Any) -> None:
@@ -167,21 +150,11 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
         call = tool_call(name, input_str if inputs is None else inputs)
         if not _claim(turn.expected_calls, call, inputs is None or details.get("tool_call_id")):
             turn.report("tool_call", call)
-        turn.announce_tool(details.get("run_id"), name, call["arguments"])
 
-    @harmless
     def on_tool_end(self, output: Any, **details: Any) -> None:
-        """LangChain callback: record the call, unless the tool hook has."""
-        if turn := self._turn(details):
-            is_message = get(output, "type") == "tool"
-            error = content_of(output) if is_message and output.status == "error" else None
-            turn.end(details.get("run_id"), output.content if is_message else output, error=error)
+        """LangChain callback: a tool's result is in its step, and is not reported."""
 
     on_tool_error = on_llm_error
-
-    def _tool_recorder(self, parent_run_id: object) -> Turn | None:
-        """The tool hook asks this on a bare thread."""
-        return self._turns.get(parent_run_id)
 
 
 def _claim(expected: list[ToolCall], call: ToolCall, name_suffices: object) -> bool:

@@ -1,12 +1,11 @@
 """LlamaIndex agents and workflows."""
 
-from collections import deque
 from collections.abc import Callable, Mapping
-from inspect import isasyncgenfunction, isawaitable
+from inspect import isawaitable
 from typing import Any
 
 from ecp._hosts import finish_on_hook_loop
-from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, harmless, mapped_inputs, model_output
+from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, mapped_inputs
 from ecp.adaptors._reading import (
     calls_in,
     content_of,
@@ -16,7 +15,6 @@ from ecp.adaptors._reading import (
     last_content,
     structured_text,
     thoughts_in,
-    tool_call,
     usage_in,
 )
 from tracebus.events import Usage
@@ -34,8 +32,8 @@ class ECPLlamaIndexAdapter(Adaptor):
     arguments that *input_mapper* makes of the text.
     """
 
-    _FRAMEWORK = "llama_index"
-    _HEARS_LATE = True
+    _LIBRARIES = ("llama_index.core", "workflows.workflow")
+    _REPORTS_STEPS = True
 
     def __init__(
         self,
@@ -51,18 +49,11 @@ class ECPLlamaIndexAdapter(Adaptor):
 
     def _invoke(self, input_text: str, turn: Turn) -> Any:
         options = {**self.run_kwargs, **mapped_inputs(self.input_mapper, input_text, "user_msg")}
-        return finish_on_hook_loop(self._run(options, turn))
+        return finish_on_hook_loop(self._run(options))
 
-    async def _run(self, options: dict[str, Any], turn: Turn) -> Any:
+    async def _run(self, options: dict[str, Any]) -> Any:
         handler = self.workflow.run(**options)
-        if not isawaitable(handler):
-            return handler
-        if isasyncgenfunction(stream_events := get(handler, "stream_events")):
-            model = first_text(get(self.workflow, "llm"), ["model"])
-            requests: deque[object] = deque()
-            async for event in stream_events():
-                _hear(turn, event, model, requests)
-        return await handler
+        return await handler if isawaitable(handler) else handler
 
     def _read(self, response: Any, turn: Turn) -> TurnOutcome:
         metadata = _metadata(response)
@@ -70,28 +61,6 @@ class ECPLlamaIndexAdapter(Adaptor):
         calls = turn.reported_calls() or calls_in(found or get(metadata, "events"))
         usage = turn.reported_usage() or _usage(get(response, "raw"))
         return TurnOutcome(_answer(response, turn), thoughts_in(metadata), calls, usage)
-
-
-@harmless
-def _hear(turn: Turn, event: Any, model: str | None, requests: deque[object]) -> None:
-    """*requests* has the keys of the open model calls, whose events have no ids."""
-    kind = type(event).__name__
-    if kind == "AgentInput":
-        messages = [{"role": each.role, "content": each.content} for each in event.input]
-        requests.append(object())
-        turn.begin(requests[-1], model or event.current_agent_name, {"messages": messages}, model)
-    elif kind == "AgentOutput" and requests:
-        output = model_output(content_of(event.response), calls_in(event.tool_calls))
-        usage = _usage(event.raw) or usage_in(event.response.additional_kwargs)
-        turn.report_usage(usage)
-        turn.end(requests.popleft(), output, usage=usage, model=first_text(event.raw, ["model"]))
-    elif kind == "ToolCall":
-        turn.report("tool_call", tool_call(event.tool_name, event.tool_kwargs))
-        turn.announce_tool((event.tool_name, event.tool_id), event.tool_name, event.tool_kwargs)
-    elif kind == "ToolCallResult":
-        key, result = (event.tool_name, event.tool_id), event.tool_output
-        turn.announce_tool(key, event.tool_name, event.tool_kwargs)  # It may come on its own.
-        turn.end(key, result.raw_output, error=result.content if result.is_error else None)
 
 
 def _usage(raw: Any) -> Usage | None:

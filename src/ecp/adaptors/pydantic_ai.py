@@ -2,11 +2,10 @@
 
 import sys
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 from ecp._hosts import finish_on_hook_loop
-from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, harmless, model_output
+from ecp.adaptors._core import Adaptor, Turn, TurnOutcome
 from ecp.adaptors._reading import (
     ToolCall,
     first_text,
@@ -19,7 +18,6 @@ from ecp.adaptors._reading import (
     usage_in,
 )
 from tracebus.events import Usage
-from tracebus.integrations import tool_hook
 
 __all__ = ["ECPPydanticAIAdapter"]
 
@@ -31,7 +29,7 @@ class ECPPydanticAIAdapter(Adaptor):
     *include_all_messages*, the thoughts and calls of a ``message_history`` are reported too.
     """
 
-    _FRAMEWORK = "pydantic_ai"
+    _LIBRARIES = ("pydantic_ai",)
 
     def __init__(
         self,
@@ -50,8 +48,6 @@ class ECPPydanticAIAdapter(Adaptor):
         base = get(sys.modules.get("pydantic_ai.agent"), "AbstractAgent")
         if not (base and isinstance(agent, base)):
             return agent.run_sync(input_text, **options)
-        ours = [_watcher()(turn), *tool_hook(self._FRAMEWORK).plugins]
-        options["capabilities"] = [*(options.get("capabilities") or ()), *ours]
         before = usage_in(options.get("usage"))  # The caller's own running total.
         if get(agent.run_sync, "__func__") is base.run_sync:
             # It would take a loop for each thread, and the model's connections belong to one.
@@ -109,46 +105,3 @@ def _arguments(part: Any) -> Any:
         return part.args_as_dict()
     except Exception:
         return get(part, "args")
-
-
-@harmless
-def _begin_model_call(turn: Turn, key: object, request: Any) -> None:
-    parts = [part for message in request.messages for part in message.parts]
-    messages = [{"role": part.part_kind, "content": get(part, "content")} for part in parts]
-    name = request.model.model_name
-    turn.begin(key, name, {"messages": messages}, name)
-
-
-@harmless
-def _end_model_call(turn: Turn, key: object, reply: Any) -> None:
-    text = "".join(part.content for part in reply.parts if part.part_kind == "text")
-    output = model_output(text, _calls(reply.parts))
-    turn.end(key, output, usage=usage_in(reply.usage), model=reply.model_name)
-
-
-@cache
-def _watcher() -> Any:
-    """The class of a capability that tells a turn of each model request and tool call."""
-    base: Any = sys.modules["pydantic_ai.capabilities"].AbstractCapability
-
-    class StepCapability(base):  # type: ignore[misc]
-        def __init__(self, turn: Turn) -> None:
-            self._turn = turn
-
-        async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
-            _begin_model_call(self._turn, key := object(), request_context)
-            with self._turn.running(key):
-                reply = await handler(request_context)
-            _end_model_call(self._turn, key, reply)
-            return reply
-
-        async def wrap_tool_execute(
-            self, ctx: Any, *, call: Any, args: Any, handler: Any, **_: Any
-        ) -> Any:
-            self._turn.announce_tool(call.tool_call_id, call.tool_name, call.args)
-            with self._turn.running(call.tool_call_id):
-                output = await handler(args)
-            self._turn.end(call.tool_call_id, output)
-            return output
-
-    return StepCapability

@@ -15,13 +15,22 @@ _WHOLE_PROCESS = object()
 
 
 @overload
-def instrument(*, tools: Iterable[str | Callable[..., Any]] = (), capture_input: bool = True, capture_output: bool = True) -> None: ...
+def instrument(
+    *,
+    tools: Iterable[str | Callable[..., Any]] = (),
+    capture_input: bool = True,
+    capture_output: bool = True,
+) -> None: ...
 @overload
 def instrument(
     client: Client, *, capture_input: bool = True, capture_output: bool = True
 ) -> Client: ...
 def instrument(
-    client: Any = _WHOLE_PROCESS, *, tools: Iterable[str | Callable[..., Any]] = (), capture_input: bool = True, capture_output: bool = True
+    client: Any = _WHOLE_PROCESS,
+    *,
+    tools: Iterable[str | Callable[..., Any]] = (),
+    capture_input: bool = True,
+    capture_output: bool = True,
 ) -> Any:
     """Record what the whole process does inside a run, or the requests of one client.
 

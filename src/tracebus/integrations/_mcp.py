@@ -122,7 +122,10 @@ def _recording_raw_requests(run_middleware: Function) -> Function:
 
         async def written(method: str, params: Any, opts: Any) -> Any:
             if report := opts.get("on_progress"):
-                opts = {**opts, "on_progress": partial(_within_the_tool_call(_call), session, report)}
+                opts = {
+                    **opts,
+                    "on_progress": partial(_within_the_tool_call(_call), session, report),
+                }
             send = partial(write, method, params, opts)
             return await _request(session, read_stream, method, params, send)
 

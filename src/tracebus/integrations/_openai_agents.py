@@ -47,7 +47,9 @@ def _wrap_class_method(patches: Patches, action: str, name: str, make: Function)
 
 
 def _tool_call(scope: Scope, name: str, arguments: object, context: Any) -> HookedCall:
-    return HookedCall(scope, name, arguments, effects=Effects([LentState("context", context.context)]))
+    return HookedCall(
+        scope, name, arguments, effects=Effects([LentState("context", context.context)])
+    )
 
 
 def _hooked_invoker(invoker: Any, ctx: Any, input: str) -> Any:

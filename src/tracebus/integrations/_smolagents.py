@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from smolagents import FinalAnswerTool, MultiStepAgent, local_python_executor, monitoring
-from smolagents.tools import PipelineTool, Tool
+from smolagents.tools import PipelineTool
 
 from tracebus.integrations._hooks import Patches
 from tracebus.integrations._input import showing_prompt

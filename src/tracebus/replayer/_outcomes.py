@@ -95,6 +95,7 @@ class Outcomes:
         if not isinstance(failure, BaseException) or is_cancellation(failure):
             failure = None
         return SuppliedReply(http, chunks, failure, end, lambda: await_cancellation(call))
+
     def effects(self, call: RecordedCall, record: CallRecord) -> list[tuple[str, Any]]:
         return [(kind, self._captured(call, data)) for kind, data in record.effects]
 

@@ -47,7 +47,9 @@ class Archive(BaseTool):
 
 def agent(name, *tools, **options):
     instruction = "The order in hand: {order?}"
-    return Agent(name=name, model="gemini-2.5-flash", instruction=instruction, tools=list(tools), **options)
+    return Agent(
+        name=name, model="gemini-2.5-flash", instruction=instruction, tools=list(tools), **options
+    )
 
 
 def converse(root, question, *, blocking=False, **options):
