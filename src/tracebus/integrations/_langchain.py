@@ -20,7 +20,8 @@ on_tool_call: list[Callable[[HookedCall], None]] = []
 
 
 def install(patches: Patches) -> None:
-    register_configure_hook(_HandlerSource(), inheritable=True, handle_class=StepHandler)
+    source: Any = _HandlerSource()
+    register_configure_hook(source, inheritable=True, handle_class=StepHandler)
     with tool_patches(patches, "langchain_core") as own:
         for method, body in (("run", "_run"), ("arun", "_arun")):
             needs = {body, "_filter_injected_args"}
@@ -64,7 +65,7 @@ class _HandlerSource:
         return StepHandler(scope) if scope else None
 
 
-class StepHandler(BaseCallbackHandler):  # type: ignore[misc]
+class StepHandler(BaseCallbackHandler):
     """Announces model and tool calls. It is inherited by all that one run starts."""
 
     run_inline = True  # So that it is called in the context of the call.

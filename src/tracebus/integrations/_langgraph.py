@@ -96,7 +96,7 @@ def _written_by(task: Any) -> dict[str, Any]:
     return _shown(written)  # type: ignore[no-any-return]
 
 
-def _targets(command: Any) -> list[str]:
+def _targets(command: Any) -> list[Any]:
     goto = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
     return [getattr(target, "node", target) for target in goto]
 

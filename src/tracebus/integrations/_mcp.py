@@ -3,7 +3,7 @@
 - Each request of a session is a call: ``tools/call`` under the tool's name, any other under its
   method's. So a replay needs no server, and its transports open a pair of idle streams instead.
 - The HTTP requests of a transport are not calls as well.
-- What a server asks or tells during a tool call, such as sampling or progress, belongs to that call.
+- What a server asks or tells during a tool call, such as sampling or progress, is part of it.
 """
 
 import math

@@ -82,7 +82,7 @@ def _with_hooked_bare_tool(invoke: Function) -> Function:
 
 def _member(item: Any, name: str) -> Any:
     """The SDK passes the model's calls on as objects or as dicts."""
-    value = item.get(name) if isinstance(item, dict) else getattr(item, name, None)
+    value: Any = item.get(name) if isinstance(item, dict) else getattr(item, name, None)
     return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else value
 
 

@@ -66,7 +66,7 @@ def _members(value: Any, root: object) -> dict[Any, Any] | None:
     if not (like_root or kind is SimpleNamespace or is_programs_own(kind.__module__)):
         return None
     found = dict(object.__getattribute__(value, "__dict__")) if kind.__dictoffset__ else {}
-    for name in _slots(kind):
+    for name in _slots(kind):  # type: ignore[arg-type]
         if hasattr(value, name):
             found[name] = getattr(value, name)
     return {name: item for name, item in found.items() if not name.startswith("__")}

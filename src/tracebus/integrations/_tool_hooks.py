@@ -103,7 +103,7 @@ def swap_tool(
 class ToolProxy:
     """Passes for *tool* in everything but the *replaced* attributes."""
 
-    def __init__(self, tool: Any, **replaced: object) -> None:
+    def __init__(self, tool: Any, /, **replaced: object) -> None:
         vars(self).update(replaced, _proxied=tool)
 
     def __getattr__(self, name: str) -> Any:

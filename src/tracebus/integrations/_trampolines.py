@@ -160,7 +160,8 @@ def call_as_tool(function: Callable[..., Any], name: str, /, *args: Any, **kwarg
 
 def _attributes_not_used(method: CodeType, instance: object) -> tuple[str, ...]:
     """The loop may change those meanwhile, as it does its messages, and will again in a replay."""
-    codes, used = [method], set()
+    codes = [method]
+    used: set[str] = set()
     for code in codes:
         codes += (each for each in code.co_consts if isinstance(each, CodeType))
         for name in set(code.co_names) - used:

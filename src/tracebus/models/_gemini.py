@@ -188,11 +188,11 @@ class CandidatesAssembler(ReplyAssembler):
                 self._add_part(candidate["content"]["parts"], part)
 
     def _add_part(self, parts: list[Json], part: Json) -> None:
-        if parts and _is_text(part) and _is_text(parts[-1]):
-            if bool(part.get("thought")) == bool(parts[-1].get("thought")):
-                grow(parts[-1], "text", str(part.pop("text")))
-                parts[-1].update(part)
-                return
+        follows_text = parts and _is_text(part) and _is_text(parts[-1])
+        if follows_text and bool(part.get("thought")) == bool(parts[-1].get("thought")):
+            grow(parts[-1], "text", str(part.pop("text")))
+            parts[-1].update(part)
+            return
         call = member(part, "function_call")
         if call is None or self._unfinished_call is None:
             parts.append(part)

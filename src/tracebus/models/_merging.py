@@ -95,6 +95,6 @@ def as_json(value: Any, around: tuple[int, ...] = ()) -> Any:
 
 def _attributes(value: Any) -> Json:
     if hasattr(value, "__dict__"):
-        return vars(value) | (getattr(value, "__pydantic_extra__", None) or {})
+        return dict(vars(value)) | (getattr(value, "__pydantic_extra__", None) or {})
     names = getattr(value, "_fields", None) or getattr(value, "__slots__", ())
     return {name: getattr(value, name, None) for name in names}

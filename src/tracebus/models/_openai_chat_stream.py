@@ -27,7 +27,7 @@ class ChatAssembler(ReplyAssembler):
         self._plain_size = -1
 
     def add(self, chunk: Json) -> None:
-        choices = chunk.get("choices") or ()
+        choices: Any = chunk.get("choices") or ()
         # Nearly every chunk is like the one before, and only adds to the text.
         if len(chunk) == self._plain_size and len(choices) == 1 and not chunk.get("usage"):
             choice = choices[0]

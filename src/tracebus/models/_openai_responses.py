@@ -165,7 +165,7 @@ def read_counts(counts: Any) -> Usage | None:
 
 
 class ResponsesAssembler(ReplyAssembler):
-    """Each item is sent whole when it is done, so its pieces only count if the stream ends first."""
+    """Each item is sent whole when it is done, so its pieces count only in a broken stream."""
 
     def __init__(self) -> None:
         self._response: Json = {"object": "response"}

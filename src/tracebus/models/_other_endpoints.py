@@ -95,8 +95,8 @@ def _plain_counts(response: Any) -> Usage | None:
         or count_at(response, "inputTextTokenCount")
         or int(sum(vertex_counts))
     )
-    made = sum(count_at(each, "tokenCount") for each in list_at(response, "results"))
-    return Usage(tokens, made) if tokens else None
+    output_tokens = sum(count_at(each, "tokenCount") for each in list_at(response, "results"))
+    return Usage(tokens, output_tokens) if tokens else None
 
 
 class EventsAssembler(ReplyAssembler):

@@ -1,4 +1,4 @@
-"""Who serves a model, by the host that was asked. The names are OpenTelemetry's, where it has one."""
+"""Who serves a model, by the host that was asked. Names are OpenTelemetry's where it has one."""
 
 import re
 from functools import lru_cache

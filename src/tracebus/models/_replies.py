@@ -116,9 +116,8 @@ class ReplyReader:
         self._output = None
         if isinstance(item, str):
             self._texts.append(item)
-        elif whole or not self._add_chunk(item):
-            if not self._add_whole(item):
-                return False
+        elif (whole or not self._add_chunk(item)) and not self._add_whole(item):
+            return False
         self.recognised = True
         return True
 

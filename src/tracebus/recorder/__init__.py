@@ -40,7 +40,7 @@ from tracebus.recorder._runs import init, session, session_settings, stop, updat
 from tracebus.recorder._scope import Scope, innermost
 from tracebus.recorder._session import Session, joined_run
 from tracebus.recorder._settings import PathLike, Settings, directory_if_asked, resolve_masking
-from tracebus.recorder._signatures import decorated_identities
+from tracebus.recorder._signatures import CallDescriber, decorated_identities
 from tracebus.recorder._step import OpenStep
 from tracebus.recorder._step_context import StepContext, step
 from tracebus.recorder._streams import first_item

@@ -41,5 +41,7 @@ class Call(Struct):
     # For a producer whose steps follow events of its own: the step that it has started for this
     # call, and that it will finish.
     step: OpenStep | None = None
+    # An interceptor that has no answer for it refuses nothing: the producer has another way.
+    optional: bool = False
     # An interceptor hands this the `effects` of the recorded call, before it gives the outcome.
     on_effects: Callable[[Any], None] | None = None

@@ -187,7 +187,11 @@ class Replayer(recorder.Interceptor):
         if call.options.capture_input:
             request = capture(call.request, masking)
         as_stored = recorder.Call(
-            call.kind, name, msgspec.json.decode(request.value), call.identity
+            call.kind,
+            name,
+            msgspec.json.decode(request.value),
+            call.identity,
+            optional=call.optional,
         )
         with self._lock:
             if self._state == "closed":
@@ -198,7 +202,7 @@ class Replayer(recorder.Interceptor):
                 if request.shape and name not in self._warned_of_stand_ins:
                     self._warn_of_stand_ins(name, request.shape)
                 return Playback(self._player, recorded, call, scope, request.value)
-            if self._fork.is_live:
+            if self._fork.is_live or call.optional:
                 return None
             explanation = self.tape.explain_miss(as_stored)
         raise self.remember(
@@ -217,7 +221,8 @@ class Replayer(recorder.Interceptor):
 
     def _take(self, call: recorder.Call, masking: Masking) -> RecordedCall | None:
         recorded = self.tape.take(call, masking)
-        if recorded is None and self.options.on_miss == "nearest" and not self._fork.is_live:
+        takes_nearest = self.options.on_miss == "nearest" and not self._fork.is_live
+        if recorded is None and takes_nearest and not call.optional:
             recorded = self.tape.take_nearest(call)
             if recorded:
                 heading = f"The {call.kind} call has changed, but gets the answer of {recorded}:"

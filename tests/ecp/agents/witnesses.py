@@ -5,6 +5,7 @@ import dataclasses
 from calculator import ANSWER
 
 import tracebus
+from tracebus.integrations import _hooks
 
 ran = []
 
@@ -64,3 +65,8 @@ def ask_in_turn(model_server, *rounds, name="multiply"):
         for calls in rounds
     ]
     model_server.play([*replies, {"text": ANSWER}])
+
+
+def unhook(*libraries):
+    for module in libraries:
+        _hooks._installed.pop(module, _hooks.Patches()).undo()

@@ -31,7 +31,7 @@ from llama_index.core.tools import FunctionTool, QueryEngineTool
 from llama_index.core.workflow import Context, HumanResponseEvent
 from pydantic_ai.capabilities import Hooks
 from recorded import eventually
-from witnesses import Product, calls_of, plain_tool, ran, steps_of, wrapping
+from witnesses import Product, calls_of, plain_tool, ran, steps_of, unhook, wrapping
 
 import tracebus
 from ecp.adaptors import (
@@ -40,7 +40,6 @@ from ecp.adaptors import (
     ECPLlamaIndexAdapter,
     ECPPydanticAIAdapter,
 )
-from tracebus.integrations import _langchain
 
 # Made by the release whose adaptors only watched tool calls, with the tool `wrapping`.
 WATCHED = Path(__file__).with_name("watched")
@@ -201,10 +200,10 @@ def test_outside_an_adaptors_step_a_tool_is_not_recorded(framework):
     assert (ran, list(tracebus.load_run(run.path).steps())) == ([15], [])
 
 
-def test_a_hook_that_does_not_fit_warns_once_and_stands_aside(monkeypatch, caplog):
+def test_a_hook_that_does_not_fit_warns_once_and_stands_aside(request, monkeypatch, caplog):
+    unhook("langchain_core")  # As in a new process.
+    request.addfinalizer(lambda: unhook("langchain_core"))
     original = BaseTool.run
-    monkeypatch.setattr(_langchain.hook, "_install", _langchain._install)  # As in a new process.
-    monkeypatch.setattr(_langchain.hook, "_fits", True)
     monkeypatch.setattr(BaseTool, "run", lambda *args, **options: original(*args, **options))
     adaptor = ECPLangChainAdapter(langchain_agent.build(plain_tool()))
     with caplog.at_level(logging.WARNING), tracebus.session() as run:

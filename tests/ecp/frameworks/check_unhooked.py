@@ -25,7 +25,17 @@ from llama_index.core.workflow import (
 )
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
-from witnesses import ask_in_turn, calls_of, divide, multiply, plain_tool, ran, steps_of, wrapping
+from witnesses import (
+    ask_in_turn,
+    calls_of,
+    divide,
+    multiply,
+    plain_tool,
+    ran,
+    steps_of,
+    unhook,
+    wrapping,
+)
 
 import ecp
 import tracebus
@@ -35,7 +45,7 @@ from ecp.adaptors import (
     ECPLlamaIndexAdapter,
     ECPPydanticAIAdapter,
 )
-from tracebus.integrations import tool_hook
+from tracebus.integrations import _pydantic_ai, _tool_hooks
 
 WATCHED = Path(__file__).with_name("watched")
 ARGUMENTS = CALL["arguments"]
@@ -192,9 +202,13 @@ def test_pydantic_ais_own_tools_are_steps():
 
 @pytest.fixture
 def standing_aside(framework, monkeypatch):
-    framework.adaptor().step(QUESTION)
-    monkeypatch.setattr(tool_hook(framework.key), "_fits", False)
-    monkeypatch.setattr(tool_hook(framework.key), "plugins", [])
+    """The framework's tools are not as its hook expects."""
+    libraries = framework.adaptor()._LIBRARIES
+    unhook(*libraries)
+    monkeypatch.setattr(_tool_hooks, "pkgutil", None)
+    monkeypatch.setattr(_pydantic_ai.StepCapability, "get_wrapper_toolset", lambda *_: None)
+    yield
+    unhook(*libraries)
 
 
 def test_once_a_hook_stands_aside_calls_are_still_steps(framework, standing_aside, caplog):
