@@ -34,8 +34,8 @@ class Announcement:
         self._waits = True
         if isinstance(scope, StructureStep):
             scope.loose_ends[self.abandon] = None
-        if _WITNESS not in scope.watchers:
-            scope.watchers += (_WITNESS,)
+        if _LISTENER not in scope.watchers:
+            scope.watchers += (_LISTENER,)
         _announced.set((*(each for each in _announced.get() if each._waits), self))
 
     def notice(self, step: OpenStep, parent: Scope) -> None:
@@ -90,7 +90,7 @@ class Announcement:
         return waited
 
 
-class _Witness:
+class _StepListener:
     """A watcher, which is called in the context of the code that starts a step."""
 
     def started(self, step: OpenStep, parent: Scope, input: object) -> None:
@@ -101,7 +101,7 @@ class _Witness:
         pass
 
 
-_WITNESS = _Witness()
+_LISTENER = _StepListener()
 
 
 def announced(key: object) -> Announcement | None:

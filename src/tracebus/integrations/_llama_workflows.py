@@ -215,7 +215,9 @@ def _reordered(events: list[Event], scope: Scope) -> list[Event]:
     labels = [_label(event, scope) for event in events]
     request = {"events": sorted(map(_kind, events))}
     options = StepOptions(phase="observe")
-    call = Call("input", "order of events", request, None, options, source_under(scope))
+    call = Call(
+        "input", "order of events", request, None, options, source_under(scope), optional=True
+    )
     recorded = perform(call, labels.copy)
     if sorted(recorded) != sorted(labels):
         return events

@@ -9,8 +9,8 @@
 
 import itertools
 import logging
+import os
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ from tracebus.recorder import Recording
 MOST_WATCHED_VALUES = 20_000  # Looking at them takes some milliseconds, before and after a call.
 
 _SCALARS = frozenset((str, int, float, bool, bytes, type(None)))
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"))
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 logger = logging.getLogger("tracebus")
 
@@ -47,7 +47,7 @@ def is_programs_own(module: str) -> bool:
     if module in sys.builtin_module_names:
         return False
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return not (file.startswith(_LIBRARY_FOLDERS) or "-packages" in file)
+    return not (file.startswith(_STANDARD_LIBRARY) or "-packages" in file)
 
 
 def _members(value: Any, root: object) -> dict[Any, Any] | None:
@@ -155,7 +155,7 @@ def _make(change: Change, root: object) -> None:
 
 
 @dataclass
-class _Overlap:
+class _SharedPicture:
     """The calls that are under way on one state."""
 
     picture: _Picture
@@ -164,7 +164,7 @@ class _Overlap:
 
 
 _lock = os_rlock()
-_overlaps: dict[tuple[int, Recording], _Overlap] = {}
+_overlaps: dict[tuple[int, Recording], _SharedPicture] = {}
 _batch_numbers = itertools.count(1)
 
 
@@ -202,7 +202,7 @@ class LentState:
         with _lock:
             key = id(self.owner), recording
             if key not in _overlaps:
-                _overlaps[key] = _Overlap(self._picture())
+                _overlaps[key] = _SharedPicture(self._picture())
             _overlaps[key].calls += 1
 
     def take_changes(self, recording: Recording) -> dict[str, Any] | None:

@@ -13,6 +13,7 @@ import acp
 import ecp
 import tracebus
 from ecp.testing import AdapterFixture, diff_expected, record_fixture, replay
+from tracebus.store import walk
 
 USAGE = {"input_tokens": 22, "output_tokens": 14, "total_tokens": 36}
 
@@ -37,7 +38,11 @@ def test_model_and_tool_calls_are_steps_under_the_request(framework):
     run = tracebus.load_run(only_folder().path)
     (served,) = run.tree()
     (turn,) = served.children
-    calls = [child for child in turn.children if child.source == "ecp"]
+    calls = [each for each, _ in walk(turn.children) if each.phase != "act"]
+    assert (turn.children[0].metadata["role"], {each.source for each in calls}) == (
+        "agent",
+        {"ecp"},
+    )
     assert (served.name, turn.name) == ("agent/step", adaptor.name)
     assert [(call.phase, call.status) for call in calls] == [
         ("reason", "success"),
@@ -50,7 +55,7 @@ def test_model_and_tool_calls_are_steps_under_the_request(framework):
     assert (tool.name, tool.input, str(tool.output)) == ("multiply", CALL["arguments"], "120")
     assert answered.output == {"text": ANSWER}
     assert run.usage == tracebus.Usage(22, 14)
-    assert [child.name for child in tool.children if child.source == "acp"] == ["multiply"]
+    assert not tool.children  # The decorator sees the same call.
 
 
 def test_a_call_that_adaptor_and_decorator_both_see_counts_once(framework):

@@ -59,8 +59,7 @@ def test_langchain_async_only_tool(wrap):
         result = ECPLangChainAdapter(wrap(langchain_agent.build(later))).step(QUESTION)
     assert (result.public_output, result.tool_calls) == (ANSWER, [CALL])
     tools = [each for each in Folder(run.path).steps if each["phase"] == "tool"]
-    assert [each["source"] for each in tools] == ["acp", "ecp"]
-    assert tools[0]["parent_id"] == tools[1]["step_id"]
+    assert [each["source"] for each in tools] == ["ecp"]  # The decorator sees the same call.
 
 
 async def shout(value):

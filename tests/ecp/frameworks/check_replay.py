@@ -435,8 +435,9 @@ def test_llama_index_waiting_for_an_event_is_no_failure():
     with tracebus.session() as run:
         ECPLlamaIndexAdapter(llama_index_agent.build(multiply)).step(QUESTION)
     assert [step.status for step in steps_of(run, "tool")] == ["cancelled", "success"]
-    with pytest.raises(tracebus.ReplayError, match="WaitingForEvent"), tracebus.replay(run):
+    with tracebus.replay(run) as replay:
         ECPLlamaIndexAdapter(llama_index_agent.build(multiply)).step(QUESTION)
+    assert calls_of(replay) == calls_of(run)
 
 
 def test_llama_index_hand_off_happens_in_a_replay():

@@ -211,5 +211,5 @@ def test_llama_index(kind, agent_class, caplog):
     with tracebus.session() as run:
         adapted = ECPLlamaIndexAdapter(Workflow()).step(QUESTION).public_output
     assert adapted == str(asyncio.run(converse()))
-    assert len(calls_of(run)) == (agent_class is FunctionAgent)  # Workflow streams no events.
+    assert len(calls_of(run)) == 1
     assert "does not fit" not in caplog.text

@@ -169,7 +169,7 @@ def test_calls_that_a_custom_workflow_streams_are_steps(announces_start, caplog)
     assert calls_of(run) == [("multiply", ARGUMENTS, "success", 120)]
     with tracebus.replay(run):
         adaptor.step(QUESTION)
-    assert (ran, len(warnings_about("multiply", caplog))) == ([15, 15], 1)
+    assert (ran, warnings_about("multiply", caplog)) == ([15], [])
 
 
 def test_an_unhooked_call_that_a_decorator_also_sees_counts_once():
