@@ -30,13 +30,14 @@ _CONNECTION_KEYS = ("api_key", "api_base", "base_url", "headers", "extra_headers
 
 
 def install(patches: Patches) -> None:
+    if patches.module != "dspy":  # DSPy imports ReAct on first use.
+        return patches.wrap(sys.modules[patches.module], "format_error_for_lm", _as_without_us)
     for name in ("__call__", "acall"):
         swap_tool(patches, f"dspy:Tool.{name}", {"func"}, _hooked_tool)
         patches.wrap(Module, name, partial(in_step, describe=_module_step, output=_fields))
     patches.wrap(Cache, "get", _recording_hits)
     patches.wrap(Cache, "put", _not_in_a_replay)
     patches.wrap(ParallelExecutor, "execute", _keeping_the_step)
-    patches.wrap(sys.modules["dspy.predict.react"], "format_error_for_lm", _as_without_us)
 
 
 def _hooked_tool(tool: Tool, /, *_: Any, **arguments: Any) -> Any:

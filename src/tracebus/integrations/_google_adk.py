@@ -46,7 +46,7 @@ def install(patches: Patches) -> None:
     path = "google.adk.tools.function_tool:FunctionTool.run_async"
     swap_tool(patches, path, {"_invoke_callable"}, _hooked_function_tool)
     patches.wrap(_caller, "_call_tool_async", _with_hooked_tool)
-    path = f"{_ToolNode.__module__}:_ToolNode._run_impl"
+    path = f"{_ToolNode.__module__}:_ToolNode._run_tool_with_plugin_callbacks"
     swap_tool(patches, path, {"tool", "run_async"}, _hooked_tool_node)
     for name in _REPEATED_METHODS:
         patches.wrap(Context, name, partial(_noting_calls, name))

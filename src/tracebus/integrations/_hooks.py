@@ -21,6 +21,7 @@ LIBRARIES: dict[str, str] = {
     "sys": "_hand_written",  # Every program has functions of its own.
     "agents.run": "_openai_agents",
     "dspy": "_dspy",
+    "dspy.predict.react": "_dspy",
     "dspy._vendor.lm15.transports": "_dspy_transport",
     "google.adk.runners": "_google_adk",
     "google.genai._extra_utils": "_google_genai",
@@ -129,9 +130,10 @@ def _install(module: str) -> None:
         import_module(f"{__package__}.{LIBRARIES[module]}").install(patches)
     except Exception as error:
         patches.undo()
+        library = ".".join(module.split(".")[: 2 if module.startswith("google.") else 1])
         logger.warning(
             "tracebus does not fit this version of %s (%r). The program runs as usual, but that "
             "library's calls are not recorded, and a replay cannot hold them back. Upgrade "
             "tracebus, or mark the tools with @tracebus.tool.",
-            *(module.partition(".")[0], error),
+            *(library, error),
         )

@@ -21,6 +21,7 @@ from tracebus.integrations._state import LentState
 from tracebus.integrations._structure import Function, StructureStep, hooked_scope
 from tracebus.integrations._tool_hooks import HookedCall
 from tracebus.models import read_usage
+from tracebus.recorder import OpenStep, Scope
 
 # What a tool can ask of its run.
 _CONTEXT_METHODS = ("enqueue", "emit", "load_capability", "request_compaction", "cancel")
@@ -70,6 +71,15 @@ def _warn_once(problem_and_remedy: str) -> None:
 class StepCapability(AbstractCapability):  # type: ignore[misc]
     def __init__(self, agent: Any) -> None:
         self._name = agent.name or "agent"
+        self._model_request: Announcement | None = None
+
+    def started(self, step: OpenStep, parent: Scope, input: object) -> None:
+        """As a watcher. A streamed request is sent from another task than the one it wraps."""
+        if self._model_request:
+            self._model_request.notice(step, parent)
+
+    def finished(self, step: OpenStep) -> None:
+        pass
 
     def get_wrapper_toolset(self, toolset: Any) -> Any:
         return _RecordedToolset(toolset)
@@ -80,6 +90,7 @@ class StepCapability(AbstractCapability):  # type: ignore[misc]
             return await handler()
         step = StructureStep(scope, "agent", self._name, {"prompt": ctx.prompt})
         with step.lasting(), step:
+            step.watchers += (self,)
             result = await handler()
             step.output = {"output": result.output}
             return result
@@ -94,6 +105,7 @@ class StepCapability(AbstractCapability):  # type: ignore[misc]
         ]
         name = request_context.model.model_name
         announcement = Announcement(scope, "reason", name, {"messages": messages})
+        self._model_request = announcement
         try:
             reply = await handler(request_context)
         except BaseException as error:

@@ -13,7 +13,8 @@ import logging
 import pkgutil
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +35,9 @@ from tracebus.recorder import (
 Function = Callable[..., Any]
 
 logger = logging.getLogger("tracebus")
+
+# The innermost call that is running, and that has a step of its own.
+_shown_call: ContextVar["HookedCall | None"] = ContextVar("tracebus.tool_call", default=None)
 
 
 def named_arguments(arguments: object) -> dict[str, Any]:
@@ -142,6 +146,8 @@ class HookedCall:
     on_result: Callable[[OpenStep, Any], None] | None = None
     #: The result or the exception, for the functions that repeat effects.
     outcome: Any = None
+    #: What a second hook of this call has seen fail, and a framework may pass on as plain text.
+    _failure_below: str | None = None
 
     def body(self, function: Function, *, awaited: bool = False) -> Function:
         """*function* as this call's step. It keeps its signature, which frameworks read."""
@@ -210,18 +216,30 @@ class HookedCall:
 
     def _checked(self, result: Any) -> Any:
         message = self.failure_in(result)
+        if message is None:
+            message = self._failure_below
         if message is not None:
+            if shown := _shown_call.get():
+                shown._failure_below = message
             raise ReturnedFailure(message, result)
         if self.on_result and isinstance(step := innermost(), OpenStep):
             step.guarded(self.on_result, step, result)
         return result
 
-    def _running(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def _running(self) -> Iterator[None]:
         step = innermost()
         if not isinstance(step, OpenStep):  # An outer hook has made the step.
-            return nullcontext()
+            yield
+            return
         step.is_same_call = functools.partial(self._is_same_call, set())
-        return self.effects.stored_in(step)
+        token = _shown_call.set(self)
+        try:
+            with self.effects.stored_in(step):
+                yield
+        finally:
+            with suppress(ValueError):  # A coroutine is being collected, in some other context.
+                _shown_call.reset(token)
 
     def _is_same_call(self, seen: set[str | None], inner: Call) -> bool:
         """True once for each function, so that a tool's calls of itself are steps."""

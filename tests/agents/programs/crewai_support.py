@@ -49,4 +49,4 @@ match sys.argv[1]:
         crew = crew_with(LookupOrder(), stream=True)
         print(asyncio.run(crew.akickoff({"question": "Find A-17"})))
     case "flow":
-        print(Desk().kickoff())
+        print(Desk(suppress_flow_events=True).kickoff())

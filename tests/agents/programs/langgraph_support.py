@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from typing import Annotated
 
 from langchain.agents import AgentState, create_agent
 from langchain.messages import ToolMessage
@@ -19,7 +18,7 @@ model = ChatOpenAI(model="gpt-4o-mini", max_retries=0, stream_usage=True)
 
 
 class State(AgentState):
-    total: Annotated[float, max]
+    total: float
 
 
 @tool

@@ -50,7 +50,8 @@ try:
     charge('A-17')
 except ValueError as error:
     final_answer(f'{total}: {error}')
-</code>"""
+</code>
+"""
 
 match sys.argv[1]:
     case "code":
