@@ -21,7 +21,7 @@ ROOMS_BELOW = {
     "sinks": ["bus", "store", "models"],
     "collector": ["sinks", "store"],
     "recorder": ["sinks", "bus", "values", "models"],
-    "replayer": ["recorder", "analysis"],
+    "replayer": ["recorder", "analysis", "integrations"],
     "integrations": ["recorder"],
 }
 FACES = {"acp", "agent_runtime", "ecp"}

@@ -3,6 +3,8 @@
 Values are frozen and masked by the producer and travel encoded, in the ``_json`` fields.
 """
 
+import time
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -148,6 +150,7 @@ class RunStarted(Event, frozen=True):
     metadata_json: Raw = field(default=EMPTY, name="metadata")
     host: str = ""
     pid: int = 0
+    instrumented: bool = False  # Whether `instrument()` is in force.
 
     @property
     def metadata(self) -> Any:
@@ -254,7 +257,17 @@ class RunFinished(Event, frozen=True):
     status: str = "success"
     reason: str | None = None
     error: ErrorInfo | None = None
+    instrumented: bool = False  # Whether `instrument()` was in force at any time in the run.
 
+
+class _EventClock:
+    """Gives the times of events, which stay real while a replay turns the program's clock back."""
+
+    def __init__(self) -> None:
+        self.now: Callable[[], float] = time.time
+
+
+event_clock = _EventClock()
 
 EVENT_TYPES: frozenset[type[Event]] = frozenset(
     (RunStarted, StepStarted, StepFinished, MemoryUpdated, Notice, RunFinished)

@@ -21,7 +21,7 @@ import tracebus
 
 _MARKER = "tracebus"
 _FIXTURE = "tracebus_run"
-_OPTIONS = {"ignore", "masking", "overrides", "live_from", "on_miss", "live", "strict"}
+_OPTIONS = {"ignore", "masking", "overrides", "live_from", "on_miss", "live", "strict", "allow"}
 _LONGEST_NAME = 100
 _NOT_COMPARED = "tracebus_not_compared"
 _MOST_TESTS_LISTED = 10

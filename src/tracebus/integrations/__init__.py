@@ -3,8 +3,9 @@
 from tracebus.integrations._asgi import ASGIMiddleware
 from tracebus.integrations._hand_written import offered_names
 from tracebus.integrations._hooks import hook_library, is_instrumented
-from tracebus.integrations._http._client_call import unrecorded
+from tracebus.integrations._http._client_call import is_unrecorded, unrecorded
 from tracebus.integrations._input import showing_prompt
-from tracebus.integrations._instrument import instrument, uninstrument
+from tracebus.integrations._instrument import instrument, instrumented_meanwhile, uninstrument
+from tracebus.integrations._state import is_programs_own
 from tracebus.integrations._structure import HookRequest
 from tracebus.integrations._tool_hooks import is_same_name

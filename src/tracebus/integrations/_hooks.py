@@ -14,6 +14,7 @@ from importlib import import_module
 from typing import Any
 
 from tracebus.integrations._imports import stop_waiting, when_imported
+from tracebus.recorder import mark_runs_instrumented
 
 # For each library, the module whose import completes what we patch, and our file for it.
 LIBRARIES: dict[str, str] = {
@@ -102,6 +103,7 @@ def is_instrumented() -> bool:
 def hook_all() -> None:
     global _instrumented
     _instrumented = True
+    mark_runs_instrumented(True)
     for module in LIBRARIES:
         when_imported(module, functools.partial(_install, module))
 
@@ -109,6 +111,7 @@ def hook_all() -> None:
 def unhook_all() -> None:
     global _instrumented
     _instrumented = False
+    mark_runs_instrumented(False)
     stop_waiting()
     for module in _installed.keys() - _kept:
         _installed.pop(module).undo()

@@ -1,9 +1,10 @@
 """``instrument`` and ``uninstrument``."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, overload
 
-from tracebus.integrations._hooks import hook_all, unhook_all
+from tracebus.integrations._hooks import hook_all, is_instrumented, unhook_all
 from tracebus.integrations._http._client_call import set_process_options
 from tracebus.integrations._http._marking import mark_client
 from tracebus.integrations._named_tools import named_tools
@@ -12,6 +13,9 @@ from tracebus.recorder import StepOptions
 Client = TypeVar("Client")
 
 _WHOLE_PROCESS = object()
+
+# The blocks that have instrumented the process for themselves. It stays so once the user asks too.
+_borrowers: set[object] = set()
 
 
 @overload
@@ -47,6 +51,7 @@ def instrument(
     """
     options = StepOptions(capture_input=capture_input, capture_output=capture_output)
     if client is _WHOLE_PROCESS:
+        _borrowers.clear()
         set_process_options(options)
         hook_all()
         return named_tools.add([tools] if isinstance(tools, str) else tools)
@@ -59,3 +64,18 @@ def instrument(
 def uninstrument() -> None:
     """Undo ``instrument()``. A client that was instrumented on its own stays so."""
     unhook_all()
+
+
+@contextmanager
+def instrumented_meanwhile() -> Iterator[None]:
+    """``instrument()`` for the length of the block, unless it is in force anyway."""
+    borrower = object()
+    if _borrowers or not is_instrumented():
+        _borrowers.add(borrower)
+        hook_all()
+    try:
+        yield
+    finally:
+        if _borrowers == {borrower}:
+            unhook_all()
+        _borrowers.discard(borrower)

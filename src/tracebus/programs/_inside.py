@@ -14,7 +14,6 @@ import json
 import os
 import random
 import sys
-import time
 import zlib
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ import msgspec
 
 from tracebus import recorder
 from tracebus.concurrency import block, os_rlock
+from tracebus.events import event_clock
 from tracebus.integrations import instrument
 from tracebus.programs._launch import (
     PARENT_VARIABLE,
@@ -79,12 +79,13 @@ class _ProgramProcess:
         self._name, self._forks = name, 0
         os.environ[PARENT_VARIABLE] = name
         self._report(
-            started=time.time(),
+            started=event_clock.now(),
             parent=parent,
             command=self._masked_command(),
             variables=variables_to_store(self._masking),
         )
         random.seed(f"{self._request['random_seed']} {name}")
+        self._seeded_block = recorder.block_name(recorder.current_block()[0])
 
     def count_fork(self) -> None:
         self._forks += 1
@@ -95,6 +96,7 @@ class _ProgramProcess:
         self.begin(f"{self._name}.{self._forks}", parent=self._name)
 
     def run_opened(self, recording: recorder.Recording) -> None:
+        recording.chance = recorder.ChanceLog(self._seeded_block)
         if not isinstance(recording.settings.masking, bool):
             self._masking = recording.masking  # The program's own rules hold for its output too.
         # A replay that the program itself runs, as a test does, is no part of its recording.

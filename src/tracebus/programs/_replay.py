@@ -22,7 +22,14 @@ from tracebus.programs._stored import RecordedProgram, stored_program
 from tracebus.programs._storing import store_program
 from tracebus.programs._supervising import supervise
 from tracebus.programs._variables import variables_for_replay
-from tracebus.replayer import ProgramReplay, ReplayError, describe_unused
+from tracebus.replayer import (
+    GeneratedValues,
+    Period,
+    ProgramReplay,
+    ReplayError,
+    changed_files,
+    describe_unused,
+)
 from tracebus.store import Run, Step, load_run
 
 
@@ -37,12 +44,22 @@ class ProgramResult:
     unused: list[Step]
     recorded: RecordedProgram | None
     replayed: RecordedProgram | None
+    files_written: list[str]
+    generated: list[GeneratedValues]
+    recorded_period: Period
 
     def output_difference(self) -> list[str]:
         """The lines of a unified diff, from the recorded output to the replay's."""
         assert self.recorded and self.replayed
         before, after = self.recorded.lines_outside_calls(), self.replayed.lines_outside_calls()
+        for index, (old, new) in enumerate(zip(before, after, strict=False)):
+            if old != new and self._differs_only_in_generated_values(old, new):
+                after[index] = old
         return list(difflib.unified_diff(before, after, lineterm="", n=1))[2:]
+
+    def _differs_only_in_generated_values(self, recorded: str, live: str) -> bool:
+        comparers = (values.comparer(live) for values in self.generated)
+        return any(compare(recorded, self.recorded_period) is not None for compare in comparers)
 
 
 def replay_program(
@@ -65,10 +82,11 @@ def replay_program(
             runs=[str(run.path) for run in (program.replayed_runs() if program else [origin])],
             trace_dir=str(directory),
             report_file=str(Path(scratch, "report.jsonl")),
+            program_start=program.processes[0].started if program else None,
             **options,
         )
         try:
-            expected = replay.expected_calls()  # Also refuses a mistake before anything runs.
+            expected, period = replay.expected_calls()  # Refuses a mistake before anything runs.
         except (ValueError, ReplayError) as error:
             raise ProgramError(str(error)) from error
         Path(replay.report_file).touch()
@@ -110,6 +128,9 @@ def replay_program(
         unused=unused,
         recorded=program,
         replayed=replayed,
+        files_written=changed_files(report.files, [scratch, *report.runs]),
+        generated=report.generated,
+        recorded_period=period,
     )
 
 

@@ -15,6 +15,7 @@ Values are frozen and masked here, and not at all for a run with no folder and n
 from tracebus.recorder._binding import bind
 from tracebus.recorder._call import Call, StepOptions
 from tracebus.recorder._calls import Attempts, aperform, ask, begin, perform
+from tracebus.recorder._chance import BLOCK_LAYOUT, ChanceLog, block_name, current_block
 from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._decorators import boundary, llm_wrapper, retry_block, tool
 from tracebus.recorder._entry import entry, is_entry
@@ -35,7 +36,7 @@ from tracebus.recorder._process import (
     stop_if_default,
     watch_process,
 )
-from tracebus.recorder._recording import Recording
+from tracebus.recorder._recording import Recording, mark_runs_instrumented
 from tracebus.recorder._runs import init, session, session_settings, stop, update_memory
 from tracebus.recorder._scope import Scope, innermost
 from tracebus.recorder._session import Session, joined_run

@@ -204,6 +204,8 @@ class Attempts(Struct):
         )
         if call.kind or options.keywords:
             step.record = CallRecord(call.kind, call.identity, options.keywords)
+            if scope.recording.chance and call.kind and not scope.in_call:
+                step.record.chance = scope.recording.chance.before_call()
         if not options.capture_output:
             step.output_json = NOT_RECORDED
         if call.metadata:
@@ -252,6 +254,7 @@ class Attempts(Struct):
         step, call = self.step, self.call
         if step is None:
             return stream
+        step.note_chance()
         step.stream = StreamLog(
             step.recording,
             stream,

@@ -10,7 +10,6 @@ import itertools
 import logging
 import os
 import socket
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -19,7 +18,17 @@ from msgspec import Raw
 
 from tracebus.bus import Channel, Subscription, close_all, start_for_run
 from tracebus.concurrency import Waits, block, inside_sink
-from tracebus.events import NULL, PHASES, STATUSES, Event, MemoryUpdated, RunFinished, RunStarted
+from tracebus.events import (
+    NULL,
+    PHASES,
+    STATUSES,
+    Event,
+    MemoryUpdated,
+    RunFinished,
+    RunStarted,
+    event_clock,
+)
+from tracebus.recorder._chance import ChanceLog
 from tracebus.recorder._settings import Settings, resolve_masking
 from tracebus.sinks import RunFiles, forward_from_environment
 from tracebus.store import claim_folder, new_run_id
@@ -61,11 +70,16 @@ class Recording:
     *parent* is the run that this one continues in a forked child, and whose sinks it shares.
     """
 
+    #: On the class, whether ``instrument()`` is in force. On a run, whether it has been.
+    instrumented = False
+    chance: ChanceLog | None = None
+
     def __init__(
         self, settings: Settings, *, on_this_loop: bool = False, parent: "Recording | None" = None
     ) -> None:
         muted = inside_sink.get()
         self.settings = settings
+        self.instrumented = Recording.instrumented
         self.masking = resolve_masking(settings.masking)
         self.pid = os.getpid()
         self.snapshot_id: str | None = None
@@ -139,7 +153,7 @@ class Recording:
         return RunStarted(
             self.id,
             0,
-            time.time(),
+            event_clock.now(),
             settings.source,
             agent_version=self.text(settings.agent_version),
             llm=self.text(settings.llm),
@@ -149,6 +163,7 @@ class Recording:
             metadata_json=self.freeze(dict(settings.metadata or {})),
             host=socket.gethostname(),
             pid=self.pid,
+            instrumented=self.instrumented,
         )
 
     def freeze(self, value: object) -> Raw:
@@ -167,7 +182,7 @@ class Recording:
         self.raise_if_broken()
         frozen = self.freeze(memory)
         snapshot_id = f"snap_{next(self._snapshot_numbers):03}"
-        event = MemoryUpdated(self.id, 0, time.time(), "acp", snapshot_id, step_id, frozen)
+        event = MemoryUpdated(self.id, 0, event_clock.now(), "acp", snapshot_id, step_id, frozen)
         self.channel.publish(event)
         self.snapshot_id = snapshot_id  # Only now: no line may precede its snapshot.
         if self.waits_for_steps:
@@ -219,11 +234,12 @@ class Recording:
             event = RunFinished(
                 self.id,
                 0,
-                time.time(),
+                event_clock.now(),
                 self.settings.source,
                 status,
                 None if reason is None else self.text(reason),
                 None if error is None else describe_error(error, self.masking),
+                self.instrumented,
             )
         try:
             if event:
@@ -249,6 +265,13 @@ class Recording:
 
     def _closing_sinks(self, *, blocking: bool) -> Waits:
         return close_all(self.subscriptions if self._owns_sinks else (), blocking=blocking)
+
+
+def mark_runs_instrumented(in_force: bool) -> None:
+    """Such runs hold every call, so a replay may refuse whatever else reaches the world."""
+    Recording.instrumented = in_force
+    for recording in list(open_recordings) if in_force else ():
+        recording.instrumented = True
 
 
 class StrictValueError(RuntimeError, ValueError):

@@ -20,7 +20,16 @@ import msgspec
 from msgspec import Raw
 
 from tracebus.concurrency import block, suspend
-from tracebus.events import EMPTY, NULL, ErrorInfo, Notice, StepFinished, StepStarted, Usage
+from tracebus.events import (
+    EMPTY,
+    NULL,
+    ErrorInfo,
+    Notice,
+    StepFinished,
+    StepStarted,
+    Usage,
+    event_clock,
+)
 from tracebus.models import ReplyReader
 from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._recording import logger
@@ -77,7 +86,7 @@ class OpenStep(Scope):
         if frozen_input is None and (recording.path or recording.channel.heard):
             frozen_input = capture(input, recording.masking, shapes=False).value
         self.input_json = frozen_input or NULL
-        self._start_time = time.time()
+        self._start_time = event_clock.now()
         self._clock = time.perf_counter()
 
     @property
@@ -119,12 +128,17 @@ class OpenStep(Scope):
         recording = self.recording
         assert self.step_id is not None
         frozen = recording.freeze(data)
-        event = Notice(recording.id, 0, time.time(), self.source, self.step_id, name, frozen)
+        event = Notice(recording.id, 0, event_clock.now(), self.source, self.step_id, name, frozen)
         recording.channel.publish(event)
 
     def stop_clock(self) -> None:
         """The work has ended, though the step will be finished later."""
         self._duration = time.perf_counter() - self._clock
+
+    def note_chance(self) -> None:
+        """The caller gets the call's result now."""
+        if self.recording.chance and self.record and self.record.chance:
+            self.recording.chance.after_call(self.record.chance)
 
     def set_reply(self, reply: object) -> None:
         """Make a model call's result the output, beside its text and tool calls."""
@@ -209,6 +223,8 @@ class OpenStep(Scope):
         if self.stream:
             self.guarded(self._close_stream, self.stream)
         call = record if record and record.kind else None
+        if call and call.chance:
+            self.note_chance()
         output = self.output_json
         if output is None and (recording.path or recording.channel.heard):
             captured = capture(self.output, recording.masking, shapes=call is not None)

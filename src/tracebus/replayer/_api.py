@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 from tracebus.concurrency import block, can_await, suspend
 from tracebus.recorder import PathLike, Session
+from tracebus.replayer._files import describe_files
 from tracebus.replayer._options import OnMiss
 from tracebus.replayer._replayer import Replayer, describe_unused
 from tracebus.store import Run, Step, find_run, trace_directory
@@ -49,7 +50,13 @@ class Replay:
         """How each call that ``on_miss="nearest"`` has answered differs from its recording."""
         return list(self._replayer.drifts)
 
+    @property
+    def files_written(self) -> list[str]:
+        """The files that the agent has changed for real, if the origin was instrumented."""
+        return self._replayer.files_written
+
     def __enter__(self) -> Self:
+        self._replayer.warn_if_empty()
         self._replayer.open(in_this_context=True)
         return self
 
@@ -72,6 +79,8 @@ class Replay:
         self._replayer.conclude(error)
         if unused := self.unused:
             logging.getLogger("tracebus").warning("%s", describe_unused(unused))
+        if files := self.files_written:
+            logging.getLogger("tracebus").warning("%s", describe_files(files))
 
 
 def replay(
@@ -83,6 +92,7 @@ def replay(
     on_miss: OnMiss = "raise",
     live: Literal["models"] | None = None,
     strict: bool = False,
+    allow: Iterable[str] = (),
     trace_dir: PathLike | None = None,
     masking: Masking | bool | None = None,
 ) -> Replay:
@@ -99,6 +109,8 @@ def replay(
       recorded call and logs the difference, and ``"live"`` lets it run for real.
     - *live*: ``"models"`` asks the real model, while tools are still held back.
     - *strict*: a recorded call that the agent does not make is a divergence too.
+    - *allow*: connections and programs that may happen for real outside any call, as in
+      ``["localhost:5432", "git"]``. Others are a divergence, if *run* was instrumented.
     - *trace_dir*: where an id is looked up, and the replay's run is written.
     - *masking*: for that run. By default that of the run around the block.
     """
@@ -115,6 +127,7 @@ def replay(
         on_miss=on_miss,
         live=live,
         strict=strict,
+        allow=allow,
         trace_dir=trace_dir,
         masking=masking,
     )

@@ -15,6 +15,7 @@ from tracebus.concurrency import current_loop, is_cancellation
 from tracebus.events import MASK, NOT_RECORDED
 from tracebus.recorder import SuppliedReply, is_control_flow
 from tracebus.replayer._errors import Remember, ReplayDivergence, ReplayError
+from tracebus.replayer._renewing import Renewal
 from tracebus.replayer._streams import RecordedItems
 from tracebus.replayer._tape import RecordedCall
 from tracebus.store import (
@@ -36,7 +37,8 @@ _decode = msgspec.json.decode
 class Outcomes:
     """Serves one replay. With *typed_overrides*, an override gets the recorded result's types."""
 
-    def __init__(self, remember: Remember, *, may_go_live: bool) -> None:
+    def __init__(self, remember: Remember, renewal: Renewal, *, may_go_live: bool) -> None:
+        self._renewal = renewal
         self.remember = remember
         self.typed_overrides = False
         self._may_go_live = may_go_live
@@ -61,7 +63,7 @@ class Outcomes:
         self._raise_if_failed(call, record)
         if record.result:
             return self._captured(call, record.result)
-        output = _stored_output(call)
+        output = _decode(self._renewal.of_json(_stored_output(call)))
         plain = output[record.result_key] if record.result_key else output
         return self._rebuilt(call, plain, _result_shape(record), record.masked)
 
@@ -84,9 +86,11 @@ class Outcomes:
                 "The upload of %s was not kept, so the replay cannot tell if it has changed.", call
             )
         try:
-            chunks = http.chunks(_stored_output(call))
+            chunks = http.chunks(_decode(_stored_output(call)))
         except ValueError as error:
             raise NotFaithful(str(error)) from None
+        if not http.base64:
+            chunks = self._renewal.of_chunks(chunks, are_events=bool(http.events))
         if record.masked and any(MASK.encode() in chunk for chunk in chunks):
             self._accept_masked(call)
         failure = self._captured(call, record.error) if record.error else None
@@ -116,10 +120,11 @@ class Outcomes:
         freeze: Callable[[object], Raw],
     ) -> RecordedItems:
         """*freeze* masks a value that the consumer sends, as the live run would."""
-        output = _stored_output(call)
+        output = _decode(_stored_output(call))
         # Copies, since rebuilding changes them, and the record is published again.
         chunks = None if stream.chunks is None else _decode(msgspec.json.encode(stream.chunks))
         plains = output["items"] if chunks is None else chunks
+        self._renewal.change_items(plains)
 
         def each() -> Iterator[Any]:
             for plain, index in zip(plains, stream.shape_indexes, strict=False):
@@ -172,7 +177,8 @@ class Outcomes:
         return self.remember(ReplayDivergence(problem))
 
     def _captured(self, call: RecordedCall, captured: Captured) -> Any:
-        return self._rebuilt(call, _decode(captured.value), captured.shape, captured.masked)
+        plain = _decode(self._renewal.of_json(captured.value))
+        return self._rebuilt(call, plain, captured.shape, captured.masked)
 
     def _rebuilt(self, call: RecordedCall, plain: Any, shape: Shape | None, masked: bool) -> Any:
         if masked and (shape or MASK.encode() in msgspec.json.encode(plain)):
@@ -202,11 +208,11 @@ async def await_cancellation(call: RecordedCall) -> None:
         await anyio.sleep((step.duration_ms or 0) / 1000 + _CANCELLATION_MARGIN_SECONDS)
 
 
-def _stored_output(call: RecordedCall) -> Any:
+def _stored_output(call: RecordedCall) -> Raw:
     output = stored_json(call.step, "output")
     if output == NOT_RECORDED:
         raise NotFaithful("it was left out with capture_output=False")
-    return _decode(output)
+    return output
 
 
 def _result_shape(record: CallRecord) -> Shape | None:

@@ -62,6 +62,7 @@ class Player:
     overrides: dict[RecordedCall, object]
     outcomes: Outcomes
     ending_order: EndingOrder
+    after_call: Callable[[RecordedCall], None]
 
 
 class Playback:
@@ -160,6 +161,7 @@ class Playback:
 
     def _outcome(self) -> Any:
         recorded, record = self._recorded, self._record
+        self._player.after_call(recorded)
         with self._outcomes.faithfully(recorded):
             if record.effects and self._live.on_effects:
                 self._live.on_effects(self._outcomes.effects(recorded, record))
@@ -185,6 +187,7 @@ class Playback:
         return self._override()
 
     def _override(self) -> Any:
+        self._player.after_call(self._recorded)
         with self._outcomes.faithfully(self._recorded):
             value = self._outcomes.override(self._player.overrides[self._recorded], self._record)
             if self._stream is None:

@@ -1,6 +1,9 @@
 """Replaying a whole program: what `tracebus replay` tells it, and what it reports back."""
 
+import atexit
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -9,7 +12,10 @@ import msgspec
 from tracebus.recorder import INTERCEPTOR_VARIABLE, Call, Recording, Scope
 from tracebus.replayer._environment import PLACEHOLDER_KEYS
 from tracebus.replayer._errors import ReplayError
+from tracebus.replayer._files import FileState
+from tracebus.replayer._generated import GeneratedValues
 from tracebus.replayer._options import OnMiss
+from tracebus.replayer._readings import Period
 from tracebus.replayer._replayer import Replayer
 from tracebus.replayer._tape import RecordedCall
 from tracebus.store import load_run
@@ -27,6 +33,8 @@ class ProgramReport(msgspec.Struct):
     problems: list[str] = []
     drifts: list[str] = []
     used: list[tuple[str, int]] = []  # The ids of a recorded run, and of a step in it.
+    files: dict[str, FileState] = {}  # As they were before the replay.
+    generated: list[GeneratedValues] = []
 
 
 class ProgramReplay(msgspec.Struct, kw_only=True):
@@ -39,6 +47,8 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
     on_miss: OnMiss
     live: Literal["models"] | None = None
     strict: bool = False
+    allow: list[str] = []
+    program_start: float | None = None  # If `tracebus record` made the runs.
 
     @property
     def may_go_live(self) -> bool:
@@ -51,11 +61,13 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
         keys = {} if self.may_go_live else PLACEHOLDER_KEYS
         return {**keys, **os.environ, INTERCEPTOR_VARIABLE: f"tracebus.replayer:join_replay {path}"}
 
-    def expected_calls(self) -> list[RecordedCall]:
-        """Those that the program should make. Raises for a mistake in the options."""
+    def expected_calls(self) -> tuple[list[RecordedCall], Period]:
+        """Those that the program should make, and when it did. Raises for a mistaken option."""
         replayer = _ReportingReplayer(self)
+        replayer.warn_if_empty()
         expected = set(map(id, replayer.unused))
-        return [call for call in replayer.tape.calls if id(call.step) in expected]
+        calls = [call for call in replayer.tape.calls if id(call.step) in expected]
+        return calls, replayer.surroundings.recorded_period
 
     def report(self) -> ProgramReport:
         whole = ProgramReport()
@@ -67,6 +79,8 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
             whole.problems += part.problems
             whole.drifts += part.drifts
             whole.used += part.used
+            whole.files = part.files | whole.files
+            whole.generated += part.generated
         return whole
 
 
@@ -79,10 +93,18 @@ class _ReportingReplayer(Replayer):
             live_from=request.live_from,
             on_miss=request.on_miss,
             live=request.live,
+            allow=request.allow,
             trace_dir=request.trace_dir,
         )
         self._player.outcomes.typed_overrides = True  # A command line can give nothing but JSON.
         self._report_file = request.report_file
+        self.surroundings.program_start = request.program_start
+        self.surroundings.on_file = lambda path, state: self.say(ProgramReport(files={path: state}))
+
+    def report_generated(self) -> None:
+        """The program may have printed them."""
+        self.surroundings.generated.ended = time.time()
+        self.say(ProgramReport(generated=[self.surroundings.generated]))
 
     def run_started(self, recording: Recording) -> None:
         super().run_started(recording)
@@ -104,7 +126,8 @@ class _ReportingReplayer(Replayer):
         self.say(ProgramReport(drifts=[drift]))
 
     def say(self, report: ProgramReport) -> None:
-        with open(self._report_file, "ab") as file:
+        # The folder is gone if this process has outlived the command.
+        with suppress(FileNotFoundError), open(self._report_file, "ab") as file:
             file.write(msgspec.json.encode(report) + b"\n")
 
     def _take(self, call: Call, masking: Masking) -> RecordedCall | None:
@@ -119,3 +142,4 @@ def join_replay(path: str) -> None:
     replayer = _ReportingReplayer(msgspec.json.decode(Path(path).read_bytes(), type=ProgramReplay))
     replayer.open(in_this_context=False)
     replayer.say(ProgramReport(joined=True))
+    atexit.register(replayer.report_generated)

@@ -15,14 +15,17 @@ from typing import Any, TypeVar
 import msgspec
 
 from tracebus import recorder
-from tracebus.concurrency import Waits, block, os_rlock
+from tracebus.concurrency import Waits, block, inside_sink, os_rlock
 from tracebus.events import NOT_RECORDED
 from tracebus.replayer._environment import guarded_children, placeholder_keys
 from tracebus.replayer._errors import ReplayDivergence, ReplayError
+from tracebus.replayer._files import changed_files
 from tracebus.replayer._forks import Fork
 from tracebus.replayer._options import ReplayOptions
 from tracebus.replayer._outcomes import Outcomes
 from tracebus.replayer._playback import EndingOrder, Playback, Player
+from tracebus.replayer._renewing import Renewal
+from tracebus.replayer._surroundings import Surroundings
 from tracebus.replayer._tape import RecordedCall, Tape
 from tracebus.store import Run, Step, abridged, printable, trace_directory
 from tracebus.values import Captured, Masking, Shape, capture
@@ -49,8 +52,13 @@ class Replayer(recorder.Interceptor):
         self.tape = tape = Tape(origins, options.ignore, has_models=not options.live)
         self._fork = Fork(tape, options)
         self.lets_calls_run = options.may_run_tools or bool(options.live)
-        outcomes = Outcomes(self.remember, may_go_live=options.may_run_tools)
-        self._player = Player(tape, self._fork.overrides, outcomes, EndingOrder())
+        self.surroundings = around = Surroundings(
+            origins, tape, options, self.remember, self._covers_this_code
+        )
+        tape.choose_alike = around.choose_alike
+        renewal = Renewal(around.generated.successors)
+        outcomes = Outcomes(self.remember, renewal, may_go_live=options.may_run_tools)
+        self._player = Player(tape, self._fork.overrides, outcomes, EndingOrder(), around.after)
 
         self._origin = {"replay_of": origins[0].id} if origins else {}
         self._trace_dir = trace_directory(trace_dir) if trace_dir else None
@@ -86,6 +94,7 @@ class Replayer(recorder.Interceptor):
             self._cleanup.enter_context(placeholder_keys())
         if not self.options.may_run_tools:
             self._cleanup.enter_context(guarded_children(self.remember))
+        self._cleanup.enter_context(self.surroundings.in_force())
         scope = recorder.innermost()
         self._enclosing = enclosing = scope.recording if scope else None
         if enclosing and self._inherits_masking and enclosing.settings.masking:
@@ -99,6 +108,23 @@ class Replayer(recorder.Interceptor):
     def covers(self, session: recorder.Recording | None) -> bool:
         """Whether code in *session*, which was opened outside any replay, belongs to this one."""
         return self._token is None or session is None or session is self._enclosing
+
+    def _covers_this_code(self) -> bool:
+        own = recorder.current_interceptor.get()
+        return not inside_sink.get() and ([own] if own else _replays_over_this_code()) == [self]
+
+    @property
+    def files_written(self) -> list[str]:
+        folders = (recording.path for recording in self._recordings if recording.path)
+        return changed_files(self.surroundings.files.copy(), folders)
+
+    def warn_if_empty(self) -> None:
+        if not (self.tape.calls or self.lets_calls_run or self.surroundings.is_whole):
+            logger.warning(
+                "%s has no call to replay, so all of the agent runs for real. Record it with "
+                "`tracebus record` or tracebus.instrument().",
+                self._origin["replay_of"],
+            )
 
     def close(self, error: BaseException | None) -> Waits:
         self.first_recording()  # A replay without steps is a run too.
@@ -253,17 +279,21 @@ class Replayer(recorder.Interceptor):
                 )
 
 
-def _find_open_replay() -> Replayer | None:
-    """For code with no replay in its context, such as a bare thread."""
-    if not _open_replays:
-        return None
+def _replays_over_this_code() -> list[Replayer]:
     # Code in a session that was opened outside any replay is another request's.
     scope = recorder.innermost()
     recording = scope.recording if scope else None
     session = (
         recording if recording and recording.is_session and not recording.interceptor else None
     )
-    candidates = [replay for replay in _open_replays.copy() if replay.covers(session)]
+    return [replay for replay in _open_replays.copy() if replay.covers(session)]
+
+
+def _find_open_replay() -> Replayer | None:
+    """For code with no replay in its context, such as a bare thread."""
+    if not _open_replays:
+        return None
+    candidates = _replays_over_this_code()
     if len(candidates) > 1:
         error = ReplayError(
             f"{len(candidates)} replays are open, and this thread belongs to none of them. Hand it "

@@ -7,7 +7,7 @@ used once, and equal calls are used in their recorded order.
 import difflib
 import logging
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain, islice
@@ -56,8 +56,18 @@ class RecordedCall:
     def arguments(self) -> Any:
         return (self.retries[0] if self.retries else self.step).input
 
+    @property
+    def ended(self) -> float:
+        """In seconds since 1970."""
+        start = self.step.start_time.timestamp() if self.step.start_time else 0
+        return start + (self.step.duration_ms or 0) / 1000
+
     def __str__(self) -> str:
         return f"step {self.step.step_id} ({store.printable(self.step.name)}) of {self.run.id}"
+
+
+# Takes the live arguments, and recorded calls with theirs. Gives the call that counts as equal.
+ChooseAlike = Callable[[bytes, Iterator[tuple[RecordedCall, bytes]]], RecordedCall | None]
 
 
 class Tape:
@@ -65,6 +75,7 @@ class Tape:
 
     def __init__(self, runs: Sequence[store.Run], ignore: Iterable[str], has_models: bool) -> None:
         self._has_models = has_models
+        self.choose_alike: ChooseAlike = lambda live, candidates: None
         self.calls: list[RecordedCall] = []
         # Every step, with the call that it belongs to, if any: as an attempt, or inside one.
         self.owners: dict[Place, RecordedCall | None] = {}
@@ -156,7 +167,9 @@ class Tape:
             call = equal.popleft()
             if not call.used:
                 return call
-        found = self._find_masked_otherwise(function, key, masking)
+        candidates = ((call, self._remasked_key(call, masking)) for call in self._unused(function))
+        found = self.choose_alike(key, candidates)
+        found = found or self._find_masked_otherwise(function, key, masking)
         return found or self._find_with_old_stand_ins(function, arguments)
 
     def _find_masked_otherwise(

@@ -10,6 +10,8 @@ from typing import TypeVar
 
 import anyio
 
+from tracebus.events import event_clock
+
 T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS = 0.1
@@ -117,7 +119,7 @@ def seconds_asked_for(header: str) -> float | None:
     except ValueError:
         try:
             when = parsedate_to_datetime(header)
-            seconds = when.replace(tzinfo=when.tzinfo or UTC).timestamp() - time.time()
+            seconds = when.replace(tzinfo=when.tzinfo or UTC).timestamp() - event_clock.now()
         except (ValueError, OverflowError):
             return None
     return None if math.isnan(seconds) else max(0.0, seconds)

@@ -5,12 +5,11 @@ import hmac
 import os
 import socket
 import ssl
-import time
 from collections.abc import Mapping
 
 import msgspec
 
-from tracebus.events import Event
+from tracebus.events import Event, event_clock
 from tracebus.sinks._addresses import split_url
 from tracebus.sinks._forwarder import RETRY_SECONDS
 from tracebus.sinks._http import HTTPForwarder, parse_pairs
@@ -73,7 +72,7 @@ class WebhookSink(HTTPForwarder):
         return 1
 
     def _message_headers(self, message_id: str, body: bytes) -> dict[str, str]:
-        now = str(int(time.time()))
+        now = str(int(event_clock.now()))
         headers = {
             "content-type": "application/json",
             "webhook-id": message_id,

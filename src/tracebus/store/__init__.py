@@ -1,7 +1,7 @@
 """The run folder: its format, its writer, and the one reader that every consumer uses."""
 
 from tracebus.store._backlog import Backlog
-from tracebus.store._call_record import CallHeader, CallKind, CallRecord, StreamRecord
+from tracebus.store._call_record import CallHeader, CallKind, CallRecord, ChanceRecord, StreamRecord
 from tracebus.store._contents import new_meta
 from tracebus.store._disk import replace_file, sync
 from tracebus.store._entries import entry_result, entry_steps

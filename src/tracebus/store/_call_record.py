@@ -34,6 +34,15 @@ class StreamRecord(Struct, omit_defaults=True):
     result: Captured | None = None  # What a generator returned.
 
 
+class ChanceRecord(Struct, array_like=True, omit_defaults=True):
+    """The blocks of the ``random`` module before and after a call, by name, and its position."""
+
+    before: int
+    after: int = 0
+    position: int | None = None
+    block: bytes = b""  # The numbers of the block *after*, if no earlier call of the run has them.
+
+
 class CallHeader(Struct, omit_defaults=True):
     """Which call it was. A step that is no call has no *kind*."""
 
@@ -44,6 +53,7 @@ class CallHeader(Struct, omit_defaults=True):
     keywords: str | None = None
     # For the step of an entry function, which is no call: its "module:qualified name".
     entry: str | None = None
+    chance: ChanceRecord | None = None  # Only under `tracebus record`.
 
     def arguments(self, input: object) -> dict[str, Any]:
         """A step's *input* by name, with those that a ``**`` parameter took at the top as well."""

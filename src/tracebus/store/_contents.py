@@ -19,6 +19,7 @@ def new_meta(event: RunStarted) -> Meta:
         metadata=event.metadata_json,
         host=event.host,
         pid=event.pid,
+        instrumented=event.instrumented or msgspec.UNSET,
     )
 
 

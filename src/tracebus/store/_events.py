@@ -41,6 +41,7 @@ def start_of(run: Run) -> RunStarted:
         metadata_json=_frozen(meta.get("metadata") or {}),
         host=str(meta.get("host") or ""),
         pid=meta["pid"] if type(meta.get("pid")) is int else 0,
+        instrumented=meta.get("instrumented") is True,
     )
 
 

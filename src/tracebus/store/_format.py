@@ -76,6 +76,7 @@ class Meta(msgspec.Struct, kw_only=True):
     usage_by_model: dict[str, Usage] = {}
     host: str
     pid: int
+    instrumented: bool | msgspec.UnsetType = msgspec.UNSET
     process_start: str | msgspec.UnsetType = msgspec.UNSET  # Only while the run is active.
 
 

@@ -13,14 +13,21 @@ import contextlib
 import logging
 import os
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from tracebus.events import Event, MemoryUpdated, RunFinished, RunStarted, StepFinished, StepStarted
+from tracebus.events import (
+    Event,
+    MemoryUpdated,
+    RunFinished,
+    RunStarted,
+    StepFinished,
+    StepStarted,
+    event_clock,
+)
 from tracebus.store import _blobs, _format
 from tracebus.store._backlog import Backlog, Write
 from tracebus.store._contents import finished_line, log_text, new_meta, open_line
@@ -94,6 +101,7 @@ class FolderWriter:
             elif isinstance(event, RunFinished) and (meta := self._meta):
                 meta.status, meta.end_time = event.status, utc(event.time)
                 meta.termination_reason, meta.error = event.reason, event.error
+                meta.instrumented = event.instrumented or meta.instrumented
                 meta.process_start, meta_changed = msgspec.UNSET, True
         if finished:
             self._attempt(self._append_steps, finished, essential=True)
@@ -105,7 +113,9 @@ class FolderWriter:
         if self._meta and (meta_changed or (finished and self._meta.end_time)):
             self._attempt(self._write_meta, self._meta)
         oldest = next(iter(self._recently_opened.values()), None)
-        return None if oldest is None else self._slow_after - max(0.0, time.time() - oldest.time)
+        return (
+            None if oldest is None else self._slow_after - max(0.0, event_clock.now() - oldest.time)
+        )
 
     def write_tool_logs(self, calls: Sequence[StepFinished]) -> None:
         self.log_backlog.catch_up()
@@ -178,7 +188,7 @@ class FolderWriter:
                     add_usage(self._meta.usage_by_model, step.model, step.usage)
 
     def _record_slow_steps(self) -> None:
-        limit = time.time() - self._slow_after
+        limit = event_clock.now() - self._slow_after
         slow = [event for event in self._recently_opened.values() if event.time <= limit]
         for event in slow:
             del self._recently_opened[event.step_id]

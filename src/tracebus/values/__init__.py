@@ -8,4 +8,4 @@ from tracebus.values._masked_equality import equal_but_for_masks
 from tracebus.values._masking import Masking, no_masking
 from tracebus.values._rebuilding import Rebuilder
 from tracebus.values._shapes import TOO_DEEP, TOO_LARGE, Captured, Shape, lost
-from tracebus.values._stream_masking import mask_items
+from tracebus.values._stream_masking import change_across, mask_items

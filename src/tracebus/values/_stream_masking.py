@@ -1,7 +1,7 @@
 """Masking the items of a stream, which may deliver a secret a few characters at a time."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -17,13 +17,15 @@ _encode = msgspec.json.encode
 def mask_items(frozen: list[Raw], masking: Masking) -> tuple[list[Any], bool]:
     """Decode items that were captured without ``scan_text``, mask them, and say if any changed."""
     items = [msgspec.json.decode(item) for item in frozen]
-    changed = _mask_pieces(items, masking)
+    changed = change_across(items, lambda pieces: mask_across(pieces, masking))
     changes = masking._changes(_encode(items))
     return (mask_strings(items, changes), True) if changes else (items, changed)
 
 
-def _mask_pieces(items: list[Any], masking: Masking) -> bool:
-    """Join the texts that lie at the same path in each of *items*, and mask them in place."""
+def change_across(
+    items: list[Any], change: Callable[[list[str]], list[str]], fewest_pieces: int = 2
+) -> bool:
+    """Hand *change* the texts that lie at the same path in each of *items*, and replace them."""
     places: defaultdict[tuple[Any, ...], list[tuple[Any, Any]]] = defaultdict(list)
 
     def visit(holder: Any, key: Any, path: tuple[Any, ...]) -> None:
@@ -37,12 +39,12 @@ def _mask_pieces(items: list[Any], masking: Masking) -> bool:
     for number in range(len(items)):
         visit(items, number, ())
     changed = False
-    for slots in (slots for slots in places.values() if len(slots) > 1):
+    for slots in (slots for slots in places.values() if len(slots) >= fewest_pieces):
         pieces = [holder[key] for holder, key in slots]
-        masked = mask_across(pieces, masking)
-        if masked != pieces:
+        replaced = change(pieces)
+        if replaced != pieces:
             changed = True
-            for (holder, key), piece in zip(slots, masked, strict=True):
+            for (holder, key), piece in zip(slots, replaced, strict=True):
                 holder[key] = piece
     return changed
 

@@ -17,7 +17,7 @@ from tracebus.programs import (
     replay_program,
     stored_program,
 )
-from tracebus.replayer import describe_unused
+from tracebus.replayer import describe_files, describe_unused
 from tracebus.store import Run, find_run, trace_directory
 
 _DIVERGED_EXIT_CODE = 1
@@ -69,6 +69,13 @@ def command(
         list[str] | None,
         typer.Option(metavar="KEY", help="An argument that need not match. Repeatable."),
     ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HOST[:PORT]|PROGRAM",
+            help="A connection or a program that may happen for real. Repeatable.",
+        ),
+    ] = None,
     tool: ToolOption = None,
     directory: DirectoryOption = None,
     as_json: JsonOption = False,
@@ -94,6 +101,7 @@ def command(
         "on_miss": on_miss.value,
         "live": live and live.value,
         "strict": strict,
+        "allow": allow or [],
     }
     result = replay_program(
         origin,
@@ -149,6 +157,8 @@ def _print_report(origin: Run, result: ProgramResult) -> None:
         if result.unused:
             complain(f"warning: {describe_unused(result.unused)}")
         _print_comparison(result)
+    if result.files_written:
+        complain(f"warning: {describe_files(result.files_written)}")
     for path in result.runs[:1]:
         name = Path(path).name
         complain(f"Replayed {origin.id} as {name}. Compare: tracebus diff {origin.id} {name}")
@@ -187,6 +197,7 @@ def _print_json_report(origin: Run, result: ProgramResult) -> None:
             "diverged": bool(result.problems),
             "problems": result.problems,
             "drifts": result.drifts,
+            "files_written": result.files_written,
             "unused": [{"step_id": step.step_id, "name": step.name} for step in result.unused],
             "same_output": recorded and not result.output_difference(),
             "same_exit_code": recorded and code == recorded.exit_code,

@@ -38,6 +38,11 @@ def unrecorded() -> Iterator[None]:
         suppressed.reset(token)
 
 
+def is_unrecorded() -> bool:
+    """True in such a block, and while a recorded request is being sent."""
+    return suppressed.get()
+
+
 def recording_options(client: object = None) -> StepOptions | None:
     """How to record a request that *client* sends now. None if it is not to be recorded."""
     if suppressed.get():

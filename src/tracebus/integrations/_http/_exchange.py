@@ -90,6 +90,7 @@ class Exchange:
         self, status: int, reason: str, headers: Iterable[tuple[str, str]], *, decoded: bool = False
     ) -> None:
         """With *decoded*, the library takes the body out of its content encoding before us."""
+        self._step.note_chance()
         record = self._record
         record.status, record.reason = int(status), reason
         record.headers = self._request.credentials.kept_headers(headers)
