@@ -11,13 +11,16 @@ import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 import tracebus
+
+if TYPE_CHECKING:
+    from tracebus.programs import ProgramUnderTest
 
 _MARKER = "tracebus"
 _FIXTURE = "tracebus_run"
@@ -27,6 +30,7 @@ _NOT_COMPARED = "tracebus_not_compared"
 _MOST_TESTS_LISTED = 10
 
 _take_key: "pytest.StashKey[_Take]" = pytest.StashKey()
+_passed_key: "pytest.StashKey[bool]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -72,6 +76,41 @@ def tracebus_run(request: pytest.FixtureRequest) -> RunOfTest:
     return RunOfTest(request.node)
 
 
+@pytest.fixture
+def tracebus_replay(request: pytest.FixtureRequest) -> Iterator[Callable[..., "ProgramUnderTest"]]:
+    """Replays this test's recording in a new process, as ``tracebus replay`` does.
+
+    Call it once, with a command or with ``call="MODULE:NAME"``. ``cwd`` is relative to the test's
+    folder. ``tools``, ``ignore``, ``allow``, ``on_miss``, ``live`` and ``strict`` are the command's
+    flags. A divergence fails the test. Under ``--tracebus-record`` the program runs for real.
+    """
+    from tracebus.programs import KeptProgram
+
+    item = request.node
+    used: list[KeptProgram] = []
+    is_recording, folder = item.config.getoption("tracebus_record"), _recording_folder(item)
+    scratch = request.getfixturevalue("tmp_path_factory").mktemp("tracebus")
+
+    def replay(
+        command: str | Sequence[str] | None = None,
+        *,
+        call: str | None = None,
+        cwd: str = ".",
+        tools: Sequence[str] = (),
+        **options: Any,
+    ) -> "ProgramUnderTest":
+        __tracebackhide__ = True
+        if used or bool(command) == bool(call):
+            raise TypeError("Call tracebus_replay once in a test, with a command or with call=.")
+        used.append(KeptProgram(command, call, item.path.parent / cwd, tools, folder, scratch))
+        return used[0].record() if is_recording else used[0].replay(options)
+
+    _require_recording(item)
+    yield replay
+    if used and is_recording and item.stash.get(_passed_key, False):
+        used[0].store()
+
+
 def _takes_part(item: pytest.Item) -> bool:
     return _FIXTURE in getattr(item, "fixturenames", ()) or bool(item.get_closest_marker(_MARKER))
 
@@ -98,15 +137,18 @@ def _options(item: pytest.Item) -> dict[str, Any]:
 
 # In the usual order: after pytest has seen to skip marks, and before it sets up fixtures.
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if not _takes_part(item):
-        return
+    if _takes_part(item):
+        _require_recording(item)
+        item.stash[_take_key] = _Take(item)
+
+
+def _require_recording(item: pytest.Item) -> None:
     folder = _recording_folder(item)
     if not (item.config.getoption("tracebus_record") or any(folder.glob("*/meta.json"))):
         message = f"There is no recording in {folder}. Make one with pytest --tracebus-record."
         if os.environ.get("CI", "").lower() in ("", "0", "false"):
             pytest.skip(message)
         pytest.fail(message, pytrace=False)
-    item.stash[_take_key] = _Take(item)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -149,6 +191,8 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     # Only the reports tell: a unittest case or a subtest fails without raising.
     report = yield
+    if report.when == "call":
+        item.stash[_passed_key] = report.passed and item.stash.get(_passed_key, True)
     if report.when == "call" and (take := item.stash.get(_take_key, None)):
         take.note(report)
     return report

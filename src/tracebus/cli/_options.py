@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +33,35 @@ ToolOption = Annotated[
     list[str] | None,
     typer.Option(metavar="MODULE:NAME", help="A function that a replay holds back. Repeatable."),
 ]
+RecordingArgument = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="RUN",
+        help="A run's folder, or the start of its id. Default: the latest that is no replay.",
+    ),
+]
+CommandArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="-- COMMAND", help="What starts the agent. Default: the recorded command."
+    ),
+]
+CallOption = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:NAME", help="The entry function to call with the run's input."),
+]
+
+
+def run_and_command(
+    run: str | None, program: list[str] | None, call: str | None
+) -> tuple[str | None, list[str]]:
+    """The parser drops the ``--``, and so takes the command's first word for a missing RUN."""
+    after_dashes = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+    if after_dashes == [run, *(program or ())]:
+        run, program = None, after_dashes
+    if call and program:
+        raise UserError("Give either --call or a command, not both.")
+    return run, program or []
 
 
 def watched_folder(argument: Path | None, option: Path | None) -> Path:

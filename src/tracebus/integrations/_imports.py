@@ -58,6 +58,10 @@ class _ReportingLoader:
         self._loader.exec_module(module)
         action = _waiting.pop(self._name, None)
         if action:
+            # Python would do this only after us, and the action may need `package.module`.
+            package, _, name = self._name.rpartition(".")
+            if package in sys.modules:
+                setattr(sys.modules[package], name, sys.modules.get(self._name, module))
             action()
 
 

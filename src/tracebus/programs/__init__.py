@@ -12,25 +12,33 @@ import importlib
 from typing import TYPE_CHECKING
 
 _FILE_OF = {
+    "KeptProgram": "_testing",
+    "ProgramUnderTest": "_testing",
     "ProgramError": "_launch",
     "ProgramResult": "_replay",
     "RecordedProgram": "_stored",
+    "call_again": "_calling",
     "describe_ending": "_supervising",
     "exit_with": "_supervising",
+    "keep": "_keeping",
     "latest_recording": "_stored",
     "record": "_record",
+    "replay_call": "_replay",
     "replay_program": "_replay",
     "start_inside": "_inside",
     "stored_program": "_stored",
 }
 
 if TYPE_CHECKING:
+    from tracebus.programs._calling import call_again
     from tracebus.programs._inside import start_inside
+    from tracebus.programs._keeping import keep
     from tracebus.programs._launch import ProgramError
     from tracebus.programs._record import record
-    from tracebus.programs._replay import ProgramResult, replay_program
+    from tracebus.programs._replay import ProgramResult, replay_call, replay_program
     from tracebus.programs._stored import RecordedProgram, latest_recording, stored_program
     from tracebus.programs._supervising import describe_ending, exit_with
+    from tracebus.programs._testing import KeptProgram, ProgramUnderTest
 else:
 
     def __getattr__(name: str) -> object:

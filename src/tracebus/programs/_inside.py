@@ -23,7 +23,8 @@ import msgspec
 from tracebus import recorder
 from tracebus.concurrency import block, os_rlock
 from tracebus.events import event_clock
-from tracebus.integrations import instrument
+from tracebus.integrations import instrument, offered_names
+from tracebus.programs._escapes import watch_escapes
 from tracebus.programs._launch import (
     PARENT_VARIABLE,
     REPORT,
@@ -47,6 +48,8 @@ def start_inside(scratch: str) -> None:
     instrument(tools=request["tools"])
     if request["replay_of"]:
         recorder.active_interceptor()  # Starts the replay now, and with it the clock and the guard.
+    else:
+        watch_escapes(process.note)
 
 
 def _claim_name(scratch: str) -> str:
@@ -124,13 +127,16 @@ class _ProgramProcess:
         self._report(own_run=str(recording.path))
         return recorder.Scope(recording)
 
+    def note(self, text: str) -> None:
+        self._report(notes=[freeze_text(text, self._masking)])
+
     def end(self) -> None:
         self._output.end()
         # The interpreter sets last_value when it prints an uncaught exception.
         error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         if error is not None:
             self._report(error=msgspec.to_builtins(describe_error(error, self._masking)))
-        self._report(variables=variables_to_store(self._masking))
+        self._report(variables=variables_to_store(self._masking), offered=offered_names())
 
     def _masked_command(self) -> list[str]:
         """A word is also masked for the flag that it follows, as in ``--password hunter2``."""

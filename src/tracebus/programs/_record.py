@@ -40,7 +40,12 @@ def record(command: Sequence[str], directory: str, tools: Sequence[str]) -> int:
     except (OSError, ValueError) as error:
         say(f"The run cannot be stored ({error}). Choose another folder with --dir.")
         return code
-    for note in reports.notes:
+    notes = reports.notes
+    if reports.offered:
+        from tracebus.programs._unheld import notes_on_tools  # It reads the runs, which takes time.
+
+        notes += notes_on_tools(runs, reports.offered)
+    for note in notes:
         say(note)
     names = [os.path.basename(path) for path in runs]
     more = f" and {len(names) - _MOST_RUNS_NAMED} more" if names[_MOST_RUNS_NAMED:] else ""

@@ -1,6 +1,7 @@
 """Replaying a whole program, and comparing how it ends with the recording."""
 
 import difflib
+import json
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tracebus.programs._calling import calling_command, calls_to_repeat
 from tracebus.programs._launch import (
     Launch,
     LaunchRequest,
@@ -30,28 +32,28 @@ from tracebus.replayer import (
     changed_files,
     describe_unused,
 )
-from tracebus.store import Run, Step, load_run
+from tracebus.store import Run, Step, entry_result, entry_steps, load_run
 
 
 @dataclass(kw_only=True)
 class ProgramResult:
-    """How a replay went. The programs are None for a run that `tracebus record` has not made."""
+    """How a replay went. The outputs are None where the recording has none to compare."""
 
     exit_code: int
     runs: list[str]
     problems: list[str]
     drifts: list[str]
     unused: list[Step]
-    recorded: RecordedProgram | None
-    replayed: RecordedProgram | None
     files_written: list[str]
     generated: list[GeneratedValues]
     recorded_period: Period
+    recorded_exit_code: int | None = None
+    recorded_output: list[str] | None = None
+    output: list[str] | None = None
 
     def output_difference(self) -> list[str]:
         """The lines of a unified diff, from the recorded output to the replay's."""
-        assert self.recorded and self.replayed
-        before, after = self.recorded.lines_outside_calls(), self.replayed.lines_outside_calls()
+        before, after = self.recorded_output or [], list(self.output or ())
         for index, (old, new) in enumerate(zip(before, after, strict=False)):
             if old != new and self._differs_only_in_generated_values(old, new):
                 after[index] = old
@@ -73,6 +75,55 @@ def replay_program(
 ) -> ProgramResult:
     """Run *command* against *origin*. *options* are the other fields of ``ProgramReplay``."""
     program = stored_program(origin)
+    result = _replay(origin, program, command, directory, options, tools, quiet)
+    if program and (replayed := stored_program(load_run(result.runs[0]))):
+        result.recorded_exit_code = program.exit_code
+        result.recorded_output = program.lines_outside_calls()
+        result.output = replayed.lines_outside_calls()
+    return result
+
+
+def replay_call(
+    origin: Run,
+    reference: str,
+    *,
+    directory: Path,
+    options: Mapping[str, Any],
+    tools: Iterable[str] = (),
+    quiet: bool = False,
+) -> ProgramResult:
+    """Call an entry function against *origin* alone, though that may be one run of a server's."""
+    program = stored_program(origin)
+    command = calling_command(origin, reference, [*(program.tools if program else ()), *tools])
+    variables = program.variables if program else {}
+    result = _replay(origin, None, command, directory, options, (), quiet, variables)
+    recorded = calls_to_repeat(origin, reference)
+    replayed = [step for path in result.runs for step in entry_steps(load_run(path).tree())]
+    result.recorded_exit_code = int(any(step.status == "failure" for step in recorded))
+    result.recorded_output, result.output = _outcomes(recorded), _outcomes(replayed)
+    return result
+
+
+def _outcomes(entries: list[Step]) -> list[str]:
+    texts = (
+        f"raised {step.error.type}: {step.error.message}"
+        if step.error
+        else json.dumps(entry_result(step), ensure_ascii=False, indent=2)
+        for step in entries
+    )
+    return [line for text in texts for line in text.splitlines()]
+
+
+def _replay(
+    origin: Run,
+    program: RecordedProgram | None,
+    command: Sequence[str],
+    directory: Path,
+    options: Mapping[str, Any],
+    tools: Iterable[str],
+    quiet: bool,
+    variables: Mapping[str, str | None] | None = None,
+) -> ProgramResult:
     if program and (flag := isolating_flag(command)):
         raise ProgramError(
             f"With {flag}, Python would not load tracebus, and the tools would run. Leave it out."
@@ -91,11 +142,12 @@ def replay_program(
             raise ProgramError(str(error)) from error
         Path(replay.report_file).touch()
         environment = replay.environment()
+        if not replay.may_go_live:
+            stored = program.variables if program else variables or {}
+            environment = variables_for_replay(stored) | environment
         if program:
             request = _request(origin, program, command, directory, tools, quiet)
             launch = Launch(scratch, request)
-            if not replay.may_go_live:
-                environment = variables_for_replay(program.variables) | environment
             environment = launch.environment(environment)
         try:
             exit_code = supervise(command, environment, quiet=quiet)
@@ -110,12 +162,11 @@ def replay_program(
             f"{command[0]} ended with code {exit_code} without importing tracebus, so nothing was "
             "replayed. Start the agent with the Python that has tracebus installed."
         )
-    runs, replayed = report.runs, None
+    runs = report.runs
     if program:
         for process in reports.processes.values():
             process.own_run = next((run for run in process.runs if run in report.own_runs), None)
         runs = store_program(request, reports, exit_code)
-        replayed = stored_program(load_run(runs[0]))
     used = set(report.used)
     unused = [call.step for call in expected if (call.run.id, call.step.step_id) not in used]
     if replay.strict and unused and not report.problems:
@@ -126,8 +177,6 @@ def replay_program(
         problems=report.problems,
         drifts=report.drifts,
         unused=unused,
-        recorded=program,
-        replayed=replayed,
         files_written=changed_files(report.files, [scratch, *report.runs]),
         generated=report.generated,
         recorded_period=period,

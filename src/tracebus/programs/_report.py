@@ -22,6 +22,8 @@ class ProcessReports:
         # Stretches of standard output, each of one process, and inside or outside a call.
         self.output: list[dict[str, Any]] = []
         self.unhooked: dict[str, str] = {}
+        # The tools that a model was offered, each with its definitions if there are several.
+        self.offered: dict[str, list[str]] = {}
         self._notes: dict[str, None] = {}
         for line in lines:
             self._add(line)
@@ -45,6 +47,7 @@ class ProcessReports:
         process.error = line.get("error", process.error)
         self.command = self.command or line.get("command", [])
         self.variables |= line.get("variables", {})
+        self.offered |= line.get("offered", {})
         self._notes |= dict.fromkeys(line.get("notes", ()))
 
     def _add_output(self, process: str, in_call: bool, text: str) -> None:

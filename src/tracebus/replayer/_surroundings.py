@@ -18,12 +18,12 @@ from types import FunctionType
 from typing import Any
 
 from tracebus import integrations, recorder
+from tracebus.integrations import NETWORK_EVENTS, PROCESS_EVENTS, Guard, calling_line
 from tracebus.replayer._chance import RecordedChance
 from tracebus.replayer._clock import ReplayClock
 from tracebus.replayer._errors import Remember, ReplayDivergence
 from tracebus.replayer._files import FILE_EVENTS, FileState, paths_in, state_of
 from tracebus.replayer._generated import GeneratedValues
-from tracebus.replayer._guard import NETWORK_EVENTS, PROCESS_EVENTS, Guard, calling_line
 from tracebus.replayer._options import ReplayOptions
 from tracebus.replayer._readings import Period
 from tracebus.replayer._tape import RecordedCall, Tape
@@ -144,6 +144,8 @@ class Surroundings:
             return
         what, name = f"{printable(escape.what)}, from {calling_line()},", printable(escape.name)
         if self.is_whole:
+            if event == "socket.connect":
+                arguments[0].close()  # Callers do that only after an OSError.
             raise self._remember(
                 ReplayDivergence(
                     f"{what} lies in no recorded call, so a replay cannot hold it back. Record "

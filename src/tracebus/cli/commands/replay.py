@@ -1,24 +1,32 @@
 import json
 import os
 import shlex
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tracebus.cli._options import DirectoryOption, JsonOption, ToolOption
+from tracebus.cli._options import (
+    CallOption,
+    CommandArgument,
+    DirectoryOption,
+    JsonOption,
+    RecordingArgument,
+    ToolOption,
+    run_and_command,
+)
 from tracebus.cli._terminal import UserError, complain, print_json
 from tracebus.programs import (
     ProgramResult,
     describe_ending,
     latest_recording,
+    replay_call,
     replay_program,
     stored_program,
 )
 from tracebus.replayer import describe_files, describe_unused
-from tracebus.store import Run, find_run, trace_directory
+from tracebus.store import CallHeader, Run, entry_steps, find_run, stored_call, trace_directory
 
 _DIVERGED_EXIT_CODE = 1
 _MOST_DIFFERING_LINES_SHOWN = 20
@@ -35,19 +43,9 @@ class LiveCalls(StrEnum):
 
 
 def command(
-    run: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="RUN",
-            help="A run's folder, or the start of its id. Default: the latest that is no replay.",
-        ),
-    ] = None,
-    program: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="-- COMMAND", help="What starts the agent. Default: the recorded command."
-        ),
-    ] = None,
+    run: RecordingArgument = None,
+    program: CommandArgument = None,
+    call: CallOption = None,
     override: Annotated[
         list[str] | None,
         typer.Option(metavar="STEP=JSON", help="Give a step another result. Repeatable."),
@@ -89,9 +87,10 @@ def command(
     Examples:
       tracebus replay
       tracebus replay a1b2 -- python agent.py
+      tracebus replay a1b2 --call support:answer
       tracebus replay a1b2 --override 3='{"in_stock": 0}' --on-miss live
     """
-    run, program = _run_and_command(run, program or [])
+    run, program = run_and_command(run, program, call)
     folder = trace_directory(directory)
     origin = find_run(run, folder) if run else latest_recording(folder)
     options = {
@@ -103,29 +102,26 @@ def command(
         "strict": strict,
         "allow": allow or [],
     }
-    result = replay_program(
-        origin,
-        program or _enter_recorded_command(origin),
-        directory=folder,
-        options=options,
-        tools=tool or (),
-        quiet=as_json,
-    )
+    how: dict[str, Any] = {"directory": folder, "options": options, "tools": tool or ()}
+    if call:
+        result = replay_call(origin, call, quiet=as_json, **how)
+    else:
+        command = program or _enter_recorded_command(origin)
+        result = replay_program(origin, command, quiet=as_json, **how)
     (_print_json_report if as_json else _print_report)(origin, result)
     code = result.exit_code if result.exit_code >= 0 else 128 - result.exit_code
     raise typer.Exit(_DIVERGED_EXIT_CODE if result.problems else code)
-
-
-def _run_and_command(run: str | None, program: list[str]) -> tuple[str | None, list[str]]:
-    """The parser drops the ``--``, and so takes the command's first word for a missing RUN."""
-    after_dashes = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
-    return (None, after_dashes) if after_dashes == [run, *program] else (run, program)
 
 
 def _enter_recorded_command(origin: Run) -> list[str]:
     """The recorded command, if it is this user's. Changes to the folder in which it ran."""
     program = stored_program(origin)
     start = f"tracebus replay {shlex.quote(_nearby(origin.path))} --"
+    if program is None and (entries := entry_steps(origin.tree())):
+        call = shlex.quote(stored_call(entries[0], CallHeader).entry or "")
+        raise UserError(
+            f"{origin.id} holds no command. Call its entry function: {start}call {call}"
+        )
     if program is None:
         raise UserError(
             f"{origin.id} was not made by `tracebus record`, so it holds no command. Say what "
@@ -165,10 +161,10 @@ def _print_report(origin: Run, result: ProgramResult) -> None:
 
 
 def _print_comparison(result: ProgramResult) -> None:
-    if result.recorded is None:
+    if result.recorded_exit_code is None:
         return
     difference = result.output_difference()
-    same_ending = result.exit_code == result.recorded.exit_code
+    same_ending = result.exit_code == result.recorded_exit_code
     if same_ending and not difference:
         return complain("The output and the exit code are as recorded.")
     if difference:
@@ -179,7 +175,7 @@ def _print_comparison(result: ProgramResult) -> None:
             complain(f"  and {more} more lines")
     else:
         complain("The output is as recorded.")
-    ending, recorded = map(describe_ending, (result.exit_code, result.recorded.exit_code))
+    ending, recorded = map(describe_ending, (result.exit_code, result.recorded_exit_code))
     complain(
         "The exit code is as recorded."
         if same_ending
@@ -188,7 +184,8 @@ def _print_comparison(result: ProgramResult) -> None:
 
 
 def _print_json_report(origin: Run, result: ProgramResult) -> None:
-    recorded, code = result.recorded, result.exit_code
+    code, can_compare = result.exit_code, result.recorded_exit_code is not None
+    difference = result.output_difference()
     print_json(
         {
             "replay_of": origin.id,
@@ -199,8 +196,9 @@ def _print_json_report(origin: Run, result: ProgramResult) -> None:
             "drifts": result.drifts,
             "files_written": result.files_written,
             "unused": [{"step_id": step.step_id, "name": step.name} for step in result.unused],
-            "same_output": recorded and not result.output_difference(),
-            "same_exit_code": recorded and code == recorded.exit_code,
+            "same_output": not difference if can_compare else None,
+            "output_difference": difference,
+            "same_exit_code": code == result.recorded_exit_code if can_compare else None,
         }
     )
 

@@ -1,4 +1,4 @@
-"""What a replay would do to the world outside any recorded call: a connection, or a process.
+"""What a program does to the world outside any recorded call: a connection, or a process.
 
 This reads Python's audit events. It stops accidents and is no sandbox: C code raises no events.
 """
@@ -15,7 +15,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
-from tracebus.integrations import is_programs_own
+from tracebus.integrations._state import is_programs_own
 from tracebus.recorder import INTERCEPTOR_VARIABLE
 
 NETWORK_EVENTS = ("socket.bind", "socket.connect", "socket.getaddrinfo")
