@@ -22,7 +22,7 @@ test: peers
 test-frameworks: $(VENV)/.dev
 	$(BIN)/python tests/support/environments.py runtime frameworks agents
 	.cache/env-frameworks/bin/pytest --quiet --confcutdir tests tests/ecp/frameworks
-	$(PYTEST) -m frameworks
+	$(PYTEST) -m frameworks --dist loadfile
 
 test-core: $(VENV)/.dev
 	$(PYTEST) $(CORE_TESTS)

@@ -62,6 +62,12 @@ class Outcome:
             for step, depth in walk(self.run.tree())
         )
 
+    @property
+    def tool_calls(self):
+        """Their lines of the tree, sorted, since tools may run at once."""
+        lines = (line.strip() for line in self.tree.splitlines())
+        return sorted(line.removeprefix("tool ") for line in lines if line.startswith("tool "))
+
     def steps(self, name):
         return [step for step, _ in walk(self.run.tree()) if step.name == name]
 

@@ -16,7 +16,6 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from tracebus.integrations._state import is_programs_own
-from tracebus.recorder import INTERCEPTOR_VARIABLE
 
 NETWORK_EVENTS = ("socket.bind", "socket.connect", "socket.getaddrinfo")
 PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
@@ -40,11 +39,11 @@ class Escape(NamedTuple):
 
 
 class Guard:
-    """With *replays_children*, a Python child is part of the replay."""
+    """A Python child that inherits *joining_variable* is recorded or replayed like its parent."""
 
-    def __init__(self, allowed: Iterable[str], *, replays_children: bool) -> None:
+    def __init__(self, allowed: Iterable[str], joining_variable: str | None) -> None:
         self._allowed = {name.lower() for name in allowed}
-        self._replays_children = replays_children
+        self._joining_variable = joining_variable
         self._own_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
     def escape_in(self, event: str, arguments: tuple[Any, ...]) -> Escape | None:
@@ -124,10 +123,8 @@ class Guard:
             return None
         if not set(_calling_modules()).isdisjoint(_HARMLESS_CALLERS):
             return None
-        joins = INTERCEPTOR_VARIABLE in map(
-            os.fsdecode, os.environ if variables is None else variables
-        )
-        if self._replays_children and joins and _is_hooked_python(words):
+        inherited = set(map(os.fsdecode, os.environ if variables is None else variables))
+        if self._joining_variable in inherited and _is_hooked_python(words):
             return None
         return Escape(f"The process {name}", name)
 

@@ -126,6 +126,8 @@ def hook_library(module: str) -> None:
 
 
 def _install(module: str) -> None:
+    if not (_instrumented or module in _kept):  # It was undone while the library was loading.
+        return
     patches = Patches(module)
     if _installed.setdefault(module, patches) is not patches:
         return

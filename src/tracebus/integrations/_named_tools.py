@@ -127,7 +127,9 @@ class _NamedTools:
 
     def _add_reference(self, reference: _Reference) -> None:
         self._references.append(reference)
-        when_imported(reference.module, functools.partial(self._take_from_import, reference))
+        when_imported(
+            reference.module, functools.partial(self._take_from_import, reference), at_once=True
+        )
         words = [*sys.argv[:1], *sys.orig_argv[1:]]  # After -m, a word is a module.
         paths = (word if word.endswith(".py") else word.replace(".", "/") for word in words)
         if "--multiprocessing-fork" in words or any(map(reference.names_file, paths)):

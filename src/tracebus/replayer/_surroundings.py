@@ -77,7 +77,8 @@ class Surroundings:
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
-        self._guard = Guard(self._options.allow, replays_children=bool(self.program_start))
+        variable = recorder.INTERCEPTOR_VARIABLE if self.program_start else None
+        self._guard = Guard(self._options.allow, variable)
         with ExitStack() as stack:
             if self.is_whole:
                 stack.enter_context(integrations.instrumented_meanwhile())
