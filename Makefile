@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+CONSTRAINTS ?= constraints.txt
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints $(CONSTRAINTS)
 PYTEST := $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal
 CORE_TESTS := tests/acp tests/promises $(addprefix tests/tracebus/,bus concurrency recorder sinks/test_files.py web)
 BENCHMARKS := recording sessions bus replay analysis flows ecp_server viewer forwarding_otlp forwarding_fleet
@@ -9,7 +10,7 @@ BENCHMARKS := recording sessions bus replay analysis flows ecp_server viewer for
 # The tests start many processes, and each would otherwise compile all that it imports.
 export PYTHONDONTWRITEBYTECODE :=
 
-.PHONY: demo test test-core test-frameworks test-pythons soak lint bench peers
+.PHONY: demo test test-core test-frameworks test-pythons test-floors soak lint bench peers
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/quote_agent.py
@@ -29,11 +30,18 @@ test-core: $(VENV)/.dev
 
 # uv finds each interpreter on PATH, or else downloads it.
 test-pythons: $(VENV)/.core
-	for version in 3.12 3.13; do \
+	for version in 3.12 3.13 3.14; do \
 		test -d .cache/python-$$version || \
 			$(BIN)/uv venv --quiet --seed --python $$version .cache/python-$$version; \
 		$(MAKE) test-core VENV=.cache/python-$$version || exit; \
 	done
+
+# The core tests again, with each dependency at the oldest version that pyproject.toml allows.
+test-floors: $(VENV)/.core
+	$(BIN)/python tests/support/floors.py resolve
+	test -d .cache/floors || $(BIN)/uv venv --quiet --seed --python $(BIN)/python .cache/floors
+	$(BIN)/python tests/support/floors.py pins .cache/floors.txt
+	$(MAKE) test-core VENV=.cache/floors CONSTRAINTS=.cache/floors.txt
 
 # One test at a time, since some of them go by the clock.
 soak: peers

@@ -264,10 +264,16 @@ def test_a_sink_and_the_program_may_make_their_first_hubs_at_once(run):
         imported, import_module = [], importlib.import_module
 
         def sink(event):
-            importlib.import_module = lambda name: imported.append(name) or import_module(name)
+            def note(name):
+                if gevent.getcurrent() is sinks_own:
+                    imported.append(name)
+                return import_module(name)
+
+            sinks_own, importlib.import_module = gevent.getcurrent(), note
             time.sleep(0.001)
+            importlib.import_module = import_module
 
         with tracebus.session(sinks=[sink], drain_timeout=60):
             pass
-        assert imported == []
+        assert imported == [], imported
     """)

@@ -72,7 +72,7 @@ def test_a_stuck_sink_drops():
         stuck = tracebus.subscribe(lambda event: threading.Event().wait(), drain_timeout=0)
         with joined_run("flow"):
             for _ in range(2000):
-                acp.tool(len)("." * 2**20)
+                acp.tool(len)("x" * 2**20)
         print(stuck.statistics().dropped > 1900)
     """).split() == ["True"]
 

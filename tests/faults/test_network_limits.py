@@ -31,7 +31,7 @@ def test_a_huge_reply_is_not_read_and_a_huge_value_is_cut(receiver):
         with acp.session(sinks=[WebhookSink("{receiver.url}/hook")], drain_timeout=60) as second:
             pass
         print(*(run.subscriptions[0].statistics().delivered for run in (first, second)))
-    """).split() == ["4", "2"]
+    """).split() == ["3", "2"]  # OTLP takes no step's start.
 
     receiver.requests = [each for each in receiver.requests if each.path != "/hook"]
     attributes = receiver.span("execute_tool read").attributes

@@ -39,9 +39,9 @@ def write(name, *parts):
     Path(name).write_text("".join(map(textwrap.dedent, parts)), encoding="utf-8")
 
 
-def assert_all_forwarded(hook, runs):
-    assert [folder.meta["status"] for folder in folders()] == ["success"] * runs
-    for folder in folders():
+def assert_all_forwarded(hook, runs, after=0):
+    assert [folder.meta["status"] for folder in folders()[after:]] == ["success"] * runs
+    for folder in folders()[after:]:
         numbers = [event["seq"] for event in hook.events() if event["run_id"] == folder.path.name]
         assert numbers == list(range(1, 3 + 2 * len(folder.steps)))
 
@@ -147,7 +147,8 @@ def test_a_uwsgi_worker_continues_the_run_of_its_master_in_one_of_its_own(hook):
     write("app.py", app)
     serve_three_requests(uwsgi)
     assert [len(folder.steps) for folder in folders()] == [0, 2, 1]
-    assert_all_forwarded(hook, runs=3)
+    assert folders()[0].meta["status"] == "active"  # uWSGI's master runs no Python as it exits.
+    assert_all_forwarded(hook, runs=2, after=1)
 
 
 @pytest.mark.parametrize("imported", ["before the fork", "after the fork"])

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from receiver import ClosedPort
 from recorded import cli, run_command
 
 import acp
@@ -119,3 +120,23 @@ def test_calls_that_were_stored_without_identities_replay(monkeypatch, caplog):
     with acp.replay(run) as replay:
         assert promised_calls.agent() == live
     assert promised_calls.ran == replay.unused == caplog.records == []
+
+
+def test_calls_that_an_instrumented_client_stored_as_objects_replay(monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    import promised_clients
+
+    with ClosedPort() as port, acp.replay(load(HERE / "stored/first-clients"), strict=True):
+        texts = promised_clients.agent(f"http://{port.address}")
+    assert texts == [f"Answer number {number}" for number in range(5)]
+
+
+def test_a_run_that_the_first_rules_masked_replays(monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    import promised_masking
+
+    live = promised_masking.agent()
+    promised_masking.ran.clear()
+    with acp.replay(load(HERE / "stored/first-masking"), strict=True):
+        assert promised_masking.agent() == live
+    assert promised_masking.ran == []

@@ -1,7 +1,7 @@
 """Hooks into other libraries, a file for each."""
 
 from tracebus.integrations._asgi import ASGIMiddleware
-from tracebus.integrations._escapes import NETWORK_EVENTS, PROCESS_EVENTS, Guard, calling_line
+from tracebus.integrations._escapes import NETWORK_EVENTS, PROCESS_EVENTS, EscapeGuard, calling_line
 from tracebus.integrations._hand_written import offered_names
 from tracebus.integrations._hooks import hook_library, is_instrumented
 from tracebus.integrations._http._client_call import is_unrecorded, unrecorded

@@ -38,7 +38,7 @@ class Escape(NamedTuple):
     name: str
 
 
-class Guard:
+class EscapeGuard:
     """A Python child that inherits *joining_variable* is recorded or replayed like its parent."""
 
     def __init__(self, allowed: Iterable[str], joining_variable: str | None) -> None:

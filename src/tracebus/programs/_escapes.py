@@ -7,7 +7,13 @@ from typing import Any
 
 from tracebus import recorder
 from tracebus.concurrency import inside_sink
-from tracebus.integrations import NETWORK_EVENTS, PROCESS_EVENTS, Guard, calling_line, is_unrecorded
+from tracebus.integrations import (
+    NETWORK_EVENTS,
+    PROCESS_EVENTS,
+    EscapeGuard,
+    calling_line,
+    is_unrecorded,
+)
 from tracebus.programs._launch import LAUNCH_VARIABLE
 from tracebus.store import printable
 
@@ -17,7 +23,7 @@ _MOST_NOTES = 5
 
 def watch_escapes(note: Callable[[str], None]) -> None:
     """*note* gets a sentence for each line that connects, or starts a process, outside any call."""
-    guard = Guard((), LAUNCH_VARIABLE)
+    guard = EscapeGuard((), LAUNCH_VARIABLE)
     lines: set[str] = set()
     auditing = threading.local()
 

@@ -110,12 +110,12 @@ def stored_program(run: Run) -> RecordedProgram | None:
     if not path.is_file():
         return None
     try:
-        if first_run := msgspec.json.decode(path.read_bytes(), type=_Pointer).first_run:
+        if first_run := msgspec.json.decode(path.read_text("utf-8-sig"), type=_Pointer).first_run:
             path = run.path.parent / first_run / PROGRAM_FILE
             if not path.is_file():  # The run was copied alone.
                 return None
-        program = msgspec.json.decode(path.read_bytes(), type=RecordedProgram)
-    except (OSError, msgspec.DecodeError) as error:
+        program = msgspec.json.decode(path.read_text("utf-8-sig"), type=RecordedProgram)
+    except (OSError, ValueError) as error:
         raise RunFolderError(
             f"{path} cannot be read ({error}). Record the program again."
         ) from error

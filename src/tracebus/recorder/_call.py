@@ -41,6 +41,8 @@ class Call(Struct):
     # For a producer whose steps follow events of its own: the step that it has started for this
     # call, and that it will finish.
     step: OpenStep | None = None
+    # The arguments that are not in the request, since they are a framework's context.
+    left_out: tuple[str, ...] = ()
     # An interceptor that has no answer for it refuses nothing: the producer has another way.
     optional: bool = False
     # An interceptor hands this the `effects` of the recorded call, before it gives the outcome.

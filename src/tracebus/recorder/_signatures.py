@@ -13,6 +13,17 @@ from tracebus.recorder._call import Call, StepOptions
 from tracebus.store import CallKind
 from tracebus.values import class_name, module_name
 
+# What frameworks hand to a tool besides its arguments: each package, and its class for that.
+_CONTEXT_CLASSES = {
+    ("agents", "RunContextWrapper"),
+    ("google", "ReadonlyContext"),
+    ("langgraph", "ToolRuntime"),
+    ("mcp", "Context"),
+    ("pydantic_ai", "RunContext"),
+    ("workflows", "Context"),
+}
+_CONTEXT_WORDS = ("ctx", "context", "runtime")
+
 # The functions whose calls can be intercepted: by identity, each one's name and Python module.
 _decorated: dict[str, tuple[str, str]] = {}
 
@@ -51,6 +62,14 @@ class CallDescriber:
         self._positional = named(Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
         self._by_keyword = set(named(Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY))
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self._possible_contexts = [
+            parameter.name
+            for parameter in parameters
+            if any(
+                word in f"{parameter.name} {parameter.annotation}".lower()
+                for word in _CONTEXT_WORDS
+            )
+        ]
         self._rest, self._keywords = "*args", "**kwargs"
         for parameter in named(Parameter.VAR_POSITIONAL):
             self._rest, self._defaults[parameter] = parameter, []
@@ -91,7 +110,12 @@ class CallDescriber:
         if self._receiver in values and self._is_receiver(values[self._receiver]):
             # A method's object is not stored, since it holds clients and keys.
             identity = self._method_identity(values.pop(self._receiver))
-        return Call(self._kind, self.name, values, identity if self._kind else None, self._options)
+        call = Call(self._kind, self.name, values, identity if self._kind else None, self._options)
+        for name in self._possible_contexts:
+            if _is_frameworks_context(values.get(name)):  # It holds clients, keys and fresh ids.
+                del values[name]
+                call.left_out += (name,)
+        return call
 
     def _is_receiver(self, first: object) -> bool:
         """Whether the argument named ``self`` or ``cls`` is a method's object, and not data."""
@@ -105,6 +129,13 @@ class CallDescriber:
     def _method_identity(self, receiver: object) -> str:
         """By the object's own class, since several may inherit one method."""
         return f"{class_name(_class_of(receiver))}.{self._function_name}"
+
+
+def _is_frameworks_context(value: object) -> bool:
+    classes = (
+        (str(kind.__module__).partition(".")[0], kind.__name__) for kind in type(value).__mro__
+    )
+    return not _CONTEXT_CLASSES.isdisjoint(classes)
 
 
 def _class_of(receiver: Any) -> type:

@@ -13,6 +13,7 @@ from contextvars import Token, copy_context
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from tracebus import recorder
 from tracebus.concurrency import Waits, block, inside_sink, os_rlock
@@ -212,13 +213,7 @@ class Replayer(recorder.Interceptor):
         request = Captured(NOT_RECORDED)
         if call.options.capture_input:
             request = capture(call.request, masking)
-        as_stored = recorder.Call(
-            call.kind,
-            name,
-            msgspec.json.decode(request.value),
-            call.identity,
-            optional=call.optional,
-        )
+        as_stored = replace(call, name=name, request=msgspec.json.decode(request.value))
         with self._lock:
             if self._state == "closed":
                 self.allow(f"The {call.kind} call {printable(name)}")

@@ -18,7 +18,7 @@ from types import FunctionType
 from typing import Any
 
 from tracebus import integrations, recorder
-from tracebus.integrations import NETWORK_EVENTS, PROCESS_EVENTS, Guard, calling_line
+from tracebus.integrations import NETWORK_EVENTS, PROCESS_EVENTS, EscapeGuard, calling_line
 from tracebus.replayer._chance import RecordedChance
 from tracebus.replayer._clock import ReplayClock
 from tracebus.replayer._errors import Remember, ReplayDivergence
@@ -78,7 +78,7 @@ class Surroundings:
     @contextmanager
     def in_force(self) -> Iterator[None]:
         variable = recorder.INTERCEPTOR_VARIABLE if self.program_start else None
-        self._guard = Guard(self._options.allow, variable)
+        self._guard = EscapeGuard(self._options.allow, variable)
         with ExitStack() as stack:
             if self.is_whole:
                 stack.enter_context(integrations.instrumented_meanwhile())

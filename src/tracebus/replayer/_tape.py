@@ -156,6 +156,8 @@ class Tape:
             # Recordings without identities left these out even where they were plain arguments.
             rest = {key: item for key, item in call.request.items() if key not in ("self", "cls")}
             found = self._find(function, rest, masking) if rest != call.request else None
+        if found is None and function[2] is None and call.left_out:
+            found = self._find_with_context(function, call)
         if found:
             found.used = True
         return found
@@ -171,6 +173,15 @@ class Tape:
         found = self.choose_alike(key, candidates)
         found = found or self._find_masked_otherwise(function, key, masking)
         return found or self._find_with_old_stand_ins(function, arguments)
+
+    def _find_with_context(self, function: _Function, call: Call) -> RecordedCall | None:
+        """Recordings without identities have a framework's context among the arguments."""
+        key = self._key(call.request)
+        for recorded in self._unused(function):
+            arguments = recorded.arguments if isinstance(recorded.arguments, dict) else {}
+            if self._key({k: v for k, v in arguments.items() if k not in call.left_out}) == key:
+                return recorded
+        return None
 
     def _find_masked_otherwise(
         self, function: _Function, key: bytes, masking: Masking

@@ -24,6 +24,7 @@ from tracebus.store._format import (
 from tracebus.store._http_record import MAX_BODY_BYTES, HttpRecord
 from tracebus.store._lines import parse_line, parse_time
 from tracebus.store._processes import is_forked_copy
+from tracebus.store._program import program_ending
 from tracebus.store._records import run_record, step_record
 from tracebus.store._run import Run, load_run, snapshot_ids, stored_snapshot, stored_snapshots
 from tracebus.store._step import Step, build_tree, stored_call, stored_json, walk

@@ -9,6 +9,7 @@ import crewai_agent
 import langchain_agent
 import llama_index_agent
 import pydantic
+import pydantic_ai
 import pydantic_ai_agent
 import pytest
 from calculator import ANSWER, CALL, QUESTION, multiply
@@ -268,3 +269,16 @@ def test_crewai_step_without_a_call_does_not_repeat_the_previous_one(model_serve
     result = adaptor.step("Hi")
     assert (result.evaluation_context, result.tool_calls) == ("Hello.", None)
     assert result.usage["total_tokens"] == 18
+
+
+def test_a_decorated_tool_is_recorded_without_its_frameworks_context():
+    @acp.tool
+    def stock(ctx: pydantic_ai.RunContext, sku: str, context: dict | None = None) -> int:
+        return 3
+
+    agent = pydantic_ai.Agent("test", tools=[stock])
+    with acp.session() as run:
+        answer = agent.run_sync("Hi").output
+    assert Folder(run.path).column("input") == [{"sku": "a", "context": None}]
+    with acp.replay(run, strict=True):
+        assert agent.run_sync("Hi").output == answer

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 from viewer_runs import book_trip
 from viewer_terminal import running
 
-from tracebus.cli import _build_app, commands
+from tracebus.cli import commands
+from tracebus.cli._app import build_app
 from tracebus.cli._terminal import UserError
 from tracebus.cli.commands import view
 from tracebus.viewer.app import create_app
@@ -82,6 +83,6 @@ def test_a_mistake_gets_a_remedy_and_no_traceback(arguments, remedy):
     "name", [module.name for module in pkgutil.iter_modules(commands.__path__)]
 )
 def test_every_command_s_help_has_examples(name):
-    examples = CliRunner().invoke(_build_app(), [name, "--help"]).output.partition("Examples:")[2]
+    examples = CliRunner().invoke(build_app(), [name, "--help"]).output.partition("Examples:")[2]
 
     assert f"tracebus {name}" in examples

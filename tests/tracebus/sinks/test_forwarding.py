@@ -175,8 +175,8 @@ def test_exit_gives_up_on_dead_destinations_and_says_what_they_missed(receiver):
         variables = {"TRACEBUS_FORWARD": listed, "OTEL_EXPORTER_OTLP_TIMEOUT": "0"}
         log = run_program(AGENT, env=variables).stderr
 
-    losses = re.findall(r"could not forward [1-8] of 8 events to the (\w+)", log)
-    assert sorted(losses) == ["NATS", "OTLP", "webhook"], log
+    losses = re.findall(r"could not forward [1-8] of (\d) events to the (\w+)", log)
+    assert sorted(losses) == [("5", "OTLP"), ("8", "NATS"), ("8", "webhook")], log
     assert "hunter2" not in log and "Traceback" not in log
     assert len(only_folder().steps) == 3
 

@@ -1,20 +1,33 @@
 """One side of a comparison: what counts of each step, and a tree of its hashes."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tracebus.analysis._diff.ignored import Ignored
 from tracebus.analysis._diff.order import Timing, timings
 from tracebus.analysis._diff.siblings import HashedStep
+from tracebus.analysis._diff.stand_ins import StandIns
 from tracebus.analysis._diff.unrecorded import (
     Unrecorded,
     find_unrecorded,
     hidden_state,
     may_be_unrecorded,
 )
+from tracebus.analysis._diff.values import Change, find_changes
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.events import ErrorInfo
 from tracebus.models import beyond_the_text
-from tracebus.store import CallRecord, Run, Step, canonical_json, stored_call, stored_json
+from tracebus.store import (
+    CallRecord,
+    Run,
+    Step,
+    canonical_json,
+    program_ending,
+    stored_call,
+    stored_json,
+)
 
 
 class HashedRun:
@@ -22,6 +35,13 @@ class HashedRun:
         self.loaded = loaded = LoadedRun(run)
         self._ignored = ignored
         self._maybe_unrecorded: set[Step] = set()
+        self._stand_ins = StandIns()
+        self._positions = {step: position for position, step in enumerate(loaded.steps)}
+        for step, position in self._positions.items():
+            if step.phase == "reason" and isinstance(output := step.output, dict):
+                self._stand_ins.add_reply(output, position)
+            if ignored:
+                self._as_recorded(step, partial(self._stand_ins.add_ignored, position=position))
         timed = self._timings(loaded.roots)
         for step in loaded.steps:
             if step.children:
@@ -35,6 +55,31 @@ class HashedRun:
 
     def behaviour(self, step: Step) -> dict[str, Any]:
         """What counts of a step, without what differs on every run."""
+        fields = self._as_recorded(step)
+        if not self._stand_ins:
+            return fields
+        replaced = partial(self._stand_ins.replaced, in_conversation=step.phase == "reason")
+        known_by = {"input": self._positions[step], "output": math.inf, "error": math.inf}
+        return fields | {
+            name: replaced(fields[name], known_by[name]) for name in known_by.keys() & fields
+        }
+
+    def changes_to(self, step: Step, other: "HashedRun", its_step: Step) -> list[Change]:
+        """A text that both runs share may have a stand-in in only one, which is no change."""
+        changes = find_changes(self.behaviour(step), other.behaviour(its_step))
+        if not (changes and self._ignored):
+            return changes
+        as_recorded = find_changes(self._as_recorded(step), other._as_recorded(its_step))
+        paths = tuple(change.path for change in as_recorded)
+        return [
+            change
+            for change in changes
+            if change.path.startswith(paths) or any(p.startswith(change.path) for p in paths)
+        ]
+
+    def _as_recorded(
+        self, step: Step, removed: Callable[[str, Any], None] | None = None
+    ) -> dict[str, Any]:
         given, output = step.input, step.output
         if isinstance(output, dict):
             has_reply = "text" in output and isinstance(output.get("response"), dict)
@@ -48,7 +93,7 @@ class HashedRun:
         fields = {"name": step.name, "input": given, "model": step.model, "status": step.status}
         # The message of a cancellation names objects of the event loop.
         error = None if step.status == "cancelled" else _error_fields(step.error)
-        return self._ignored.remove_from(fields | {"error": error, "output": output})
+        return self._ignored.remove_from(fields | {"error": error, "output": output}, removed)
 
     def unrecorded(self, step: Step) -> list[Unrecorded]:
         """The parts of its behaviour that the recording does not hold."""
@@ -61,11 +106,20 @@ class HashedRun:
         return found
 
     def memory(self, snapshot_id: str | None) -> dict[str, Any]:
-        return self._ignored.remove_from({"memory": self.loaded.memory(snapshot_id)})
+        return self._counted({"memory": self.loaded.memory(snapshot_id)})
 
-    def outcome(self) -> dict[str, Any]:
+    def outcome(self, other: "HashedRun") -> dict[str, Any]:
+        """With the program's exit code and output, if both runs have those."""
         run = self.loaded.run
-        return self._ignored.remove_from({"status": run.status, "error": _error_fields(run.error)})
+        ending = program_ending(run) if program_ending(other.loaded.run) else {}
+        return self._counted({"status": run.status, "error": _error_fields(run.error), **ending})
+
+    def _counted(self, fields: dict[str, Any]) -> dict[str, Any]:
+        fields = self._ignored.remove_from(fields)
+        if not self._stand_ins:
+            return fields
+        counted: dict[str, Any] = self._stand_ins.replaced(fields, math.inf)
+        return counted
 
     def _node(self, step: Step, timing: Timing) -> HashedStep:
         fields = self.behaviour(step)

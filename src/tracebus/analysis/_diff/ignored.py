@@ -1,7 +1,7 @@
 """Leaving the keys that differ on every run out of a comparison."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
@@ -21,8 +21,13 @@ class Ignored:
             self._patterns.append([part for part in parts if part])
         self._is_ignored = cache(self._matches)  # The same few paths recur in every step.
 
-    def remove_from(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """Changes *fields* in place."""
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
+    def remove_from(
+        self, fields: dict[str, Any], removed: Callable[[str, Any], None] | None = None
+    ) -> dict[str, Any]:
+        """Changes *fields* in place. *removed* gets each such key, and its value."""
         pending: list[tuple[tuple[str, ...], Any]] = [((), fields)] if self._patterns else []
         while pending:
             path, value = pending.pop()
@@ -33,6 +38,8 @@ class Ignored:
                 inner = (*path, key)
                 if self._is_ignored(inner):
                     del value[key]
+                    if removed:
+                        removed(key, member)
                 elif isinstance(member, dict | list):
                     pending.append((inner, member))
         return fields

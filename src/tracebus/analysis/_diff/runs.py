@@ -179,7 +179,7 @@ class _TreeComparer:
             if any(children):
                 descend(*children, depth + 1, parallel)
 
-        outcomes = self._left.outcome(), self._right.outcome()
+        outcomes = self._left.outcome(self._right), self._right.outcome(self._left)
         run_changes = find_changes(*outcomes)
         final = (tree.loaded.last_snapshot for tree in (self._left, self._right))
         run_changes += self._new_memory_changes(*final)
@@ -198,8 +198,7 @@ class _TreeComparer:
         if not parallel:
             changes += self._new_memory_changes(left.step.snapshot_id, right.step.snapshot_id)
         if left.call != right.call or left.result != right.result:
-            ours, theirs = self._left.behaviour(left.step), self._right.behaviour(right.step)
-            changes += find_changes(ours, theirs)
+            changes += self._left.changes_to(left.step, self._right, right.step)
         unrecorded = _in_both(self._left.unrecorded(left.step), self._right.unrecorded(right.step))
         self._not_compared += [NotCompared(left.step, *place) for place in unrecorded]
         kind = "changed" if changes else "moved" if match.moved and not self._any_order else "same"

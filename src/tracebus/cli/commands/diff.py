@@ -48,7 +48,7 @@ def command(
     Examples:
       tracebus diff a1b2 c3d4
       tracebus diff baseline/run_a1b2c3d4 c3d4 --json
-      tracebus diff a1b2 c3d4 --ignore request_id --ignore tool_calls.id
+      tracebus diff a1b2 c3d4 --ignore request_id --ignore '*_at'
     """
     try:
         analysis.Ignored(ignore or ())

@@ -99,6 +99,7 @@ class NATSConnection:
                     if self._address.replicas:
                         raise
                     config.num_replicas = 1
+                    config.max_bytes = None  # The size so far had to fit in several times.
                 elif code == _NEEDS_MAX_BYTES and not size:
                     config.max_bytes = _MOST_STREAM_BYTES
                 elif code in _TOO_LARGE_FOR_ACCOUNT and size > _LEAST_STREAM_BYTES:

@@ -228,7 +228,8 @@ def _is_data(value: str, text: str, end: int, assignment: _Assignment) -> bool:
         is_jumble = has_letter_and_digit(value) and not re.search("[a-z_]{4}|[A-Z_]{5}", value)
         return is_jumble and len(value) >= 10 and looks_random(value)
     if value[0].isdigit() and not any(map(str.isalpha, value)):
-        return not re.match(" [a-z]", text[end : end + 2])  # "Secret: 100 ways to save".
+        starts_sentence = re.match(" [a-z]", text[end : end + 2])  # "Secret: 100 ways to save".
+        return assignment.sign == "=" or not starts_sentence
     if not _IDENTIFIER.fullmatch(value):
         return not re.fullmatch(r"[^\W\d]++(?:[-/][^\W\d]++)*+[!?]?", value) or _stands_alone(
             text, end, assignment

@@ -92,6 +92,8 @@ _ANNOUNCED = {
     "bearer ": rf"(?![\d.-]{{1,12}}(?![\w-])){_BEARER}",  # "Pay the bearer 100000 dollars."
     **dict.fromkeys(("password ", "Password ", "PASSWORD "), _PASSWORD_IN_A_SENTENCE),
     **dict.fromkeys(("--token ", "--api-key ", "--secret ", "--client-secret "), _ARGUMENT),
+    **dict.fromkeys(("_KEY ", "_TOKEN ", "_SECRET "), _ARGUMENT),  # As after ENV in a Dockerfile.
+    **dict.fromkeys(("API key ", "API token "), _PASSWORD_IN_A_SENTENCE),
     **dict.fromkeys(
         ("-u ", "--user "), r"""\\?["']?[\w.@-]{1,64}+:(?P<secret>[^\s"'\\`$<{/][^\s"'\\`]*+)"""
     ),
@@ -167,7 +169,8 @@ def _is_inside_base64(text: str, start: int, prefix: str) -> bool:
     for run in _BASE64_RUNS:
         before = run.findall(backwards)[0]
         after = run.findall(text[start : start + _SHORTEST_BLOB])[0]
-        if not before or len(after) < len(prefix):
+        follows_escape = text.endswith(("\\n", "\\r", "\\t"), 0, start)
+        if not before or follows_escape or len(after) < len(prefix):
             continue
         if len(after) == _SHORTEST_BLOB:
             return True

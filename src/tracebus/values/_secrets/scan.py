@@ -32,6 +32,7 @@ _FOLD_TEXT = FOLD_JSON.replace(b'"', b"'").replace(b"\t", b" ")
 
 # All of these are written backwards, as the folded text is.
 _GAP = rb"""(?:[ '\]*`\\]|["t]\\)*+"""
+_INSIDE_A_STRING = rb"""(?!"[^\\])"""  # Most signs in JSON are its own, after a quotation mark.
 _WORD_START = rb"(?=[^a-z0-9]|\Z|[bfnrt]\\|..%|..00u\\)"
 _LABELLED_VALUE = rb"eul[a\x01]v(?=[ '\"\\,\r\nn]++[a-z0-9\x01])"
 # Phrases that have no anchor are searched for as they are: what to find, and its start's distance.
@@ -64,19 +65,30 @@ def _in_any_case(words: Iterable[str], then: bytes = b"") -> bytes:
 
 def _name_expression() -> bytes:
     suffix = _in_any_case(SUFFIXES, then=b"[\1 ]?")
-    return b"\0%b(?:(?:%b)?%b|%b)" % (_GAP, suffix, _in_any_case(NOUNS), _LABELLED_VALUE)
+    names = b"(?:%b|)%b|%b" % (suffix, _in_any_case(NOUNS), _LABELLED_VALUE)
+    return b"\0%b%b(?:%b)" % (_INSIDE_A_STRING, _GAP, names)
 
 
 def _prefix_expression() -> bytes:
-    """From the first anchor of a prefix back to its start, where the whole of it is checked."""
-    branches = []
+    """From the last anchor of a prefix back to its start, where the whole of it is checked."""
+    branches, checks_at_anchor, letters_after_anchor = [], [], b""
     for prefix in STARTS:
         whole = _folded(prefix)
-        if 1 in whole and not any(phrase in whole for phrase in _PHRASES):
-            check = b"(?<=%b)" % re.escape(whole)
-            is_word = prefix not in INNER_MARKS and not whole.endswith(b"\1")
-            branches.append((whole.rpartition(b"\1")[2], check + _WORD_START * is_word))
-    return b"\1" + _any_of(branches)
+        if 1 not in whole or any(phrase in whole for phrase in _PHRASES):
+            continue
+        is_word = prefix not in INNER_MARKS and not whole.endswith(b"\1")
+        check = b"(?<=%b)" % re.escape(whole) + _WORD_START * is_word
+        # One inside a row of anchors would not do, since those are passed over.
+        anchor = next(re.finditer(b"\1(?=[^\1])|(?<=[^\1])\1", whole)).start()
+        after, before = whole[:anchor], whole[anchor + 1 :]
+        if before:
+            branches.append((before, check))
+        else:
+            checks_at_anchor.append(check)
+            letters_after_anchor += after[-1:]
+    # Each look behind is slow, and these would be tried at every anchor. So one stands for all.
+    at_anchor = b"(?<=[%b]\1)(?:%b)" % (letters_after_anchor, b"|".join(checks_at_anchor))
+    return b"\1(?!(?<=\1\1)\1)" + _any_of([*branches, (b"", at_anchor)])
 
 
 class Scanner:

@@ -213,20 +213,21 @@ def test_a_tool_may_call_its_result_a_response():
     ("pattern", "same"),
     [
         ("id", True),
-        ("tool_calls.id", True),
-        ("output.tool_calls[0].id", True),
+        ("arguments.id", True),
+        ("output.tool_calls[0].arguments.id", True),
         ("i*", True),
         ("input.id", False),
         ("d", False),
     ],
 )
-def test_ignoring_the_ids_that_a_real_client_returns(model_server, pattern, same):
+def test_ignoring_an_id_that_the_model_chose(model_server, pattern, same):
     url = f"http://127.0.0.1:{model_server.server_port}/v1"
-    model_server.play({"tool_calls": [{"id": id, "name": "f", "args": {}}]} for id in "xy")
+    model_server.play({"tool_calls": [{"id": id, "name": "f", "args": {"id": id}}]} for id in "xy")
     with openai.OpenAI(base_url=url, api_key="dummy-openai-key") as client:
         chat = acp.llm_wrapper(lambda: client.chat.completions.create(model="gpt-4o", messages=[]))
         old, new = record(chat), record(chat)
-    assert differences(old, new) == [("changed", "<lambda>", 'output.tool_calls[0].id: "x" -> "y"')]
+    change = 'output.tool_calls[0].arguments.id: "x" -> "y"'
+    assert differences(old, new) == [("changed", "<lambda>", change)]
     assert diff_runs(old, new, ignore=[pattern]).same == same
 
 
