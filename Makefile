@@ -10,7 +10,7 @@ BENCHMARKS := recording sessions bus replay analysis flows ecp_server viewer for
 # The tests start many processes, and each would otherwise compile all that it imports.
 export PYTHONDONTWRITEBYTECODE :=
 
-.PHONY: demo test test-core test-frameworks test-pythons test-floors soak lint bench peers
+.PHONY: demo test test-core test-frameworks test-pythons test-floors soak lint bench peers frameworks
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/quote_agent.py
@@ -20,26 +20,28 @@ test: peers
 	$(PYTEST) -m "not frameworks"
 
 # The checks run inside the frameworks' environment. The marked tests start programs in it.
-test-frameworks: $(VENV)/.dev
+test-frameworks: frameworks
+	.cache/env-frameworks/bin/pytest --quiet --confcutdir tests tests/ecp/frameworks & checks=$$!; \
+		$(PYTEST) -m frameworks --dist loadfile --numprocesses 2 && wait $$checks
+
+frameworks: $(VENV)/.dev
 	$(BIN)/python tests/support/environments.py runtime frameworks agents
-	.cache/env-frameworks/bin/pytest --quiet --confcutdir tests tests/ecp/frameworks
-	$(PYTEST) -m frameworks --dist loadfile
 
 test-core: $(VENV)/.dev
 	$(PYTEST) $(CORE_TESTS)
 
 # uv finds each interpreter on PATH, or else downloads it.
 test-pythons: $(VENV)/.core
-	for version in 3.12 3.13 3.14; do \
+	for version in 3.13 3.14; do \
 		test -d .cache/python-$$version || \
 			$(BIN)/uv venv --quiet --seed --python $$version .cache/python-$$version; \
 		$(MAKE) test-core VENV=.cache/python-$$version || exit; \
 	done
 
-# The core tests again, with each dependency at the oldest version that pyproject.toml allows.
+# The core tests on 3.12, with each dependency at the oldest version that pyproject.toml allows.
 test-floors: $(VENV)/.core
 	$(BIN)/python tests/support/floors.py resolve
-	test -d .cache/floors || $(BIN)/uv venv --quiet --seed --python $(BIN)/python .cache/floors
+	test -d .cache/floors || $(BIN)/uv venv --quiet --seed --python 3.12 .cache/floors
 	$(BIN)/python tests/support/floors.py pins .cache/floors.txt
 	$(MAKE) test-core VENV=.cache/floors CONSTRAINTS=.cache/floors.txt
 

@@ -17,7 +17,7 @@ CALLS = [{"id": "call_1", "name": "search", "arguments": {"query": "cats"}}]
 REQUEST = {"model": "m-1", "messages": [{"role": "user", "content": "Hi"}]}
 WITH_USAGE = {"stream_options": {"include_usage": True}}
 # On trio, openai's stream leaves a generator of httpcore2 to the collector, recorded or not.
-HTTPCORE_WARNING = "ignore:Async generator 'http(core|x)2:ResourceWarning"
+HTTPCORE_WARNING = "ignore:Async generator '(httpcore|httpx|openai):ResourceWarning"
 
 # The provider's own counts, and what they come to: in, out, cached, cache writes, reasoning.
 USAGE = {

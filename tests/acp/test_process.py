@@ -19,7 +19,7 @@ def test_importing_loads_little_and_starts_no_thread():
         before = set(sys.modules)
         import acp
         loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
-        others = loaded - set(sys.stdlib_module_names) - {"typing_extensions"}
+        others = loaded - set(sys.stdlib_module_names) - {"typing_extensions", "sniffio"}
         assert others == {"acp", "tracebus", "anyio", "msgspec"}, others
         assert "asyncio" not in loaded and threading.active_count() == 1
     """)

@@ -293,6 +293,9 @@ def test_sys_exit_ends_a_session_by_its_code(code, status):
 
 @pytest.mark.anyio
 async def test_a_session_in_an_async_generator_can_be_closed_by_another_task():
+    async def close(stream):
+        await stream.aclose()
+
     seen = []
 
     async def sink(event):
@@ -312,7 +315,7 @@ async def test_a_session_in_an_async_generator_can_be_closed_by_another_task():
     stream = endpoint()
     await anext(stream)
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(stream.aclose)
+        tasks.start_soon(close, stream)
     note("outside any run")
     await tracebus.aflush()
     folder = only_folder()

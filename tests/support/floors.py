@@ -35,7 +35,7 @@ def write_pins(path):
     # uv keeps each pin that it finds in its output file, unless the floors rule it out.
     shutil.copyfile(ROOT / "constraints.txt", path)
     wanted = "\n".join([*map(at_floor, floors), *dev])
-    command = [*COMPILE, "--output-file", path, "-"]
+    command = [*COMPILE, "--python-version", "3.12", "--output-file", path, "-"]
     subprocess.run(command, input=wanted, text=True, stdout=subprocess.DEVNULL, check=True)
 
 

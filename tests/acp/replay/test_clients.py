@@ -21,7 +21,10 @@ RESPONSE = {"model": "m-1", "input": "Hi"}
 TEXT = '{"city": "Paris"}'
 REPLY = {"text": TEXT, "tool_calls": [{"id": "call_1", "name": "find", "args": {"q": 1}}]}
 
-pytestmark = pytest.mark.filterwarnings("ignore:Async generator 'http(core|x)2:ResourceWarning")
+# Clients leave the generators of a stream unclosed, which trio reports.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Async generator '(http|openai|tracebus):ResourceWarning"
+)
 
 
 class Place(pydantic.BaseModel):

@@ -6,6 +6,7 @@
 - The first of ``ended``, ``closed``, ``cut`` and ``broke`` counts, and later reports do not.
 """
 
+import re
 from collections.abc import Iterable
 from types import TracebackType
 
@@ -21,8 +22,8 @@ from tracebus.store import MAX_BODY_BYTES, HttpRecord
 from tracebus.values import describe_error
 
 _LONGEST_QUOTED_BODY = 300
-# OpenAI's clients stop reading at this event, so they never see the body end.
-_LAST_EVENT = b"data: [DONE]"
+# Clients and their callers stop reading at these events, so they never see the body end.
+_LAST_EVENT = re.compile(rb'(data: \[DONE\]|"type": ?"message_stop" *\})\s*\Z')
 
 
 def start_exchange(request: Outgoing, *, asynchronous: bool = False) -> "Exchange | None":
@@ -164,7 +165,8 @@ class Exchange:
 
     def _close_if_unread(self) -> None:
         """At the run's end. An ``HTTPError`` or a variable may keep such a reply open for ever."""
-        if not (self._size or _reading.is_stream_of_lines(self._content_type)):
+        is_unread = not (self._size or _reading.is_stream_of_lines(self._content_type))
+        if is_unread or _LAST_EVENT.search(b"".join(self._chunks[-64:])[-64:]):
             self.closed()
 
     def _keep_error(self, error: BaseException) -> None:
@@ -208,7 +210,7 @@ class Exchange:
         if self._error is None:
             self._error = self._reported_failure(reply.failure, body)
             has_all = self._reached_end or self._size == self._announced
-            record.left_open = not (has_all or body[-32:].rstrip().endswith(_LAST_EVENT))
+            record.left_open = not (has_all or _LAST_EVENT.search(body[-64:]))
         if record.left_open:
             step.metadata["closed_early"] = True
         if record.too_large:
