@@ -1,4 +1,5 @@
 import os
+import signal
 
 import go_binary as go
 import pytest
@@ -12,6 +13,9 @@ from tracebus.recorder import _process, _scope
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# A shell starts a background job with Ctrl-C ignored, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No test may find a real key, a real destination or a telemetry service.
 for name in list(os.environ):

@@ -171,13 +171,17 @@ def test_chance_and_generated_values_in_a_prompt_replay(model):
             for _ in range(2):
                 made = f"{uuid.uuid4()} {datetime.datetime.now()} {time.time()} {folder}"
                 drawn = f"{roll()} {random.choice(range(10**9))} {set('abcdefgh')}"
-                print(made, drawn, ask(made + drawn))
+                print(made, "|", drawn, ask(made + drawn))
     """
     done = record(agent(source), "--tool", "program:roll")
     replay = cli("replay")
     assert "The output and the exit code are as recorded." in replay.stderr
-    assert replay.stdout[:36] != done.stdout[:36] and replay.stdout[-80:] == done.stdout[-80:]
-    assert record(agent(source)).stdout[-80:-20] != done.stdout[-80:-20]
+    again = record(agent(source), "--tool", "program:roll")
+    first, replayed, second = (
+        each.stdout.split("\n")[0].split("|") for each in (done, replay, again)
+    )
+    assert replayed[0] != first[0] and replayed[1] == first[1]
+    assert second[1].split()[:2] != first[1].split()[:2]
 
 
 def test_another_seed_in_the_code_shows(model):
