@@ -24,7 +24,8 @@ USAGE = {"prompt_tokens": 20, "completion_tokens": 40, "total_tokens": 60}
 def whole_reply(number):
     message = {"role": "assistant", "content": " ".join(WORDS[number % 4000 :][:40])}
     choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
-    return json.dumps({**HEAD, "object": "chat.completion", "choices": [choice], "usage": USAGE})
+    reply = {**HEAD, "object": "chat.completion", "choices": [choice], "usage": USAGE}
+    return json.dumps(reply, indent=2, ensure_ascii=False) + "\n"
 
 
 def events():

@@ -33,9 +33,10 @@ LARGE_QUERY = topics["compound"][:20_000]
 
 
 def time_calls(function, query):
+    queries = [f"{query} {number}" for number in range(CALLS)]  # Equal texts would cost less.
     start = time.perf_counter()
-    for _ in range(CALLS):
-        function(query, max_results=5)
+    for each in queries:
+        function(each, max_results=5)
     return time.perf_counter() - start
 
 

@@ -54,6 +54,8 @@ def _look_at_request(wire_format: WireFormat, request: Any) -> None:
     if scope is None:
         return
     names = offered_tools(wire_format, request)
+    if not (names or named_tools.still_to_find()):
+        return
     note_offer(scope.recording, names)
     with _lock:
         _forget_outdated_searches()

@@ -9,10 +9,14 @@ from typing import Any
 def value_at(value: Any, *path: str) -> Any:
     try:
         for name in path:
-            if value is None:
+            if type(value) is dict:
+                value = value.get(name)
+            elif value is None:
                 break
-            is_mapping = type(value) is dict or isinstance(value, Mapping)
-            value = value.get(name) if is_mapping else getattr(value, name, None)
+            else:
+                value = (
+                    value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+                )
     except Exception:
         return None
     return value

@@ -121,6 +121,10 @@ def format_named(step_name: str) -> WireFormat | None:
 
 def offered_tools(wire_format: WireFormat, request: object) -> list[str]:
     """The names of the caller's own tools that *request* offers to the model."""
+    if not isinstance(request, dict) or request.keys().isdisjoint(
+        ("tools", "functions", "toolConfig")
+    ):
+        return []
     tools = list_at(request, "tools") + list_at(request, "functions")
     tools += list_at(request, "toolConfig", "tools")
     # Gemini's declarations and the namespaces of Responses each hold several.

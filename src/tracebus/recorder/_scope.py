@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from tracebus.events import Usage
 from tracebus.recorder._recording import Recording
+from tracebus.store import CallRecord
 
 
 class StepWatcher(Protocol):
@@ -37,6 +38,7 @@ class Scope:
     tallies: tuple[UsageTally, ...] = ()  # One for each model call around this scope.
     # On a framework's tool step: whether a call right below is the same one, seen by another hook.
     is_same_call: Callable[[Any], bool] | None = None
+    record: CallRecord | None = None  # What a step keeps for a replay.
     abandoned = False
     _below_call = False
     _outer: "Scope | None" = None
@@ -49,7 +51,7 @@ class Scope:
     @property
     def in_call(self) -> bool:
         """Whether this is a call, or lies inside one, so that a replay would not run its code."""
-        return self._below_call
+        return self._below_call or bool(self.record and self.record.kind)
 
     def copy(self) -> "Scope":
         """The same place, which can be entered while this scope is entered elsewhere."""

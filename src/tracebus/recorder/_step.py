@@ -35,7 +35,6 @@ from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._recording import logger
 from tracebus.recorder._scope import Scope
 from tracebus.recorder._stream_log import StreamLog
-from tracebus.store import CallRecord
 from tracebus.values import capture, describe_error
 
 _encode = msgspec.json.Encoder().encode
@@ -54,7 +53,6 @@ class OpenStep(Scope):
     output: Any = None
     output_json: Raw | None = None  # If set, it is stored in place of the output.
     stream: StreamLog | None = None  # If set, the output is made of its items.
-    record: CallRecord | None = None
     model: str | None = None
     usage: Usage | None = None
     # Sets the outcome from what has been gathered so far, whoever finishes the step.
@@ -80,7 +78,7 @@ class OpenStep(Scope):
         self.source = source
         self.metadata: dict[str, Any] = {}
         self._parent_id = parent.step_id
-        self._below_call = parent.in_call
+        self._below_call = parent._below_call or bool(parent.record and parent.record.kind)
         self._for_watchers = (parent, input) if self.watchers else None
         self._snapshot_id = recording.snapshot_id
         if frozen_input is None and (recording.path or recording.channel.heard):
@@ -88,11 +86,6 @@ class OpenStep(Scope):
         self.input_json = frozen_input or NULL
         self._start_time = event_clock.now()
         self._clock = time.perf_counter()
-
-    @property
-    def in_call(self) -> bool:
-        record = self.record
-        return self._below_call or bool(record and record.kind)
 
     def start(self) -> "OpenStep":
         recording = self.recording

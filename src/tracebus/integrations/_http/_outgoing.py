@@ -53,7 +53,7 @@ def outgoing(
     if scope is None or _is_flows_model_call(scope):
         return None
     try:
-        named = {_text(name).lower(): _text(value) for name, value in headers}
+        named = dict(map(_header, headers))
         request = _described(method.upper(), urlsplit(url), named, body, options)
     except Exception:  # The library will have its own word for so bad a request.
         logger.exception("tracebus could not record an HTTP request.")
@@ -74,6 +74,13 @@ def _is_flows_model_call(scope: object) -> bool:
     """Such a step holds its request and its reply already."""
     is_flows = isinstance(scope, OpenStep) and scope.source == "flow" and scope.record
     return bool(is_flows and is_flows.kind == "model")
+
+
+def _header(pair: tuple[Any, Any]) -> tuple[str, str]:
+    name, value = pair
+    if type(name) is type(value) is bytes:  # As from httpx, which nearly every model client uses.
+        return name.decode("latin-1").lower(), value.decode("latin-1")
+    return _text(name).lower(), _text(value)
 
 
 def _text(value: object) -> str:
