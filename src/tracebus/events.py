@@ -1,14 +1,16 @@
 """The events that every producer publishes and every sink receives.
 
-Values are frozen and masked by the producer and travel encoded, in the ``_json`` fields.
+Values are frozen and masked by the producer and travel encoded, in the ``_json`` fields. On
+its way to our own sinks, a long value may be a ``SplitJson`` there. All others get it whole.
 """
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 from msgspec import Raw, field
+from msgspec.structs import replace
 
 NULL = Raw(b"null")
 EMPTY = Raw(b"{}")
@@ -138,6 +140,13 @@ class Event(msgspec.Struct, frozen=True, gc=False, tag=True, tag_field="type"):
     def _queued_bytes(self) -> int:
         return _OVERHEAD_BYTES
 
+    def _is_split(self) -> bool:
+        return False
+
+    def _joined(self) -> Self:
+        """The same event, with its value whole."""
+        return self
+
 
 class RunStarted(Event, frozen=True):
     """A run's first event, with its settings and the process that records it."""
@@ -173,6 +182,12 @@ class _StepEvent(Event, frozen=True):
     def input(self) -> Any:
         """What the step was given, decoded anew on each read."""
         return _decode(self.input_json)
+
+    def _is_split(self) -> bool:
+        return type(self.input_json) is not Raw
+
+    def _joined(self) -> Self:
+        return replace(self, input_json=Raw(bytes(self.input_json))) if self._is_split() else self
 
 
 class StepStarted(_StepEvent, frozen=True):
@@ -227,6 +242,12 @@ class MemoryUpdated(Event, frozen=True):
     def memory(self) -> Any:
         """The whole memory, decoded anew on each read."""
         return _decode(self.memory_json)
+
+    def _is_split(self) -> bool:
+        return type(self.memory_json) is not Raw
+
+    def _joined(self) -> Self:
+        return replace(self, memory_json=Raw(bytes(self.memory_json))) if self._is_split() else self
 
     def _queued_bytes(self) -> int:
         return _OVERHEAD_BYTES + len(self.memory_json)

@@ -6,6 +6,7 @@ from tracebus.analysis._checks.parsing import build_assertion, read_cases
 from tracebus.analysis._checks.report import CheckReport, incompleteness, run_cases
 from tracebus.analysis._checks.yaml import CheckFileError
 from tracebus.analysis._diff.ignored import Ignored
+from tracebus.analysis._diff.long_lists import ValueComparer
 from tracebus.analysis._diff.runs import Row, RunDiff, diff_runs
 from tracebus.analysis._diff.unrecorded import (
     NotCompared,
@@ -27,3 +28,4 @@ from tracebus.analysis._prices import (
     step_cost,
     total_cost,
 )
+from tracebus.analysis._search import steps_holding

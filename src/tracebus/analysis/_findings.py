@@ -10,6 +10,7 @@ from msgspec import Struct
 from tracebus import store
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.events import NOT_RECORDED, OPEN_STATUSES, ErrorInfo
+from tracebus.values import Fingerprints
 
 Kind = Literal[
     "incomplete", "failure", "handled_failure", "retry_storm", "repeated_calls", "memory_growth"
@@ -143,10 +144,12 @@ def _fatal(loaded: LoadedRun, chain: list[store.Step]) -> Finding:
 
 
 def _earlier_attempts(loaded: LoadedRun, last: store.Step) -> list[store.Step]:
-    given = last.input
+    fingerprints = Fingerprints()
+    given = fingerprints.of(*store.stored_tree(last, "input"))
     attempts = []
     for step in reversed(loaded.steps[: loaded.steps.index(last)]):
-        if (step.name, step.parent_id) == (last.name, last.parent_id) and step.input == given:
+        is_alike = (step.name, step.parent_id) == (last.name, last.parent_id)
+        if is_alike and fingerprints.of(*store.stored_tree(step, "input")) == given:
             if step.status != "retry":
                 break
             attempts.append(step)
@@ -161,11 +164,12 @@ def _error(step: store.Step) -> str:
 
 def _find_repeats(loaded: LoadedRun) -> Iterator[Finding]:
     calls: dict[tuple[str, str, int], list[store.Step]] = defaultdict(list)
+    fingerprints = Fingerprints()
     for step in loaded.steps:
         if step.status != "retry" and (step.phase == "tool" or store.is_model_call(step)):
-            given = store.canonical_json(step.input)
-            if given != bytes(NOT_RECORDED):
-                calls[step.phase, step.name, hash(given)].append(step)
+            given = fingerprints.of(*store.stored_tree(step, "input"))
+            if given != hash(bytes(NOT_RECORDED)):
+                calls[step.phase, step.name, given].append(step)
     groups = [steps for steps in calls.values() if len(steps) >= _LEAST_REPEATS]
     repeated = {step.step_id for steps in groups for step in steps}
     for steps in sorted(groups, key=len, reverse=True):

@@ -10,7 +10,8 @@ import msgspec
 
 from tracebus import store
 from tracebus.analysis._prices import Cost, total_cost
-from tracebus.events import OPEN_STATUSES, Usage
+from tracebus.events import NULL, OPEN_STATUSES, Usage
+from tracebus.values import Fingerprints, Frozen, size_of, tree_of
 
 
 class Totals(msgspec.Struct, frozen=True):
@@ -37,7 +38,7 @@ class LoadedRun:
         self._unreadable_steps: list[store.Step] = []
         self._ending_order = {step: position for position, step in enumerate(run.steps())}
         for step in sorted(self._ending_order, key=lambda step: step.step_id):
-            (self.steps if _is_readable(step) else self._unreadable_steps).append(step)
+            (self._unreadable_steps if store.why_unreadable(step) else self.steps).append(step)
         self.snapshot_ids = store.snapshot_ids(run)
         self.last_snapshot = self.snapshot_ids[-1] if self.snapshot_ids else None
         self.roots = store.build_tree(self.steps)
@@ -62,11 +63,7 @@ class LoadedRun:
         elif not self._unreadable_steps and (problem := self._miscount()):
             found.append(problem)
         if steps := self._unreadable_steps:
-            others = f" and {len(steps) - 1:,} more" if len(steps) > 1 else ""
-            found.append(
-                f"the values of {store.label(steps[0])}{others} cannot be read: steps.jsonl must "
-                "be UTF-8, and the folder copied whole"
-            )
+            found.append(store.describe_unreadable(steps))
         if self.run.meta.get("truncated"):
             found.append("it is truncated: not everything could be stored")
         # A branch made by the upstream SDK lacks the snapshots that its steps name.
@@ -87,14 +84,21 @@ class LoadedRun:
         """None if the snapshot is missing or unreadable."""
         return None if snapshot_id in self._unreadable_snapshots else self.run.memory(snapshot_id)
 
+    def split_memory(self, snapshot_id: str | None) -> Frozen:
+        if snapshot_id is None or snapshot_id in self._unreadable_snapshots:
+            return NULL
+        return store.memory_in(self.run, store.stored_snapshot(self.run, snapshot_id))
+
     @cached_property
     def memory_digests(self) -> dict[str | None, tuple[int, int]]:
         """The hash and the size as JSON of each readable snapshot's memory, oldest first."""
         digests: dict[str | None, tuple[int, int]] = {}
+        fingerprints = Fingerprints()
         for snapshot_id in self.snapshot_ids:
-            with contextlib.suppress(store.RunFolderError, RecursionError):
-                encoded = store.canonical_json(self.run.memory(snapshot_id))
-                digests[snapshot_id] = hash(encoded), len(encoded)
+            with contextlib.suppress(store.RunFolderError, RecursionError, ValueError):
+                memory = store.memory_in(self.run, store.stored_snapshot(self.run, snapshot_id))
+                size = size_of(memory)
+                digests[snapshot_id] = fingerprints.of(tree_of(memory), size), size
         return digests
 
     @cached_property
@@ -194,12 +198,3 @@ class LoadedRun:
         file = self.run._file(store.STEPS)
         deque(file.read(), maxlen=0)
         return file.ends_in_half_a_line
-
-
-def _is_readable(step: store.Step) -> bool:
-    """Values are decoded only on demand, so damage in them would go unnoticed."""
-    try:
-        _ = step.input, step.output, step.metadata
-    except store.RunFolderError:
-        return False
-    return True

@@ -33,6 +33,7 @@ DRAIN_TIMEOUT = 5.0
 
 # How long a sink that ran out of time still gets to unwind and close.
 _GRACE_SECONDS = 1.0
+_MOST_JOINED_BYTES = 2**20
 
 _sink_loop = concurrency.BackgroundLoop("tracebus sinks", executor_threads=4)
 
@@ -70,7 +71,7 @@ class Delivery(Generic[T]):
         self._thread_id: int | None = None
         self._working = concurrency.os_lock()  # Held by the worker.
         self._wait_to_start()
-        self._taken: deque[T] = deque()
+        self._taken: deque[Any] = deque()
         self._failures = 0
         self._given_up = concurrency.Signal()
         self._stopped = concurrency.Signal()
@@ -237,15 +238,25 @@ class Delivery(Generic[T]):
                 self.queue.settle(count, failed=failed)
 
     def _calls(self) -> Iterator[tuple[Any, int]]:
-        if self._sink.takes_batches:
-            batch = list(self._taken)
-            self._taken.clear()
-            if batch:
-                yield batch, len(batch)
-            return
         with contextlib.suppress(IndexError):  # Another thread may give up on the rest.
-            while True:
-                yield self._taken.popleft(), 1
+            while self._taken:
+                if self._sink.takes_batches:
+                    batch = self._next_batch()
+                    yield batch, len(batch)
+                else:
+                    yield self._taken.popleft()._joined(), 1
+
+    def _next_batch(self) -> list[Event]:
+        """All that was taken, unless its split values would take too much memory once whole."""
+        batch = list(self._taken)
+        if self._sink.takes_split_values or not any(event._is_split() for event in batch):
+            self._taken.clear()
+            return batch
+        batch, size = [], 0
+        while self._taken and size < _MOST_JOINED_BYTES:
+            batch.append(self._taken.popleft()._joined())
+            size += batch[-1]._queued_bytes()
+        return batch
 
     def _log_failure(self, error: BaseException) -> None:
         self._failures += 1

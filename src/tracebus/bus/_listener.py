@@ -54,7 +54,7 @@ class Listener:
             elif not self._taken:
                 raise StopAsyncIteration
         self._queue.settle(1)
-        return self._taken.popleft()
+        return self._taken.popleft()._joined()
 
 
 def listen(*, types: EventTypes = Event, max_queue_bytes: int = MAX_QUEUE_BYTES) -> Listener:

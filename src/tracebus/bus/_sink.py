@@ -75,6 +75,7 @@ class SharedSink:
         self.takes_batches = _takes_batches(sink)
         self.call: Callable[[Any], Any] = sink.write if self.takes_batches else sink
         self.is_async = is_async(self.call)
+        self.takes_split_values = getattr(type(sink), "_takes_split_values", False) is True
         self.background = getattr(sink, "background", False) is True
         self.aclose = getattr(sink, "aclose", None) if self.is_async else None
         # Never its repr, which may hold credentials.

@@ -12,7 +12,7 @@ from functools import cache
 import msgspec
 import typer
 
-from tracebus.store import Run, abridged, printable
+from tracebus.store import Run, abridged, describe_unreadable, lost_shared_values, printable
 
 _STATUS_COLOURS = {
     "success": "green",
@@ -51,6 +51,8 @@ def complain(message: str) -> None:
 
 def warn_of_gaps(run: Run) -> None:
     """Call after a pass over the steps."""
+    if run.meta.get("format_version", 1) > 1 and (lost := lost_shared_values(run.steps())):
+        complain(f"warning: {run.id} is damaged: {describe_unreadable(lost)}.")
     if lines := run.unreadable_lines:
         shown = abridged(lines)
         complain(f"warning: skipped unreadable lines of {run.path / 'steps.jsonl'}: {shown}")

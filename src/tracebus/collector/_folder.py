@@ -6,6 +6,7 @@ counts as stored once its whole line is there; its tool log is therefore written
 
 import math
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
+from tracebus.collector._pieces import ReceivedPieces
 from tracebus.events import (
     Event,
     MemoryUpdated,
@@ -23,20 +25,25 @@ from tracebus.events import (
 )
 from tracebus.sinks import Origin, wire
 from tracebus.store import (
+    FORMAT_VERSION,
     META,
     OPEN_STEPS,
+    SHARED,
     SNAPSHOTS,
     STEPS,
     TOOLS,
     FolderWriter,
     Meta,
+    SharedContent,
     Step,
     StepLine,
     StepTotals,
+    ToolLogs,
     new_meta,
     parse_line,
     replace_file,
     step_finished,
+    stored_split,
     sync,
 )
 
@@ -53,9 +60,10 @@ class CollectedFolder(FolderWriter):
     def __init__(self, path: Path, origin: Origin, *, tool_logs: bool) -> None:
         super().__init__(path, fsync=True)
         self.origin = origin
-        self._tool_logs = tool_logs
+        self._has_tool_logs = tool_logs
         self._finished: set[int] = set()
         self._found = StepTotals(0, {})  # Of the lines that were there already.
+        self._pieces = ReceivedPieces(path)
         self._resume()
 
     @property
@@ -66,9 +74,18 @@ class CollectedFolder(FolderWriter):
         """Return the number of steps that were new. All is on disk by then."""
         known = len(self._finished)
         meta = self._describe(envelope)
-        fresh = list(filter(self._is_new, envelope.events))
+        self._shared.unwritten += self._pieces.take_new(envelope.pieces)
+        self._shared.flush()
+        fresh, lost = [], False
+        for event in filter(self._is_new, envelope.events):
+            if not self._pieces.has_all_for(event):
+                lost = True  # It is left out, so that an export can still bring it.
+                continue
+            fresh.append(event)
+            if type(event) is StepFinished:
+                self._finished.add(event.step_id)
         has_gaps = envelope.has_gaps or len(self._finished) < envelope.steps
-        if fresh and has_gaps and not meta.truncated:
+        if (lost or (fresh and has_gaps)) and not meta.truncated:
             meta.truncated = True
             self._write_meta(meta)
         self._log_tools([e for e in fresh if type(e) is StepFinished and e.phase == "tool"])
@@ -107,9 +124,7 @@ class CollectedFolder(FolderWriter):
 
     def _is_new(self, event: Event) -> bool:
         if type(event) is StepFinished:
-            is_new = event.step_id not in self._finished
-            self._finished.add(event.step_id)
-            return is_new
+            return event.step_id not in self._finished
         if type(event) is StepStarted:
             return event.step_id not in self._finished and event.step_id not in self._slow
         if type(event) is MemoryUpdated:
@@ -117,8 +132,8 @@ class CollectedFolder(FolderWriter):
         return type(event) is RunFinished and not (self._meta and self._meta.end_time)
 
     def _log_tools(self, calls: list[StepFinished]) -> None:
-        if self._tool_logs and calls:
-            self.write_tool_logs(calls)
+        if self._has_tool_logs and calls:
+            self.write_tool_logs([*map(self._pieces.with_output, calls)])
 
     def _resume(self) -> None:
         if not (self.path / STEPS).exists():
@@ -128,6 +143,8 @@ class CollectedFolder(FolderWriter):
                 self._finished.add(line.step_id)
                 self._tool_calls += line.phase == "tool"
                 self._found.add(line)
+        if (self.path / SHARED).exists():
+            deque(self._whole_lines(SHARED), maxlen=0)
         if (open_steps := self.path / OPEN_STEPS).exists():
             self._slow = {line.step_id for _, line in self._lines_of(open_steps.name) if line}
             self._slow -= self._finished
@@ -139,9 +156,14 @@ class CollectedFolder(FolderWriter):
         if (meta_path := self.path / META).exists():
             self._meta = meta = msgspec.json.decode(meta_path.read_bytes(), type=Meta)
             meta.step_count, meta.usage_by_model = astuple(self._found)
+            meta.format_version = FORMAT_VERSION  # An older collector may have begun it.
             self._write_meta(meta)
 
     def _lines_of(self, name: str) -> Iterator[tuple[int, StepLine | None]]:
+        for offset, text in self._whole_lines(name):
+            yield offset, parse_line(text, self.path, upstream=False)
+
+    def _whole_lines(self, name: str) -> Iterator[tuple[int, bytes]]:
         """Yield each whole line with its offset. Then cut off any half line, and sync the file."""
         with (self.path / name).open("r+b") as file:
             offset = 0
@@ -149,7 +171,7 @@ class CollectedFolder(FolderWriter):
                 if not text.endswith(b"\n"):
                     file.truncate(offset)  # It was never acknowledged, so it comes again.
                     break
-                yield offset, parse_line(text, self.path, upstream=False)
+                yield offset, text
                 offset += len(text)
             os.fsync(file.fileno())
 
@@ -181,9 +203,12 @@ class CollectedFolder(FolderWriter):
         # Logs are numbered in the order of the lines, so they have to be written again.
         for log in (self.path / TOOLS).glob("*.log"):
             log.unlink()
-        self._tool_calls = 0
+        self._tool_calls, self._tool_logs = 0, ToolLogs()
+        shared = SharedContent(self.path)
         for text in lines():
             line = parse_line(text, self.path, upstream=False)
             if line and line.phase == "tool":
-                self._log_tools([step_finished(Step(line, self.path), self.origin.run_id)])
+                self._log_tools(
+                    [step_finished(Step(line, shared), self.origin.run_id, stored_split)]
+                )
         replace_file(self.path / STEPS, lines(), fsync=True)

@@ -209,6 +209,7 @@ def _merged(envelopes: list[wire.Envelope[Event]]) -> list[wire.Envelope[Event]]
         last = merged[-1] if merged else None
         if last and not last.contents and last.has_gaps == envelope.has_gaps:
             last.events += envelope.events
+            last.pieces += envelope.pieces
             last.contents, last.steps = envelope.contents, max(last.steps, envelope.steps)
         else:
             merged.append(envelope)

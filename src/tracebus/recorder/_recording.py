@@ -12,7 +12,7 @@ import os
 import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Raw
 
@@ -32,7 +32,16 @@ from tracebus.recorder._chance import ChanceLog
 from tracebus.recorder._settings import Settings, resolve_masking
 from tracebus.sinks import RunFiles, forward_from_environment
 from tracebus.store import claim_folder, new_run_id
-from tracebus.values import Captured, Masking, capture, describe_error, freeze, freeze_text
+from tracebus.values import (
+    LONG_VALUE_BYTES,
+    Captured,
+    Histories,
+    Masking,
+    capture,
+    describe_error,
+    freeze,
+    freeze_text,
+)
 
 logger = logging.getLogger("tracebus")
 
@@ -73,6 +82,7 @@ class Recording:
     #: On the class, whether ``instrument()`` is in force. On a run, whether it has been.
     instrumented = False
     chance: ChanceLog | None = None
+    _histories: Histories | None = None
 
     def __init__(
         self, settings: Settings, *, on_this_loop: bool = False, parent: "Recording | None" = None
@@ -99,6 +109,8 @@ class Recording:
         self.subscriptions: tuple[Subscription, ...] = ()
         # Called when the run is about to end, to finish steps that nothing else would.
         self.before_end: dict[Callable[[], None], bool] = {}
+        # The steps that have had a long input, by name. None stands for the memory.
+        self.long_values: set[str | None] = set()
         self._files: RunFiles | None = None
         self._snapshot_numbers = itertools.count(1)
         self._warned: set[str] = set()
@@ -170,6 +182,15 @@ class Recording:
         """Nothing is encoded for a run that has no folder and no sink."""
         return freeze(value, self.masking) if self.path or self.channel.heard else NULL
 
+    def freeze_long(self, value: object) -> Any:
+        """Like :meth:`freeze`, for one of the ``long_values``. It may be a ``SplitJson``."""
+        self._histories = histories = self._histories or Histories(self.masking)
+        return histories.freeze(value)
+
+    def note_size(self, name: str | None, frozen: Raw) -> None:
+        if len(frozen) >= LONG_VALUE_BYTES and len(self.long_values) < _MOST_REMEMBERED_NAMES:
+            self.long_values.add(name)
+
     def capture(self, value: object) -> Captured:
         """Like :meth:`freeze`, for a value that may have to be made again."""
         return capture(value, self.masking) if self.path or self.channel.heard else Captured()
@@ -180,7 +201,8 @@ class Recording:
 
     def update_memory(self, memory: object, step_id: int | None) -> None:
         self.raise_if_broken()
-        frozen = self.freeze(memory)
+        frozen = self.freeze_long(memory) if None in self.long_values else self.freeze(memory)
+        self.note_size(None, frozen)
         snapshot_id = f"snap_{next(self._snapshot_numbers):03}"
         event = MemoryUpdated(self.id, 0, event_clock.now(), "acp", snapshot_id, step_id, frozen)
         self.channel.publish(event)
@@ -229,6 +251,7 @@ class Recording:
             return own.finish(status, reason=reason, error=error)
         for finish_step in list(self.before_end):
             finish_step()
+        self._histories = None
         event = None
         if self in open_recordings:
             event = RunFinished(

@@ -35,7 +35,7 @@ from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._recording import logger
 from tracebus.recorder._scope import Scope
 from tracebus.recorder._stream_log import StreamLog
-from tracebus.values import capture, describe_error
+from tracebus.values import LONG_VALUE_BYTES, capture, describe_error
 
 _encode = msgspec.json.Encoder().encode
 
@@ -81,8 +81,12 @@ class OpenStep(Scope):
         self._below_call = parent._below_call or bool(parent.record and parent.record.kind)
         self._for_watchers = (parent, input) if self.watchers else None
         self._snapshot_id = recording.snapshot_id
-        if frozen_input is None and (recording.path or recording.channel.heard):
+        if frozen_input is None and name in recording.long_values:
+            frozen_input = recording.freeze_long(input)
+        elif frozen_input is None and (recording.path or recording.channel.heard):
             frozen_input = capture(input, recording.masking, shapes=False).value
+            if len(frozen_input) >= LONG_VALUE_BYTES:
+                recording.note_size(name, frozen_input)
         self.input_json = frozen_input or NULL
         self._start_time = event_clock.now()
         self._clock = time.perf_counter()

@@ -29,7 +29,7 @@ from tracebus.replayer._renewing import Renewal
 from tracebus.replayer._surroundings import Surroundings
 from tracebus.replayer._tape import RecordedCall, Tape
 from tracebus.store import Run, Step, abridged, printable, trace_directory
-from tracebus.values import Captured, Masking, Shape, capture
+from tracebus.values import Captured, Masking, Shape, SplitJson, capture, tree_of
 
 E = TypeVar("E", bound=ReplayError)
 
@@ -210,21 +210,25 @@ class Replayer(recorder.Interceptor):
             return None
         if self._is_live_model(call, scope) and self._state != "closed":
             return None
-        request = Captured(NOT_RECORDED)
-        if call.options.capture_input:
-            request = capture(call.request, masking)
-        as_stored = replace(call, name=name, request=msgspec.json.decode(request.value))
+        request = _frozen_request(call, scope.recording)
+        as_stored = replace(call, name=name, request=tree_of(request.value))
         with self._lock:
             if self._state == "closed":
                 self.allow(f"The {call.kind} call {printable(name)}")
                 return None
-            recorded = self._take(as_stored, masking)
-            if recorded:
+            recorded = None
+            if isinstance(request.value, SplitJson):
+                recorded = self.tape.take_long(as_stored)
+                if not recorded:
+                    as_stored.request = msgspec.json.decode(bytes(request.value))
+            recorded = recorded or self._take(as_stored, masking)
+            if recorded and self._fork.serves(recorded):
                 if request.shape and name not in self._warned_of_stand_ins:
                     self._warn_of_stand_ins(name, request.shape)
                 return Playback(self._player, recorded, call, scope, request.value)
             if self._fork.is_live or call.optional:
                 return None
+            as_stored.request = msgspec.json.decode(bytes(request.value))
             explanation = self.tape.explain_miss(as_stored)
         raise self.remember(
             ReplayDivergence(
@@ -248,7 +252,7 @@ class Replayer(recorder.Interceptor):
             if recorded:
                 heading = f"The {call.kind} call has changed, but gets the answer of {recorded}:"
                 self.report_drift(self.tape.describe_drift(heading, recorded, call))
-        return recorded if recorded and self._fork.serves(recorded) else None
+        return recorded
 
     def report_drift(self, drift: str) -> None:
         self.drifts.append(drift)
@@ -272,6 +276,16 @@ class Replayer(recorder.Interceptor):
                     "it. Make it a dataclass, or accept that with ignore=[%r].",
                     *(argument, printable(name), argument),
                 )
+
+
+def _frozen_request(call: recorder.Call, recording: recorder.Recording) -> Captured:
+    if not call.options.capture_input:
+        return Captured(NOT_RECORDED)
+    if call.name in recording.long_values:
+        return Captured(recording.freeze_long(call.request))
+    request = capture(call.request, recording.masking)
+    recording.note_size(call.name, request.value)
+    return request
 
 
 def _replays_over_this_code() -> list[Replayer]:

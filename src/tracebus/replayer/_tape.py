@@ -27,11 +27,13 @@ from tracebus.events import MASK
 from tracebus.recorder import Call
 from tracebus.replayer._errors import ReplayError
 from tracebus.replayer._identities import Identities
+from tracebus.replayer._long_requests import without_common_parts
 from tracebus.replayer._nearest import distance_from
 from tracebus.replayer._reruns import Reruns
-from tracebus.values import Masking, equal_but_for_masks, freeze
+from tracebus.values import Fingerprints, FirstSight, Masking, equal_but_for_masks, freeze
 
 _MOST_COMPARED = 50
+_MOST_LONG_COMPARED = 4
 _MOST_DIFFERENCES_SHOWN = 8
 
 # A run's number, from 1, and the id of a step in it.
@@ -53,8 +55,12 @@ class RecordedCall:
     used: bool = False
 
     @property
+    def first_attempt(self) -> store.Step:
+        return self.retries[0] if self.retries else self.step
+
+    @property
     def arguments(self) -> Any:
-        return (self.retries[0] if self.retries else self.step).input
+        return self.first_attempt.input
 
     @property
     def ended(self) -> float:
@@ -80,8 +86,9 @@ class Tape:
         # Every step, with the call that it belongs to, if any: as an attempt, or inside one.
         self.owners: dict[Place, RecordedCall | None] = {}
         self._ignored = Ignored(ignore)
+        self._fingerprints = Fingerprints(self._ignored.remove_from)
         self._identities: dict[tuple[str | None, str], Identities] = {}
-        self._equal: defaultdict[tuple[_Function, bytes], deque[RecordedCall]] = defaultdict(deque)
+        self._equal: defaultdict[tuple[_Function, int], deque[RecordedCall]] = defaultdict(deque)
         self._of_function: defaultdict[_Function, deque[RecordedCall]] = defaultdict(deque)
         self._snapshots: dict[store.Run, dict[int | None, list[tuple[datetime, str]]]] = {}
         self._remasked: dict[tuple[RecordedCall, Masking], bytes] = {}
@@ -96,7 +103,8 @@ class Tape:
             if (kind, name) not in self._identities:
                 self._identities[kind, name] = Identities(name)
             self._identities[kind, name].recorded.add(identity)
-            self._equal[function, self._key(call.arguments)].append(call)
+            arguments, _ = store.stored_tree(call.first_attempt, "input")
+            self._equal[function, self._fingerprint(arguments)].append(call)
             self._of_function[function].append(call)
 
     def _load(
@@ -141,12 +149,29 @@ class Tape:
     def _key(self, arguments: Any) -> bytes:
         return store.canonical_json(self._compared(arguments))
 
+    def _fingerprint(self, tree: Any) -> int:
+        return self._fingerprints.of_cleaned(self._compared(tree))
+
     def _compared(self, arguments: Any) -> Any:
-        return self._ignored.remove_from(arguments) if isinstance(arguments, dict) else arguments
+        return self._ignored.remove_from(arguments)
 
     def _function(self, call: Call) -> _Function:
         identities = self._identities.get((call.kind, call.name))
         return call.kind, call.name, identities.match(call.identity) if identities else None
+
+    def take_long(self, call: Call) -> RecordedCall | None:
+        """Like :meth:`take`, for a request that is a tree. It tries only what is quick."""
+        function = self._function(call)
+        found = self._find_equal(function, call.request)
+        for recorded in () if found else self._unused(function)[:_MOST_LONG_COMPARED]:
+            tree = self._compared(store.stored_tree(recorded.first_attempt, "input")[0])
+            pair = without_common_parts(call.request, tree, self._fingerprints)
+            live, earlier = map(store.canonical_json, pair)
+            if found := self.choose_alike(live, iter([(recorded, earlier)])):
+                break
+        if found:
+            found.used = True
+        return found
 
     def take(self, call: Call, masking: Masking) -> RecordedCall | None:
         """Use the earliest call that equals *call*, whose name and request are masked data."""
@@ -162,13 +187,18 @@ class Tape:
             found.used = True
         return found
 
-    def _find(self, function: _Function, arguments: Any, masking: Masking) -> RecordedCall | None:
-        key = self._key(arguments)
-        equal = self._equal.get((function, key), ())
+    def _find_equal(self, function: _Function, arguments: Any) -> RecordedCall | None:
+        equal = self._equal.get((function, self._fingerprint(arguments)), ())
         while equal:
             call = equal.popleft()
             if not call.used:
                 return call
+        return None
+
+    def _find(self, function: _Function, arguments: Any, masking: Masking) -> RecordedCall | None:
+        if found := self._find_equal(function, arguments):
+            return found
+        key = self._key(arguments)
         candidates = ((call, self._remasked_key(call, masking)) for call in self._unused(function))
         found = self.choose_alike(key, candidates)
         found = found or self._find_masked_otherwise(function, key, masking)
@@ -212,15 +242,16 @@ class Tape:
 
     def not_compared(self) -> list[NotCompared]:
         """The arguments of the used calls that any other value would have matched as well."""
-        return [
-            NotCompared(call.step, *place)
-            for call in self.calls
-            if call.used
-            for place in find_unrecorded(self._compared(call.arguments), "input")
-        ]
+        seen, found = FirstSight(), []
+        for call in (call for call in self.calls if call.used):
+            new = self._compared(seen.of(store.stored_split(call.first_attempt, "input")))
+            found += [NotCompared(call.step, *place) for place in find_unrecorded(new, "input")]
+        return found
 
     def _remasked_key(self, call: RecordedCall, masking: Masking) -> bytes:
         if (call, masking) not in self._remasked:
+            if len(self._remasked) >= 2 * _MOST_COMPARED:
+                del self._remasked[next(iter(self._remasked))]
             arguments = msgspec.json.decode(freeze(call.arguments, masking))
             self._remasked[call, masking] = self._key(arguments)
         return self._remasked[call, masking]
@@ -243,7 +274,7 @@ class Tape:
     def explain_miss(self, call: Call) -> str:
         """The recorded call nearest to one that :meth:`take` did not find, and how they differ."""
         function, live = self._function(call), self._compared(call.request)
-        if (function, store.canonical_json(live)) in self._equal:
+        if (function, self._fingerprint(live)) in self._equal:
             return "Each recorded call with these arguments has been used: this is one more."
         candidates = self._unused(function) or self._of_function[function]
         if not candidates:

@@ -1,4 +1,4 @@
-"""What a run's events become in its files: meta.json, lines and tool logs."""
+"""What a run's events become in its files: meta.json and lines."""
 
 import msgspec
 
@@ -57,13 +57,3 @@ def open_line(step: StepStarted) -> StepLine:
         parent_id=step.parent_id,
         source=step.source,
     )
-
-
-def log_text(call: StepFinished) -> bytes:
-    output = bytes(call.output_json)
-    if output.startswith(b'"'):
-        output = call.output.encode()
-    if not call.error:
-        return output
-    error = f"{call.error.traceback or call.error}\n".encode()
-    return error if output == b"null" else output + b"\n" + error

@@ -1,6 +1,6 @@
 """A stored run as the events that made it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Any
@@ -18,11 +18,13 @@ from tracebus.events import (
     StepStarted,
 )
 from tracebus.store._lines import parse_time
-from tracebus.store._run import Run, stored_snapshots
-from tracebus.store._step import Step, stored_json
+from tracebus.store._run import Run, memory_in, stored_snapshots
+from tracebus.store._step import Step, stored_json, stored_split
 
 # A collector adds this and a number to the id of a run when another run has it already.
 NAMESAKE_MARK = "."
+
+_Read = Callable[[Step, str], Any]
 
 
 def start_of(run: Run) -> RunStarted:
@@ -46,17 +48,17 @@ def start_of(run: Run) -> RunStarted:
 
 
 def all_events(run: Run) -> Iterator[Event]:
-    """Enough to write the folder again. An open step gives only its start."""
+    """Enough to write the folder again, with split values. An open step gives only its start."""
     start = start_of(run)
     yield start
     for snapshot_id, stored in stored_snapshots(run):
         time = _seconds(parse_time(stored.get("timestamp")))
         step_id = stored["step_id"] if type(stored.get("step_id")) is int else None
-        memory = _frozen(stored.get("memory"))
+        memory: Any = memory_in(run, stored)
         yield MemoryUpdated(start.run_id, 0, time, "acp", snapshot_id, step_id, memory)
     for step in run.steps():
         as_event = _step_started if _is_open(step) else step_finished
-        yield as_event(step, start.run_id)
+        yield as_event(step, start.run_id, stored_split)
     if run.end_time:
         yield _end_of(run, start, run.end_time.timestamp())
 
@@ -86,7 +88,7 @@ def _is_open(step: Step) -> bool:
     return step.duration_ms is None and step.status in OPEN_STATUSES
 
 
-def _step_started(step: Step, run_id: str) -> StepStarted:
+def _step_started(step: Step, run_id: str, read: _Read) -> StepStarted:
     return StepStarted(
         run_id,
         0,
@@ -98,12 +100,12 @@ def _step_started(step: Step, run_id: str) -> StepStarted:
         step._line.name,
         # The upstream SDK refers to a snapshot by its path.
         step.snapshot_id and PurePosixPath(step.snapshot_id).name.removesuffix(".json"),
-        stored_json(step, "input"),
+        read(step, "input"),
     )
 
 
-def step_finished(step: Step, run_id: str) -> StepFinished:
-    started = _step_started(step, run_id)
+def step_finished(step: Step, run_id: str, read: _Read = stored_json) -> StepFinished:
+    started = _step_started(step, run_id, read)
     duration_ms = step.duration_ms or 0.0
     whole_ms = step._line.duration_ms
     # Exactly half-way, nudge the duration so that a collector rounds it as the first writer did.
@@ -116,7 +118,7 @@ def step_finished(step: Step, run_id: str) -> StepFinished:
         status=step.status,
         start_time=started.time,
         duration_ms=duration_ms,
-        output_json=stored_json(step, "output"),
+        output_json=read(step, "output"),
         metadata_json=stored_json(step, "metadata"),
         error=step.error,
         model=step.model,

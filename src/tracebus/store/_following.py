@@ -35,6 +35,7 @@ class RunFollower:
         run = load_run(self.run.path)
         if (run.path, run.id) != (self.run.path, self.run.id) or self._ended_file.was_replaced():
             raise RunRewritten(f"{self.run.path} was rewritten while it was being read.")
+        run._shared = self.run._shared
         status = run._open_status()
         if self._open_file.was_replaced():  # The writer removes it whenever no step is open.
             self._open_file = run._file(_format.OPEN_STEPS)
@@ -44,12 +45,12 @@ class RunFollower:
             self._offsets[line.step_id] = offset
             self.open_steps.pop(line.step_id, None)
             self._totals.add(line)
-            yield Step(line, run.path)
+            yield Step(line, run._shared)
 
         for line in opened:
             if line.step_id not in self._offsets and line.step_id not in self.open_steps:
                 line.status = ""
-                self.open_steps[line.step_id] = Step(line, run.path)
+                self.open_steps[line.step_id] = Step(line, run._shared)
         run._totals = StepTotals(self._totals.step_count, dict(self._totals.usage_by_model))
         run.unreadable_lines = list(self._ended_file.unreadable)
         self.run = run
@@ -62,4 +63,4 @@ class RunFollower:
         """A step that :meth:`poll` has yielded. One that has ended is read again, not kept."""
         offset = self._offsets.get(step_id)
         line = None if offset is None else self._ended_file.line_at(offset)
-        return Step(line, self.run.path) if line else self.open_steps.get(step_id)
+        return Step(line, self.run._shared) if line else self.open_steps.get(step_id)

@@ -9,11 +9,12 @@ from msgspec import UNSET, Raw, UnsetType
 
 from tracebus.events import EMPTY, NULL, ErrorInfo, Usage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 META = "meta.json"
 STEPS = "steps.jsonl"
 OPEN_STEPS = "open_steps.jsonl"
+SHARED = "shared.jsonl"
 SNAPSHOTS = "snapshots"
 TOOLS = "tools"
 BLOBS = "blobs"
@@ -46,6 +47,7 @@ class StepLine(msgspec.Struct, gc=False):
     model: str | None = None
     usage: Usage | None = None
     replay: Raw | UnsetType = UNSET
+    shared: list[ValuePath] | UnsetType = UNSET
     blobs: list[ValuePath] | UnsetType = UNSET
 
 
@@ -54,6 +56,7 @@ class Snapshot(msgspec.Struct):
     step_id: int | None
     timestamp: datetime
     memory: Raw
+    shared: list[ValuePath] | UnsetType = UNSET
 
 
 class Meta(msgspec.Struct, kw_only=True):

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from tracebus.store._run import Run
-from tracebus.store._step import Step
+from tracebus.store._step import Step, stored_json
 
 
 def run_record(run: Run) -> dict[str, Any]:
@@ -47,3 +47,12 @@ def step_record(step: Step, *, values: bool = True) -> dict[str, Any]:
     if values:
         record |= {"input": step.input, "output": step.output, "metadata": step.metadata}
     return record
+
+
+def whole_line(step: Step) -> bytes:
+    """The step's line of steps.jsonl, with what lies in other files put back."""
+    values: dict[str, Any] = {f: stored_json(step, f) for f in ("input", "output", "metadata")}
+    if step._line.replay is not msgspec.UNSET:
+        values["replay"] = stored_json(step, "replay")
+    line = msgspec.structs.replace(step._line, shared=msgspec.UNSET, blobs=msgspec.UNSET, **values)
+    return msgspec.json.encode(line) + b"\n"

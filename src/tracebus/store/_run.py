@@ -17,7 +17,10 @@ from tracebus.store._format import RunFolderError, StepLine, StepTotals, file_in
 from tracebus.store._json import find_file, read_object
 from tracebus.store._lines import StepFile, parse_time
 from tracebus.store._processes import writer_is_gone
+from tracebus.store._shared import SharedContent
 from tracebus.store._step import Step, build_tree
+from tracebus.store._text import printable
+from tracebus.values import Frozen
 
 
 class Run:
@@ -82,11 +85,11 @@ class Run:
         still_open = {line.step_id: line for _, line in self._file(_format.OPEN_STEPS).read()}
         for line in self._finished_lines():
             still_open.pop(line.step_id, None)
-            yield Step(line, self.path)
+            yield Step(line, self._shared)
         status = self._open_status()
         for line in still_open.values():
             line.status = status
-            yield Step(line, self.path)
+            yield Step(line, self._shared)
 
     def tree(self) -> list[Step]:
         """The top-level steps in starting order, each with its ``children``."""
@@ -94,10 +97,17 @@ class Run:
 
     def memory(self, snapshot_id: str | None) -> Any:
         """The agent's memory at a step's ``snapshot_id``; None if there is no such snapshot."""
-        return None if snapshot_id is None else stored_snapshot(self, snapshot_id).get("memory")
+        record = {} if snapshot_id is None else stored_snapshot(self, snapshot_id)
+        if not record.get("shared"):
+            return record.get("memory")
+        return msgspec.json.decode(bytes(memory_in(self, record)))
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status}>"
+
+    @cached_property
+    def _shared(self) -> SharedContent:
+        return SharedContent(self.path)
 
     @cached_property
     def _totals(self) -> StepTotals:
@@ -140,11 +150,25 @@ def snapshot_ids(run: Run) -> list[str]:
 
 
 def stored_snapshot(run: Run, snapshot_id: str) -> dict[str, Any]:
-    """The whole record, which is empty if there is no such snapshot."""
+    """The record, which is empty if there is no such snapshot. See :func:`memory_in`."""
     # The upstream SDK refers to a snapshot by its path.
     name = snapshot_id if "/" in snapshot_id else f"{_format.SNAPSHOTS}/{snapshot_id}.json"
     path = find_file(run.path, name)
     return read_object(path) if path else {}
+
+
+def memory_in(run: Run, record: dict[str, Any]) -> Frozen:
+    """The memory of a snapshot's *record*, which is used up."""
+    try:
+        if not record.get("shared"):
+            return msgspec.Raw(msgspec.json.encode(record.get("memory")))
+        paths = msgspec.convert(record["shared"], list[_format.ValuePath])
+        return run._shared.split(record.get("memory"), [path[1:] for path in paths])
+    except (ValueError, RecursionError) as error:
+        name = printable(record.get("snapshot_id"))
+        raise RunFolderError(
+            f"The snapshot {name} in {run.path} cannot be read ({error}). Restore the run's files."
+        ) from error
 
 
 def stored_snapshots(run: Run) -> Iterator[tuple[str, dict[str, Any]]]:

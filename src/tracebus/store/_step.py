@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,6 +11,8 @@ from tracebus.events import EMPTY, ErrorInfo, Usage
 from tracebus.store._blobs import restore
 from tracebus.store._call_record import CallHeader
 from tracebus.store._format import RunFolderError, StepLine
+from tracebus.store._shared import SharedContent
+from tracebus.values import Frozen, SplitJson, size_of, tree_of
 
 Header = TypeVar("Header", bound=CallHeader)
 
@@ -30,8 +31,8 @@ class Step:
     """
 
     __slots__ = (
-        "_folder",
         "_line",
+        "_shared",
         "children",
         "duration_ms",
         "error",
@@ -47,9 +48,9 @@ class Step:
         "usage",
     )
 
-    def __init__(self, line: StepLine, folder: Path) -> None:
+    def __init__(self, line: StepLine, shared: SharedContent) -> None:
         self._line = line
-        self._folder = folder
+        self._shared = shared
         self.step_id: int = line.step_id
         self.parent_id: int | None = line.parent_id
         self.phase: str = line.phase
@@ -82,18 +83,34 @@ class Step:
         return self._value("metadata")
 
     def _value(self, field: str) -> Any:
+        split = self._split(field) if self._line.shared else None
+        try:
+            return self._in_line(field) if split is None else msgspec.json.decode(bytes(split))
+        except (ValueError, RecursionError) as error:
+            raise self._unreadable(field, error) from error
+
+    def _split(self, field: str) -> SplitJson | None:
+        """None unless part of the value is shared."""
+        paths = [path[1:] for path in self._line.shared or () if path[:1] == [field]]
+        try:
+            return self._shared.split(self._in_line(field), paths) if paths else None
+        except (ValueError, RecursionError) as error:
+            raise self._unreadable(field, error) from error
+
+    def _in_line(self, field: str) -> Any:
         try:
             record = {field: msgspec.json.decode(getattr(self._line, field))}
         except (ValueError, RecursionError) as error:
             raise self._unreadable(field, error) from error
         if self._line.blobs:
-            restore(self._folder, record, (p for p in self._line.blobs if p[:1] == [field]))
+            restore(self._shared.folder, record, (p for p in self._line.blobs if p[:1] == [field]))
         return record[field]
 
     def _unreadable(self, field: str, error: Exception) -> RunFolderError:
+        files = "the run's files" if self._line.shared else "steps.jsonl"
         return RunFolderError(
-            f"The {field} of step {self.step_id} in {self._folder} cannot be read ({error}). "
-            "Restore or mend steps.jsonl."
+            f"The {field} of step {self.step_id} in {self._shared.folder} cannot be read "
+            f"({error}). Restore or mend {files}."
         )
 
     def __repr__(self) -> str:
@@ -101,11 +118,27 @@ class Step:
 
 
 def stored_json(step: Step, field: str) -> Raw:
-    """A value as JSON, without decoding it unless part of it is in a side file."""
+    """A value as JSON, without decoding it unless part of it is in another file."""
     stored = getattr(step._line, field)
     if stored is msgspec.UNSET:
         return EMPTY
+    if split := step._line.shared and step._split(field):
+        return Raw(bytes(split))
     return Raw(msgspec.json.encode(step._value(field))) if step._line.blobs else stored
+
+
+def stored_split(step: Step, field: str) -> Frozen:
+    """Like :func:`stored_json`, but what the value shares with others stays apart."""
+    return (step._line.shared and step._split(field)) or stored_json(step, field)
+
+
+def stored_tree(step: Step, field: str) -> tuple[Any, int]:
+    """The tree of :func:`stored_split`, and the size of its whole JSON."""
+    value = stored_split(step, field)
+    try:
+        return tree_of(value), size_of(value)
+    except (ValueError, RecursionError) as error:
+        raise step._unreadable(field, error) from error
 
 
 def stored_call(step: Step, part: type[Header]) -> Header:

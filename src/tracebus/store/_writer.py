@@ -2,9 +2,9 @@
 
 The process may be killed at any moment, and a reader may look at any moment. So:
 
-- steps.jsonl only grows, by whole lines. meta.json, snapshots and blobs appear by a rename;
-- a file is there before whatever names it: blobs and snapshots before their lines, and the
-  lines before the meta.json that counts them;
+- steps.jsonl and shared.jsonl only grow, by whole lines. Other files appear by a rename;
+- a thing is there before whatever names it: shared pieces, blobs and snapshots before their
+  lines, and the lines before the meta.json that counts them;
 - a step leaves open_steps.jsonl only once its line is in steps.jsonl;
 - no file stays open between calls, so a run needs no closing, and may get steps after its end.
 """
@@ -30,10 +30,12 @@ from tracebus.events import (
 )
 from tracebus.store import _blobs, _format
 from tracebus.store._backlog import Backlog, Write
-from tracebus.store._contents import finished_line, log_text, new_meta, open_line
+from tracebus.store._contents import finished_line, new_meta, open_line
 from tracebus.store._disk import replace_file, sync, write_file
 from tracebus.store._format import Meta, Snapshot, StepLine, add_usage, utc
 from tracebus.store._processes import own_process_start
+from tracebus.store._shared_file import SharedFile
+from tracebus.store._tool_logs import ToolLogs
 
 # A shorter record of open steps is not worth rewriting.
 _LEAST_BYTES_TO_COMPACT = 2**18
@@ -69,6 +71,8 @@ class FolderWriter:
         self._open_bytes = 0  # The size of open_steps.jsonl,
         self._open_bytes_kept = 0  # and what it was after its last compaction.
         self._tool_calls = 0
+        self._tool_logs = ToolLogs()
+        self._shared = SharedFile(path, fsync=fsync)
 
     @property
     def error(self) -> Exception | None:
@@ -126,7 +130,7 @@ class FolderWriter:
             self._tool_calls += 1
             name = _UNSAFE_IN_FILE_NAME.sub("_", call.name[:64])
             path = f"{self._prefix}{_format.TOOLS}/{name}_{self._tool_calls:03}.log"
-            self._attempt(write_file, path, [log_text(call)], backlog=self.log_backlog)
+            self._attempt(write_file, path, [self._tool_logs.text(call)], backlog=self.log_backlog)
 
     def report(self, error: Exception) -> None:
         if self._error is None:
@@ -176,6 +180,7 @@ class FolderWriter:
 
     def _append(self, name: str, lines: Iterable[StepLine]) -> int:
         text = b"\n".join([*map(self._encode_line, lines), b""])
+        self._shared.flush()
         write_file(self._prefix + name, [text], os.O_APPEND, self._fsync)
         return len(text)
 
@@ -222,7 +227,7 @@ class FolderWriter:
         self._open_bytes_kept = self._open_bytes
 
     def _encode_line(self, line: StepLine) -> bytes:
-        text = _encode(line)
+        text = _encode(self._shared.compact_line(line))
         if len(text) + 1 < _format.MAX_LINE_BYTES:
             return text
         self._create_folder(_format.BLOBS)
@@ -233,7 +238,10 @@ class FolderWriter:
             self._replace(name, content)
 
     def _write_snapshot(self, event: MemoryUpdated) -> None:
-        snapshot = Snapshot(event.snapshot_id, event.step_id, utc(event.time), event.memory_json)
+        memory = self._shared.compact(event.memory_json)
+        self._shared.flush()
+        paths = memory.paths_from("memory") or msgspec.UNSET
+        snapshot = Snapshot(event.snapshot_id, event.step_id, utc(event.time), memory.value, paths)
         self._replace(f"{_format.SNAPSHOTS}/{event.snapshot_id}.json", _encode(snapshot))
 
     def _write_meta(self, meta: Meta) -> None:

@@ -13,6 +13,7 @@ import msgspec
 from tracebus.store import Run, RunFolderError, load_run
 from tracebus.viewer import _run_page
 from tracebus.viewer._memory import MemoryHistory
+from tracebus.viewer._report_values import ReportValues
 from tracebus.viewer._run_list import address_name
 
 _STATIC = Path(__file__).with_name("static")
@@ -87,7 +88,8 @@ def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[t
     """Each question that the page can ask, as its route and parameters, with the answer."""
     page = _run_page.RunPage(name, partial(load_run, run.path))
     page.catch_up()
-    run, history = page.run, MemoryHistory(run)
+    run, values = page.run, ReportValues()
+    history = MemoryHistory(run, values.packet)
     yield "run", page.changes_since("")
     memories: set[str] = set()
     pairs: set[tuple[str, str]] = set()
@@ -96,7 +98,9 @@ def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[t
         yield f"step {step.step_id}", described
         for field, packet in described["values"].items():
             if "bytes" in packet:
-                yield f"value {step.step_id} {field}", _run_page.step_value(step, field, whole=True)
+                whole = _run_page.step_value(step, field, values.packet, whole=True)
+                yield f"value {step.step_id} {field}", whole
+        yield from values.new_answers()
         before, start, end = (described["memory"].get(key) for key in ("before", "start", "end"))
         memories.update(filter(None, [end or start]))
         pairs.update([(before, start)] if before else [], [(start or "", end)] if end else [])
@@ -106,6 +110,7 @@ def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[t
         yield f"memory {snapshot_id}", packet
         if "bytes" in packet:
             yield f"memory {snapshot_id} 1", history.value(snapshot_id, whole=True)
+        yield from values.new_answers()
     for before, after in sorted(pairs):
         yield f"changes {before} {after}", history.changes(before, after)
     # Last, since it reads every value, and a run that is too large is refused before that.

@@ -7,9 +7,21 @@ import json
 import re
 from collections.abc import Iterator
 from datetime import UTC
+from typing import Any
 
 from tracebus.analysis import Analysis, analyze_run
-from tracebus.store import Run, Step, counted, format_duration, format_usage, label, printable, walk
+from tracebus.store import (
+    Run,
+    Step,
+    counted,
+    format_duration,
+    format_usage,
+    label,
+    printable,
+    stored_split,
+    walk,
+)
+from tracebus.values import Frozen, SharedItems, SplitJson, put_at, tree_of, whole
 from tracebus.viewer._values import UNREADABLE
 
 # These keep a report under the 65,536 characters that a GitHub issue takes.
@@ -113,12 +125,22 @@ def _step_lines(step: Step) -> Iterator[str]:
 
 def _value(step: Step, field: str, limit: int) -> str:
     try:
-        value = getattr(step, field)
+        value = _ends_of(stored_split(step, field), limit)
     except UNREADABLE:
         return "(unreadable)"
     if isinstance(value, dict) and "text" in value and "response" in value:
         del value["response"]  # The provider's whole reply, of which the rest is the gist.
     return "" if value in (None, {}) else _clipped(json.dumps(value, ensure_ascii=False), limit)
+
+
+def _ends_of(value: Frozen, limit: int) -> Any:
+    """The value, less the middle of its shared lists, which would be clipped anyway."""
+    tree = tree_of(value)
+    for path, leaf in value.leaves.items() if isinstance(value, SplitJson) else ():
+        if isinstance(leaf, SharedItems) and len(leaf.items) > limit:
+            ends = leaf.items[: limit // 2] + leaf.items[-limit // 2 :]
+            tree = put_at(tree, path, SharedItems(ends))
+    return whole(tree)
 
 
 def _clipped(text: str, limit: int) -> str:

@@ -6,18 +6,36 @@ from datetime import timedelta
 from functools import cache, cached_property
 from typing import Any
 
-from tracebus.analysis import find_changes
+from tracebus.analysis import ValueComparer, find_changes
 from tracebus.events import OPEN_STATUSES
-from tracebus.store import Run, RunFolderError, Step, parse_time, snapshot_ids, stored_snapshot
+from tracebus.store import (
+    Run,
+    RunFolderError,
+    Step,
+    memory_in,
+    parse_time,
+    snapshot_ids,
+    stored_snapshot,
+)
+from tracebus.values import Fingerprints, Frozen, tree_of, whole
 from tracebus.viewer._chat import chat_in_memory
-from tracebus.viewer._values import UNREADABLE, change_list, packet, problem
+from tracebus.viewer._values import (
+    UNREADABLE,
+    Wrap,
+    change_list,
+    joined_packet,
+    problem,
+    split_packet,
+)
 
 
 class MemoryHistory:
     """A run's snapshots as they are now. Only those that a question needs are read."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, wrap: Wrap = joined_packet) -> None:
         self._run = run
+        self.wrap = wrap
+        self._fingerprints = Fingerprints()
         self._origin = cache(self._read_origin)
 
     @cached_property
@@ -44,20 +62,25 @@ class MemoryHistory:
         }
 
     def value(self, snapshot_id: str, *, whole: bool = False) -> dict[str, Any]:
-        return packet(lambda: self._memory(snapshot_id), whole=whole, find_chat=chat_in_memory)
+        return split_packet(
+            lambda: self._memory(snapshot_id), self.wrap, chat_in_memory, whole=whole
+        )
 
     def changes(self, before: str | None, after: str) -> dict[str, Any]:
         try:
-            new = self._memory(after)
+            comparer = ValueComparer(self._fingerprints, self._fingerprints, once=False)
+            new = tree_of(self._memory(after))
+            if before:
+                return change_list(comparer.changes(tree_of(self._memory(before)), new, "memory"))
             # With no earlier snapshot, every member is an addition.
-            old = self._memory(before) if before else type(new)() if new else None
-            return change_list(find_changes(old, new, "memory"))
+            new = whole(new)
+            return change_list(find_changes(type(new)() if new else None, new, "memory"))
         except UNREADABLE as error:
             return problem(error)
 
-    def _memory(self, snapshot_id: str) -> Any:
+    def _memory(self, snapshot_id: str) -> Frozen:
         if snapshot := stored_snapshot(self._run, snapshot_id):
-            return snapshot.get("memory")
+            return memory_in(self._run, snapshot)
         raise RunFolderError(f"The snapshot {snapshot_id} is missing. Copy a run folder whole.")
 
     def _last_during(self, step: Step, at: int) -> int:

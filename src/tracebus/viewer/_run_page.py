@@ -1,22 +1,18 @@
 """One run as its page sees it: a row for each step, and the rest on request."""
 
 import heapq
-import json
-import re
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from tracebus import store
 from tracebus.analysis import INSTALL_HINT, analyze_run, have_prices, step_cost
 from tracebus.viewer._chat import chat_in_step
 from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._run_list import Cursors, NotFound, summarise
-from tracebus.viewer._values import UNREADABLE, packet, problem
+from tracebus.viewer._values import UNREADABLE, Wrap, joined_packet, packet, problem, split_packet
 
 VALUE_FIELDS = ("input", "output", "metadata")
 
@@ -24,10 +20,6 @@ _LONGEST_NAME = 300
 _MOST_FINDINGS = 200
 _SLOWEST_STEPS = 5
 _SETTINGS = ("agent_version", "llm", "seed", "tools", "tags", "termination_reason", "metadata")
-# Tool calls and results are JSON inside a string, and the page shows their escapes as letters.
-_INNER_ESCAPES = re.compile(r"(?:\\\\u[0-9a-fA-F]{4})+")
-
-_encode = msgspec.json.encode
 
 
 class RunPage:
@@ -117,35 +109,16 @@ def describe_step(step: store.Step, history: MemoryHistory) -> dict[str, Any]:
     return {
         "step": store.step_record(step, values=False),
         "cost": cost and str(cost),
-        "values": {field: step_value(step, field) for field in VALUE_FIELDS},
+        "values": {field: step_value(step, field, history.wrap) for field in VALUE_FIELDS},
         "memory": history.around(step),
     }
 
 
-def step_value(step: store.Step, field: str, *, whole: bool = False) -> dict[str, Any]:
-    find_chat = partial(chat_in_step, step, field)
-    return packet(lambda: getattr(step, field), whole=whole, find_chat=find_chat)
-
-
-def search(run: store.Run, text: str) -> list[int]:
-    """The steps that hold *text*, in any case. An exported file does the same, in source.js."""
-    wanted = _encode(text)[1:-1].decode().lower()
-    return [step.step_id for step in run.steps() if wanted in _searched_text(step)]
-
-
-def _searched_text(step: store.Step) -> str:
-    parts = [step.name, step.phase, step.status, step.model, step.error and str(step.error)]
-    for field in VALUE_FIELDS:
-        try:
-            parts.append(getattr(step, field))
-        except UNREADABLE:
-            continue
-    text = _encode([part for part in parts if part is not None]).decode()
-    if "\\\\u" in text:
-        text += _INNER_ESCAPES.sub(
-            lambda match: json.loads(f'"{match[0]}"'.replace("\\\\", "\\")), text
-        )
-    return text.lower()
+def step_value(
+    step: store.Step, field: str, wrap: Wrap = joined_packet, *, whole: bool = False
+) -> dict[str, Any]:
+    read, find_chat = partial(store.stored_split, step, field), partial(chat_in_step, step, field)
+    return split_packet(read, wrap, find_chat, whole=whole)
 
 
 def _settings(run: store.Run) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from msgspec import Raw
 
 from tracebus.analysis import Change, split_at_changes
 from tracebus.store import RunFolderError, printable
+from tracebus.values import Frozen, Leaf, SharedItems, SplitJson, tree_of
 
 # A larger value waits until somebody asks for it.
 _LARGE_VALUE_BYTES = 256_000
@@ -19,12 +20,15 @@ _CONTEXT_CHARACTERS = 120
 # What reading one value can raise when its file is damaged.
 UNREADABLE = (RunFolderError, OSError, ValueError, OverflowError, RecursionError, MemoryError)
 
+FindChat = Callable[[Any], object]
+Wrap = Callable[[SplitJson, FindChat], dict[str, Any]]
+
 
 def packet(
     read: Callable[[], object],
     *,
     whole: bool = False,
-    find_chat: Callable[[Any], object] = lambda value: None,
+    find_chat: FindChat = lambda value: None,
 ) -> dict[str, Any]:
     """``{value}``; or ``{bytes, preview}`` for a large one, unless *whole*; or ``{problem}``.
 
@@ -42,6 +46,36 @@ def packet(
         if chat := find_chat(value):
             sent["chat"] = Raw(msgspec.json.encode(chat))
     return sent
+
+
+def split_packet(
+    read: Callable[[], Frozen], wrap: Wrap, find_chat: FindChat, *, whole: bool
+) -> dict[str, Any]:
+    """Like :func:`packet`. *wrap* makes that of a split value, which is joined only if need be."""
+    try:
+        value = read()
+        if not isinstance(value, SplitJson):
+            return packet(lambda: msgspec.json.decode(value), whole=whole, find_chat=find_chat)
+        if not whole and value.size > _LARGE_VALUE_BYTES:
+            return {"bytes": value.size, "preview": _preview(value)}
+        return wrap(value, find_chat)
+    except UNREADABLE as error:
+        return problem(error)
+
+
+def joined_packet(value: SplitJson, find_chat: FindChat) -> dict[str, Any]:
+    return packet(lambda: msgspec.json.decode(bytes(value)), whole=True, find_chat=find_chat)
+
+
+def _preview(value: SplitJson) -> str:
+    def start_of(leaf: Leaf) -> Raw:
+        if not isinstance(leaf, SharedItems):
+            return Raw(leaf.json[:_PREVIEW_BYTES])
+        first = (item[:_PREVIEW_BYTES] for item in leaf.items[: _PREVIEW_BYTES // 2])
+        return Raw(b"[%b]" % b",".join(first))
+
+    json = msgspec.json.encode(tree_of(value), enc_hook=start_of)
+    return json[:_PREVIEW_BYTES].decode(errors="ignore")
 
 
 def problem(error: Exception) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp
 
+from tracebus.analysis import steps_holding
 from tracebus.store import Run
 from tracebus.viewer import _run_page
 from tracebus.viewer._comparison import Comparison
@@ -121,7 +122,8 @@ class _Answers:
         return MemoryHistory(self._load(query)).changes(query.get("a"), query.get("b", ""))
 
     def search(self, query: QueryParams) -> object:
-        return _run_page.search(self._load(query), query.get("text", ""))
+        steps = steps_holding(query.get("text", ""), self._load(query).steps())
+        return [step.step_id for step in steps]
 
     def analysis(self, query: QueryParams) -> object:
         return self._read(query).analysis()

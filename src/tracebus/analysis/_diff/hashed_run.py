@@ -15,7 +15,6 @@ from tracebus.analysis._diff.unrecorded import (
     hidden_state,
     may_be_unrecorded,
 )
-from tracebus.analysis._diff.values import Change, find_changes
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.events import ErrorInfo
 from tracebus.models import beyond_the_text
@@ -27,60 +26,59 @@ from tracebus.store import (
     program_ending,
     stored_call,
     stored_json,
+    stored_split,
 )
+from tracebus.values import Fingerprints, FirstSight, Frozen, Keys, tree_of
+
+# Turns a stored value into a tree, or into the data that is new in it.
+_Read = Callable[[Frozen], Any]
 
 
 class HashedRun:
+    """Values are trees. Their leaves are cleaned when first met, as is the rest of their step."""
+
     def __init__(self, run: Run, ignored: Ignored) -> None:
         self.loaded = loaded = LoadedRun(run)
-        self._ignored = ignored
-        self._maybe_unrecorded: set[Step] = set()
+        self.ignored = ignored
+        self.counted_leaves = Fingerprints(self._counted_leaf)
+        self.recorded_leaves = Fingerprints(ignored.remove_from)
         self._stand_ins = StandIns()
+        self._latest: Step | None = None  # Whose values are being looked at. None for the memory.
         self._positions = {step: position for position, step in enumerate(loaded.steps)}
+        self._unrecorded: dict[Step, list[Unrecorded]] = {}
+        self._memory_seen = FirstSight()
+        seen = FirstSight()
         for step, position in self._positions.items():
             if step.phase == "reason" and isinstance(output := step.output, dict):
                 self._stand_ins.add_reply(output, position)
             if ignored:
-                self._as_recorded(step, partial(self._stand_ins.add_ignored, position=position))
+                removed = partial(self._stand_ins.add_ignored, position=position)
+                self.as_recorded(step, seen.of, removed)
         timed = self._timings(loaded.roots)
         for step in loaded.steps:
             if step.children:
                 timed |= self._timings(step.children)
-        nodes: dict[Step, HashedStep] = {}
-        for step in reversed(loaded.steps):  # Children come first.
-            node = nodes[step] = self._node(step, timed[step])
+        seen = FirstSight()
+        nodes = {step: self._node(step, timed[step], seen) for step in loaded.steps}
+        for step, node in reversed(nodes.items()):  # Children come first.
             node.children = [nodes[child] for child in step.children]
             node.whole = hash((node.call, node.result, *sorted(n.whole for n in node.children)))
         self.roots = [nodes[step] for step in loaded.roots]
 
-    def behaviour(self, step: Step) -> dict[str, Any]:
+    def behaviour(self, step: Step, read: _Read = tree_of) -> dict[str, Any]:
         """What counts of a step, without what differs on every run."""
-        fields = self._as_recorded(step)
-        if not self._stand_ins:
-            return fields
-        replaced = partial(self._stand_ins.replaced, in_conversation=step.phase == "reason")
-        known_by = {"input": self._positions[step], "output": math.inf, "error": math.inf}
-        return fields | {
-            name: replaced(fields[name], known_by[name]) for name in known_by.keys() & fields
-        }
+        self._latest = step
+        fields = self.as_recorded(step, read)
+        if self._stand_ins:
+            for name in {"input", "output", "error"} & fields.keys():
+                fields[name] = self._with_stand_ins(fields[name], name)
+        return fields
 
-    def changes_to(self, step: Step, other: "HashedRun", its_step: Step) -> list[Change]:
-        """A text that both runs share may have a stand-in in only one, which is no change."""
-        changes = find_changes(self.behaviour(step), other.behaviour(its_step))
-        if not (changes and self._ignored):
-            return changes
-        as_recorded = find_changes(self._as_recorded(step), other._as_recorded(its_step))
-        paths = tuple(change.path for change in as_recorded)
-        return [
-            change
-            for change in changes
-            if change.path.startswith(paths) or any(p.startswith(change.path) for p in paths)
-        ]
-
-    def _as_recorded(
-        self, step: Step, removed: Callable[[str, Any], None] | None = None
+    def as_recorded(
+        self, step: Step, read: _Read = tree_of, removed: Callable[[str, Any], None] | None = None
     ) -> dict[str, Any]:
-        given, output = step.input, step.output
+        given = read(stored_split(step, "input"))
+        output = step.output if step.phase == "reason" else read(stored_split(step, "output"))
         if isinstance(output, dict):
             has_reply = "text" in output and isinstance(output.get("response"), dict)
             if step.phase == "reason" and has_reply:
@@ -93,20 +91,36 @@ class HashedRun:
         fields = {"name": step.name, "input": given, "model": step.model, "status": step.status}
         # The message of a cancellation names objects of the event loop.
         error = None if step.status == "cancelled" else _error_fields(step.error)
-        return self._ignored.remove_from(fields | {"error": error, "output": output}, removed)
+        return self.ignored.remove_from(fields | {"error": error, "output": output}, (), removed)
+
+    def _with_stand_ins(self, value: Any, field: str) -> Any:
+        step = self._latest
+        known_by = self._positions[step] if step and field == "input" else math.inf
+        # Memory is not known to be a conversation, so its ids go by their text alone.
+        is_talk = bool(step and step.phase == "reason")
+        return self._stand_ins.replaced(value, known_by, in_conversation=is_talk)
+
+    def _counted_leaf(self, value: Any, keys: Keys) -> Any:
+        value = self.ignored.remove_from(value, keys)
+        return self._with_stand_ins(value, keys[0]) if self._stand_ins else value
 
     def unrecorded(self, step: Step) -> list[Unrecorded]:
-        """The parts of its behaviour that the recording does not hold."""
-        found = find_unrecorded(self.behaviour(step)) if step in self._maybe_unrecorded else []
+        """The parts of its behaviour that the recording does not hold. A shared one counts once."""
+        found = self._unrecorded.get(step, [])
         stored = bytes(stored_json(step, "replay"))
         if b'"lost"' in stored or b'"attributes"' in stored:
             shape, fields = stored_call(step, CallRecord).shape, self.behaviour(step)
             if shape and "output" in fields:
-                found += hidden_state(shape, fields["output"], "output")
+                output = self.counted_leaves.opened(fields["output"], ("output",))
+                found = [*found, *hidden_state(shape, output, "output")]
         return found
 
-    def memory(self, snapshot_id: str | None) -> dict[str, Any]:
-        return self._counted({"memory": self.loaded.memory(snapshot_id)})
+    def memory(self, snapshot_id: str | None, read: _Read = tree_of) -> dict[str, Any]:
+        self._latest = None
+        return self._counted({"memory": read(self.loaded.split_memory(snapshot_id))})
+
+    def unrecorded_memory(self, snapshot_id: str | None) -> list[Unrecorded]:
+        return find_unrecorded(self.memory(snapshot_id, self._memory_seen.of))
 
     def outcome(self, other: "HashedRun") -> dict[str, Any]:
         """With the program's exit code and output, if both runs have those."""
@@ -115,21 +129,23 @@ class HashedRun:
         return self._counted({"status": run.status, "error": _error_fields(run.error), **ending})
 
     def _counted(self, fields: dict[str, Any]) -> dict[str, Any]:
-        fields = self._ignored.remove_from(fields)
+        fields = self.ignored.remove_from(fields)
         if not self._stand_ins:
             return fields
         counted: dict[str, Any] = self._stand_ins.replaced(fields, math.inf)
         return counted
 
-    def _node(self, step: Step, timing: Timing) -> HashedStep:
+    def _node(self, step: Step, timing: Timing, seen: FirstSight) -> HashedStep:
         fields = self.behaviour(step)
         # A flow names a model's step after the model, and another model is still the same call.
         kind = (step.phase, "" if step.name == step.model else step.name)
-        given = canonical_json(fields.pop("input", None))
-        outcome = canonical_json(fields)
-        if may_be_unrecorded(given) or may_be_unrecorded(outcome):
-            self._maybe_unrecorded.add(step)
-        return HashedStep(step, kind, hash((kind, given)), hash((kind, outcome)), timing)
+        given, outcome = {"input": fields.pop("input", None)}, fields
+        call, result = (hash((kind, self.counted_leaves.of_cleaned(p))) for p in (given, outcome))
+        if _is_suspect([given, outcome]) and (
+            found := find_unrecorded(self.behaviour(step, seen.of))
+        ):
+            self._unrecorded[step] = found
+        return HashedStep(step, kind, call, result, timing)
 
     def _timings(self, siblings: list[Step]) -> dict[Step, Timing]:
         spans, next_attempts = self.loaded.spans, self.loaded.next_attempts
@@ -140,6 +156,13 @@ class HashedRun:
                 end = max(end, spans[next_attempts[step]][0])
             busy.append((start, end))
         return dict(zip(siblings, timings(busy), strict=True))
+
+
+def _is_suspect(tree: Any) -> bool:
+    try:
+        return may_be_unrecorded(canonical_json(tree))
+    except TypeError:  # It has a leaf.
+        return True
 
 
 def _error_fields(error: ErrorInfo | None) -> dict[str, str] | None:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _PATTERN_PART = re.compile(r'\["(.*?)"\]|\[[\d*]*\]|([^.\[]+)')
 
@@ -25,10 +27,15 @@ class Ignored:
         return bool(self._patterns)
 
     def remove_from(
-        self, fields: dict[str, Any], removed: Callable[[str, Any], None] | None = None
-    ) -> dict[str, Any]:
-        """Changes *fields* in place. *removed* gets each such key, and its value."""
-        pending: list[tuple[tuple[str, ...], Any]] = [((), fields)] if self._patterns else []
+        self,
+        fields: T,
+        under: tuple[str, ...] = (),
+        removed: Callable[[str, Any], None] | None = None,
+    ) -> T:
+        """Changes *fields*, which lie *under* those keys. *removed* gets each key and its value."""
+        if not (self._patterns and isinstance(fields, dict | list)):
+            return fields
+        pending: list[tuple[tuple[str, ...], Any]] = [(under, fields)]
         while pending:
             path, value = pending.pop()
             if isinstance(value, list):

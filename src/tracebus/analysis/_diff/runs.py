@@ -14,6 +14,7 @@ from msgspec import Struct
 from tracebus.analysis._diff.divergence import Difference, earliest
 from tracebus.analysis._diff.hashed_run import HashedRun
 from tracebus.analysis._diff.ignored import Ignored
+from tracebus.analysis._diff.long_lists import ValueComparer
 from tracebus.analysis._diff.siblings import HashedStep, Match, align
 from tracebus.analysis._diff.unrecorded import NotCompared, Unrecorded, find_unrecorded
 from tracebus.analysis._diff.values import Change, find_changes
@@ -143,6 +144,9 @@ class _TreeComparer:
         self._any_order = ignore_order or left.loaded.is_replay or right.loaded.is_replay
         self._snapshots: tuple[str | None, str | None] = (None, None)
         self._memory_changes: set[bytes] = set()
+        self._values = ValueComparer(left.counted_leaves, right.counted_leaves, once=True)
+        self._memories = ValueComparer(left.counted_leaves, right.counted_leaves, once=True)
+        self._as_recorded = ValueComparer(left.recorded_leaves, right.recorded_leaves, once=True)
         self._not_compared: list[NotCompared] = []
         self._unrecorded_memory: dict[Unrecorded, None] = {}
 
@@ -197,26 +201,49 @@ class _TreeComparer:
         # Which snapshot a step finds amid parallel work is a matter of scheduling.
         if not parallel:
             changes += self._new_memory_changes(left.step.snapshot_id, right.step.snapshot_id)
-        if left.call != right.call or left.result != right.result:
-            changes += self._left.changes_to(left.step, self._right, right.step)
-        unrecorded = _in_both(self._left.unrecorded(left.step), self._right.unrecorded(right.step))
+        differing = (left.call, left.result) != (right.call, right.result)
+        own_changes = self._changes(left.step, right.step) if differing else []
+        changes += own_changes
+        unrecorded = self._left.unrecorded(left.step)
+        if own_changes:
+            unrecorded = _in_both(unrecorded, self._right.unrecorded(right.step))
         self._not_compared += [NotCompared(left.step, *place) for place in unrecorded]
         kind = "changed" if changes else "moved" if match.moved and not self._any_order else "same"
         return Row(kind, depth, left.step, right.step, tuple(changes), match.crossed)
+
+    def _changes(self, left: Step, right: Step) -> list[Change]:
+        """A text that both runs share may have a stand-in in only one, which is no change."""
+        ours, theirs = self._left, self._right
+        changes, of_lists = self._values.changes_apart(
+            ours.behaviour(left), theirs.behaviour(right)
+        )
+        if changes and self._left.ignored:
+            found, _ = self._as_recorded.changes_apart(
+                ours.as_recorded(left), theirs.as_recorded(right)
+            )
+            paths = tuple(change.path for change in found)
+            changes = [
+                change
+                for change in changes
+                if change.path.startswith(paths) or any(p.startswith(change.path) for p in paths)
+            ]
+        # Those of the input come first.
+        return sorted(changes + of_lists, key=lambda c: not c.path.startswith(("name", "input")))
 
     def _new_memory_changes(self, left: str | None, right: str | None) -> list[Change]:
         """A difference that stays in memory is reported once, where it first shows."""
         if (left, right) == self._snapshots:
             return []
         self._snapshots = left, right
-        if unrecorded := find_unrecorded(self._left.memory(left)):
-            unrecorded = _in_both(unrecorded, find_unrecorded(self._right.memory(right)))
-            self._unrecorded_memory |= dict.fromkeys(unrecorded)
         ours = self._left.loaded.memory_digests.get(left)
         changes = {}
         if ours is None or ours != self._right.loaded.memory_digests.get(right):
-            found = find_changes(self._left.memory(left), self._right.memory(right))
+            found = self._memories.changes(self._left.memory(left), self._right.memory(right))
             changes = {canonical_json(change): change for change in found}
+        unrecorded = self._left.unrecorded_memory(left)
+        if unrecorded and changes:
+            unrecorded = _in_both(unrecorded, self._right.unrecorded_memory(right))
+        self._unrecorded_memory |= dict.fromkeys(unrecorded)
         known, self._memory_changes = self._memory_changes, set(changes)
         return [change for key, change in changes.items() if key not in known]
 

@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,19 +9,20 @@ import typer
 from tracebus.cli._options import DirectoryOption, RunArgument
 from tracebus.cli._terminal import UserError, complain, print_json, progress, warn_of_gaps
 from tracebus.sinks import send_run
-from tracebus.store import Run, counted, find_run
+from tracebus.store import Run, counted, find_run, whole_line
 
 
 class Destination(StrEnum):
     HTML = "html"
     MARKDOWN = "markdown"
+    JSONL = "jsonl"
     ECP_MANIFEST = "ecp-manifest"
     OTLP = "otlp"
     NATS = "nats"
 
 
 _SERVICES = (Destination.OTLP, Destination.NATS)
-_FILES = (Destination.HTML, Destination.MARKDOWN, Destination.ECP_MANIFEST)
+_FILES = (Destination.HTML, Destination.MARKDOWN, Destination.JSONL, Destination.ECP_MANIFEST)
 
 
 def command(
@@ -57,12 +59,13 @@ def command(
     """Write a run as a report or an ECP manifest, or send it to a server.
 
     html is the viewer's page for the run, as one offline file. markdown is a compact account to
-    paste into an issue or a model.
+    paste into an issue or a model. jsonl is a line for each step, with its values whole.
 
     \b
     Examples:
       tracebus export --to html -o bug.html
       tracebus export a1b2 --to markdown
+      tracebus export a1b2 --to jsonl | jq .input
       tracebus export a1b2 --to ecp-manifest --target "python agent.py" -o manifest.yaml
       tracebus export a1b2 --to otlp --url http://localhost:4318 --no-content
     """
@@ -84,13 +87,18 @@ def command(
     else:
         if to is Destination.HTML and not output and (as_json or sys.stdout.isatty()):
             output = Path(f"{found.path.name}.html")
-        done = _write(_render(found, to, target), output, as_json=as_json)
+        done = _write(_pieces(found, to, target), output, as_json=as_json)
         message = f"Wrote {output}." if done["path"] else ""
     warn_of_gaps(found)
     if as_json:
         print_json({"run_id": found.id, "to": to.value} | done)
     elif message:
         complain(message)
+
+
+def _pieces(run: Run, to: Destination, target: str | None) -> Iterable[bytes]:
+    """Whole lines can add up to gigabytes, so they are made one at a time."""
+    return map(whole_line, run.steps()) if to is Destination.JSONL else [_render(run, to, target)]
 
 
 def _render(run: Run, to: Destination, target: str | None) -> bytes:
@@ -109,16 +117,18 @@ def _render(run: Run, to: Destination, target: str | None) -> bytes:
         return ecp_manifest(run, target).encode()
 
 
-def _write(content: bytes, output: Path | None, *, as_json: bool) -> dict[str, Any]:
+def _write(pieces: Iterable[bytes], output: Path | None, *, as_json: bool) -> dict[str, Any]:
     if output and str(output) != "-":
         try:
-            output.write_bytes(content)
+            with output.open("wb") as file:
+                return {"path": str(output.absolute()), "bytes": sum(map(file.write, pieces))}
         except OSError as error:
             raise UserError(
                 f"{output} cannot be written: {error.strerror}. Name another file with -o."
             ) from error
-        return {"path": str(output.absolute()), "bytes": len(content)}
-    if not as_json:
-        sys.stdout.buffer.write(content)
-        sys.stdout.flush()
-    return {"path": None, "bytes": len(content), "content": content.decode() if as_json else None}
+    if as_json:
+        content = b"".join(pieces)
+        return {"path": None, "bytes": len(content), "content": content.decode()}
+    size = sum(map(sys.stdout.buffer.write, pieces))
+    sys.stdout.flush()
+    return {"path": None, "bytes": size}

@@ -11,18 +11,19 @@ from typing import Any
 from nats.js import JetStreamContext
 from nats.js.errors import BadRequestError, NoStreamResponseError
 
-from tracebus.events import Event
+from tracebus.events import Event, RunFinished
 from tracebus.sinks._forwarder import RETRY_SECONDS, Forwarder
 from tracebus.sinks._nats import wire
 from tracebus.sinks._nats.address import Address
 from tracebus.sinks._nats.connection import NATSConnection
-from tracebus.sinks._origins import EventsByRun, origin_of
+from tracebus.sinks._origins import EventsByRun, Origin, origin_of
 from tracebus.sinks._retry import PartlyRejected
-from tracebus.store import Run, start_of
+from tracebus.store import Run, Sharer, start_of
 
 # JetStream's error code for a message over the stream's own max_msg_size.
 _TOO_LARGE_FOR_STREAM = 10054
 _LEAST_MESSAGE_BYTES = 512
+_MOST_SHARING_RUNS = 4096
 
 # Each message with the id under which the server recognises a second copy.
 _Outbox = deque[tuple[str, bytes]]
@@ -37,6 +38,8 @@ class NATSSink(Forwarder[NATSConnection]):
     ``user_credentials``, ``tls`` and so on. Raises ValueError for a malformed argument.
     """
 
+    _takes_split_values = True
+
     def __init__(
         self,
         servers: str | Sequence[str],
@@ -48,11 +51,19 @@ class NATSSink(Forwarder[NATSConnection]):
     ) -> None:
         self._address = Address(servers, stream, replicas, options)
         self._stream_limit = wire.MAX_ENVELOPE_BYTES
+        self._sharers: dict[Origin, Sharer] = {}  # The least recently used is first.
         super().__init__(str(self._address), retry_for, partial(NATSConnection, self._address))
 
     async def _send(self, by_run: EventsByRun) -> None:
-        envelopes = list(starmap(wire.envelope_of, by_run.items()))
+        # Put back only once sent: after a loss, no later value may count on the lost pieces.
+        sharers = {run: self._sharers.pop(run.origin, Sharer()) for run in by_run}
+        envelopes = [wire.envelope_of(run, by_run[run], sharers[run]) for run in by_run]
         await self._publish([each for each in envelopes if each.events])
+        for run, events in by_run.items():
+            if RunFinished not in map(type, events):
+                self._sharers[run.origin] = sharers[run]
+        while len(self._sharers) > _MOST_SHARING_RUNS:
+            del self._sharers[next(iter(self._sharers))]
         if left_out := sum(map(len, by_run.values())) - sum(len(each.events) for each in envelopes):
             raise PartlyRejected(
                 f"{left_out} events were not sent to {self._destination}: each is over "

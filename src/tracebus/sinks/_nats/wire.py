@@ -12,6 +12,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from datetime import UTC
+from itertools import starmap
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -27,9 +28,10 @@ from tracebus.events import (
     StepStarted,
 )
 from tracebus.sinks._origins import Origin, SeenRun
-from tracebus.store import printable
+from tracebus.store import Compacted, Sharer, ValuePath, printable, read_piece
 
-VERSION = 1
+# An envelope that shares nothing has the first version, which every collector reads.
+VERSION, SHARING_VERSION = 1, 2
 PARTITIONS = 16
 MAX_EVENT_BYTES = 2**30
 # JSON escapes can lengthen an event's error text.
@@ -43,6 +45,12 @@ PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,99}")
 _PART = re.compile(rb"part 1 ([0-9a-f]{16}) ([0-9a-f]{64}) (\d{1,7}) (\d{1,7})\n")
 _PART_LINE_BYTES = 110
 _YEAR_9000 = 221_845_392_000
+
+SHARED_FIELDS: dict[type[Event], tuple[str, ...]] = {
+    StepStarted: ("input",),
+    StepFinished: ("input", "output"),
+    MemoryUpdated: ("memory",),
+}
 
 E = TypeVar("E")
 _KnownEvent = RunStarted | StepStarted | StepFinished | MemoryUpdated | Notice | RunFinished
@@ -66,7 +74,8 @@ class Envelope(msgspec.Struct, Generic[E], omit_defaults=True):
     """Events of one run, in order. ``has_gaps`` says that the worker lost earlier ones.
 
     ``steps`` counts the finished steps sent so far, these included, so that a collector notices
-    any that the stream lost.
+    any that the stream lost. ``pieces`` are new lines for shared.jsonl. If any value refers to a
+    piece, ``shared`` has a list for each event, with the paths of its markers.
     """
 
     version: int
@@ -75,6 +84,8 @@ class Envelope(msgspec.Struct, Generic[E], omit_defaults=True):
     has_gaps: bool = False
     contents: Contents | None = None
     steps: int = 0
+    pieces: list[msgspec.Raw] = []
+    shared: list[list[ValuePath]] = []
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -91,10 +102,23 @@ def partition_of(run_id: str) -> int:
     return zlib.crc32(run_id.encode()) % PARTITIONS
 
 
-def envelope_of(run: SeenRun, events: list[Event]) -> Envelope[Event]:
+def envelope_of(run: SeenRun, events: list[Event], sharer: Sharer) -> Envelope[Event]:
     """The latest *events* of *run*, without those that are too large."""
-    fitting = [event for event in events if event._queued_bytes() <= MAX_EVENT_BYTES]
-    return Envelope(VERSION, run.origin, fitting, run.has_gaps, steps=run.steps)
+    envelope = Envelope[Event](VERSION, run.origin, [], run.has_gaps, steps=run.steps)
+    for event in events:
+        if event._queued_bytes() > MAX_EVENT_BYTES:
+            continue
+        values, paths = {}, []
+        for field in SHARED_FIELDS.get(type(event), ()):
+            compacted = sharer.compact(getattr(event, f"{field}_json"))
+            values[f"{field}_json"] = compacted.value
+            paths += compacted.paths_from(field)
+            envelope.pieces += compacted.pieces
+        envelope.events.append(replace(event, **values))
+        envelope.shared.append(paths)
+    if any(envelope.shared):
+        return replace(envelope, version=SHARING_VERSION)
+    return replace(envelope, shared=[])
 
 
 def steps_in(events: list[Event]) -> int:
@@ -109,8 +133,10 @@ def pack(envelope: Envelope[Event], most_bytes: int) -> Iterator[bytes]:
     elif half := len(envelope.events) // 2:
         first, rest = envelope.events[:half], envelope.events[half:]
         steps = max(0, envelope.steps - steps_in(rest))
-        yield from pack(replace(envelope, events=first, contents=None, steps=steps), most_bytes)
-        yield from pack(replace(envelope, events=rest), most_bytes)
+        opening = replace(envelope, events=first, shared=envelope.shared[:half])
+        yield from pack(replace(opening, contents=None, steps=steps), most_bytes)
+        closing = replace(envelope, events=rest, shared=envelope.shared[half:], pieces=[])
+        yield from pack(closing, most_bytes)
     else:
         label = f"part 1 {os.urandom(8).hex()} {hashlib.sha256(message).hexdigest()}"
         size = most_bytes - _PART_LINE_BYTES
@@ -136,17 +162,24 @@ _decode_envelope = msgspec.json.Decoder(Envelope[_KnownEvent]).decode
 
 
 def read_envelope(message: bytes, partition: int) -> Envelope[Event]:
-    """Raises BadMessage unless all that *message* holds is safe to store."""
+    """Raises BadMessage unless all is safe to store. A value with markers is a ``Compacted``."""
     try:
         # Values pass into the folder as they are, so they too must be sound, and on one line.
         plain = msgspec.json.decode(message)
-        if isinstance(plain, dict) and plain.get("version", VERSION) != VERSION:
-            raise BadMessage(f"its version is not {VERSION}: upgrade the collector")
+        version = plain.get("version", VERSION) if isinstance(plain, dict) else VERSION
+        if version not in (VERSION, SHARING_VERSION):
+            raise BadMessage(f"its version is not 1 or {SHARING_VERSION}: upgrade the collector")
         if b"\n" in message or b"\r" in message:
             raise BadMessage("it holds a line break")
         if _is_too_deep(plain):
             raise RecursionError
         envelope: Envelope[Any] = _decode_envelope(message)
+        for piece in envelope.pieces:
+            read_piece(bytes(piece))
+        if envelope.shared:
+            envelope.events = [
+                *starmap(_compacted, zip(envelope.events, envelope.shared, strict=True))
+            ]
     except RecursionError:
         raise BadMessage(f"it is nested more than {MAX_DEPTH} levels deep") from None
     except ValueError as error:
@@ -162,6 +195,17 @@ def read_envelope(message: bytes, partition: int) -> Envelope[Event]:
     for event in envelope.events:
         _check_event(event, run)
     return envelope
+
+
+def _compacted(event: Event, paths: list[ValuePath]) -> Event:
+    fields = SHARED_FIELDS.get(type(event), ())
+    if not all(path and path[0] in fields for path in paths):
+        raise ValueError("a reference stands outside its event's values")
+    for field in {path[0] for path in paths}:
+        inner = [path[1:] for path in paths if path[0] == field]
+        name = f"{field}_json"
+        event = replace(event, **{name: Compacted(getattr(event, name), inner)})
+    return event
 
 
 def _check_event(event: Event, run: Origin) -> None:

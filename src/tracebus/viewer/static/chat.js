@@ -3,7 +3,7 @@
 
 import { h } from "./dom.js";
 import { plural } from "./format.js";
-import { parse } from "./source.js";
+import { parse } from "./parse.js";
 import { isEmpty, jsonTree, longText } from "./values.js";
 
 // SVG is not among them, and neither is any address: nothing is fetched for a trace.
