@@ -35,7 +35,7 @@ def test_initialization():
         ("tools", ["search", "calc"]),
         ("status", "success"),
     ]
-    assert (meta["step_count"], meta["truncated"], meta["format_version"]) == (0, False, 1)
+    assert (meta["step_count"], meta["truncated"], meta["format_version"]) == (0, False, 2)
     assert meta["start_time"].endswith("Z") and meta["end_time"].endswith("Z")
     assert datetime.fromisoformat(meta["start_time"]) <= datetime.fromisoformat(meta["end_time"])
 

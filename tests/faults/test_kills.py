@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from recorded import run_program
@@ -77,3 +78,47 @@ def test_every_folder_opens_with_what_its_durability_promises(durability):
     assert {(r["status"], r["damaged"], r["memories"]) for r in results} == {("killed", 0, True)}
     assert max(result["oldest_missing"] for result in results) <= 0.1
     assert durability == "batch" or not any(result["missing"] for result in results)
+
+
+# The victim writes a byte for each turn that has returned.
+CHAT_KILLER = """
+    import json, os, random, shutil, sys, time
+    sys.path.insert(0, os.environ["SUPPORT"])
+    import long_chats, tracebus
+
+    requests = []
+    with tracebus.session(trace_dir="whole"):
+        long_chats.chat(150, 50_000, each_turn=lambda request: requests.append(json.dumps(request)))
+    chance = random.Random(0)
+    for _ in range(int(os.environ["KILLS"])):
+        reading, writing = os.pipe()
+        child = os.fork()
+        if child == 0:
+            with tracebus.session(durability=os.environ["DURABILITY"]):
+                long_chats.chat(150, 50_000, each_turn=lambda _: os.write(writing, b"."))
+                time.sleep(60)
+        os.close(writing)
+        begun = 0
+        for _ in range(chance.randint(5, 140)):
+            begun += len(os.read(reading, 1))
+        time.sleep(chance.uniform(0, 0.003))
+        os.kill(child, 9)
+        os.waitpid(child, 0)
+        os.close(reading)
+
+        (folder,) = os.listdir("traces")
+        run = tracebus.load_run(f"traces/{folder}")
+        steps = list(run.steps())
+        assert [json.dumps(step.input) for step in steps] == requests[: len(steps)]
+        for step in steps[1:]:
+            assert run.memory(step.snapshot_id)["history"] == step.input["messages"][:-1]
+        assert os.environ["DURABILITY"] == "batch" or len(steps) >= begun - 1
+        shutil.rmtree("traces")
+"""
+
+
+@pytest.mark.parametrize("durability", ["batch", "step", "fsync"])
+def test_a_killed_chat_has_every_stored_turn_whole(durability):
+    support = Path(__file__).parents[1] / "support"
+    env = {"KILLS": str(rounds(4, soak=50)), "DURABILITY": durability, "SUPPORT": str(support)}
+    run_program(CHAT_KILLER, env=env)

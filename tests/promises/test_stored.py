@@ -140,3 +140,27 @@ def test_a_run_that_the_first_rules_masked_replays(monkeypatch):
     with acp.replay(load(HERE / "stored/first-masking"), strict=True):
         assert promised_masking.agent() == live
     assert promised_masking.ran == []
+
+
+@pytest.mark.parametrize("stored_as", ["chat-1", "chat-2"])
+def test_a_long_chat_opens_replays_and_compares_in_either_format(monkeypatch, stored_as):
+    monkeypatch.syspath_prepend(HERE)
+    import promised_chat
+
+    run = load(HERE / "stored" / stored_as)
+    with tracebus.session() as today:
+        history = promised_chat.agent()
+    *_, last = run.steps()
+    assert run.meta["format_version"] == int(stored_as[-1])
+    assert last.input == {
+        "system": promised_chat.MANUAL,
+        "messages": history[:-1],
+        "tools": promised_chat.TOOLS,
+    }
+    assert run.memory("snap_012") == {"history": history}
+
+    promised_chat.ran.clear()
+    with tracebus.replay(run, strict=True):
+        assert promised_chat.agent() == history
+    assert promised_chat.ran == []
+    cli("diff", run.path, today.path)

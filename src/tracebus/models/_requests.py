@@ -61,7 +61,8 @@ def read_input(given: Any, *, is_model_call: bool = True) -> ModelInput:
     model = text_at(given, "model") or text_at(given, "modelId") or None
     keys = [key for key, value in given.items() if is_conversation(value)][:1]
     if is_model_call:
-        prompts = [key for key in _PROMPT_KEYS if _is_prompt(given.get(key)) and key not in keys]
+        prompts = [key for key in _PROMPT_KEYS if key in given and key not in keys]
+        prompts = [key for key in prompts if _is_prompt(given[key])]
         if keys and model:  # In a request body, `user` is the id of the end user.
             prompts = [key for key in prompts if key != "user"]
         keys += prompts[:1]

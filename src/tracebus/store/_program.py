@@ -8,7 +8,7 @@ from tracebus.store._format import RunFolderError
 from tracebus.store._run import Run
 
 
-class _Stretch(msgspec.Struct):
+class _Printed(msgspec.Struct):
     process: str
     in_call: bool
     text: str
@@ -16,7 +16,7 @@ class _Stretch(msgspec.Struct):
 
 class _Ending(msgspec.Struct):
     exit_code: int | None = None  # Only the program's first run has it.
-    stdout: list[_Stretch] = []
+    stdout: list[_Printed] = []
 
 
 def program_ending(run: Run) -> dict[str, Any]:

@@ -43,6 +43,7 @@ class _ListPiece:
     def __init__(self, parts: list[_Part], is_object: bool) -> None:
         self.parts, self.is_object = parts, is_object
         self.length = sum(map(_length, parts))
+        self.size = 0  # Of its JSON, once known.
 
 
 class SharedContent:
@@ -92,7 +93,10 @@ class SharedContent:
             return self._latest[piece_id]
         if piece.length > MAX_VALUES:
             raise ValueError(f"the shared list {piece_id} has over {MAX_VALUES:,} items")
-        leaf = self._latest[piece_id] = SharedItems(self._items_of(piece_id, piece.length))
+        leaf = self._latest[piece_id] = SharedItems(
+            self._items_of(piece_id, piece.length), piece.size
+        )
+        piece.size = leaf.size
         self._latest_items += piece.length
         while self._latest_items > _MOST_KEPT_ITEMS and len(self._latest) > FEWEST_SHARED_ITEMS:
             self._latest_items -= len(self._latest.popitem(last=False)[1].items)

@@ -17,19 +17,21 @@ class SharedFile:
         self._folder = folder
         self._fsync = fsync
         self._name_is_synced = False
-        self._sharer = Sharer()
+        self.sharer = Sharer()
         self.unwritten: list[Raw] = []
 
-    def compact(self, value: Any) -> Compacted:
+    def compact(self, value: Any, *, comes_again: bool = False) -> Compacted:
         """A value that a collector has received may be compacted already."""
-        compacted = value if type(value) is Compacted else self._sharer.compact(value)
+        if type(value) is Compacted:
+            return value
+        compacted = self.sharer.compact(value, comes_again=comes_again)
         self.unwritten += compacted.pieces
         return compacted
 
     def compact_line(self, line: StepLine) -> StepLine:
         for field, value in (("input", line.input), ("output", line.output)):
             if type(value) is not Raw or len(value) >= SMALL_VALUE_BYTES:
-                compacted = self.compact(value)
+                compacted = self.compact(value, comes_again=line.duration_ms is None)
                 setattr(line, field, compacted.value)
                 if paths := compacted.paths_from(field):
                     line.shared = (line.shared or []) + paths
@@ -46,5 +48,5 @@ class SharedFile:
                 sync(self._folder)
                 self._name_is_synced = True
         except BaseException:
-            self._sharer.forget()
+            self.sharer.forget()
             raise

@@ -63,17 +63,20 @@ class Sharer:
         self._text_ids: dict[bytes, str] = {}  # Looking one up is quicker than its digest.
         self._text_bytes = 0
 
-    def compact(self, value: Raw | SplitJson) -> Compacted:
-        if self._large_bytes <= _SMALL_RUN_BYTES:
-            size = size_of(value)
-            self._large_bytes += size if size >= SMALL_VALUE_BYTES else 0
-        if self._large_bytes <= _SMALL_RUN_BYTES:
+    def compact(self, value: Raw | SplitJson, *, comes_again: bool = False) -> Compacted:
+        """A step's input *comes_again* at its end, and counts toward the run's size only then."""
+        size = size_of(value)
+        large_bytes = self._large_bytes + (size if size >= SMALL_VALUE_BYTES else 0)
+        if not comes_again:
+            self._large_bytes = large_bytes
+        if large_bytes <= _SMALL_RUN_BYTES:
             return Compacted(Raw(bytes(value)) if isinstance(value, SplitJson) else value)
         self._result = result = Compacted(Raw())
         if isinstance(value, SplitJson):
             result.value = self._compact(Raw(value.skeleton), (), value.leaves)
         else:
             result.value = self._compact(value, (), {})
+        self._result = Compacted(Raw())  # Or it would hold on to the pieces.
         return result
 
     def _compact(self, value: Raw, path: JsonPath, leaves: dict[JsonPath, Leaf]) -> Raw:
@@ -144,10 +147,12 @@ class Sharer:
     def _text_id(self, json: bytes) -> str:
         if piece_id := self._text_ids.get(json):
             return piece_id
+        pieces_before = len(self._result.pieces)
         piece_id = self._add(b'{"text":%b}' % json)
+        is_repeated = len(self._result.pieces) == pieces_before  # Only such a one is worth keeping.
         if self._text_bytes > _MOST_TEXT_BYTES:
             self._text_ids, self._text_bytes = {}, 0
-        if len(json) <= _MOST_TEXT_BYTES:
+        if is_repeated and len(json) <= _MOST_TEXT_BYTES:
             self._text_ids[json] = piece_id
             self._text_bytes += len(json)
         return piece_id

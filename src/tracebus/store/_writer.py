@@ -109,6 +109,8 @@ class FolderWriter:
                 meta.process_start, meta_changed = msgspec.UNSET, True
         if finished:
             self._attempt(self._append_steps, finished, essential=True)
+        if meta_changed and self._meta and self._meta.end_time:
+            self._shared.sharer.forget()  # The user may keep the session for long.
         if had_slow_steps and not self._slow:
             self._attempt(self._remove_open_steps)
         elif finished and not self.backlog.shortage:

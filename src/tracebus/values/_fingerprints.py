@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from tracebus.values._recent_lists import common_run
 from tracebus.values._split import (
     DEEPEST_LEAF,
     FEWEST_SHARED_ITEMS,
@@ -42,6 +43,7 @@ class Fingerprints:
     def __init__(self, clean: Clean = lambda value, keys: value) -> None:
         self.clean = clean
         self._hashes: dict[Keys, _Hashes] = {}
+        self._latest: dict[Keys, tuple[list[bytes], list[int]]] = {}  # The next mostly extends it.
 
     def of(self, tree: Any, size: int, keys: Keys = ()) -> int:
         """*size* is that of the value's JSON as it was stored."""
@@ -61,7 +63,11 @@ class Fingerprints:
         return hash(json) if len(json) < SMALL_VALUE_BYTES else self._folded(tree, (), 0)
 
     def of_items(self, leaf: SharedItems, keys: Keys) -> list[int]:
-        return list(map(self._hashes_at(keys).__getitem__, leaf.items))
+        items, hashes = self._latest.get(keys, ([], []))
+        known = common_run(leaf.items, 0, items, 0)
+        hashes = [*hashes[:known], *map(self._hashes_at(keys).__getitem__, leaf.items[known:])]
+        self._latest[keys] = leaf.items, hashes
+        return hashes.copy()
 
     def of_text(self, leaf: SharedText, keys: Keys) -> int:
         return self._hashes_at(keys)[leaf.json]

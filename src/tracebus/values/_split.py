@@ -10,6 +10,8 @@ from typing import Any
 
 import msgspec
 
+from tracebus.values._recent_lists import common_run
+
 # A shorter list is looked into instead, since one of its items may be the conversation.
 FEWEST_SHARED_ITEMS = 4
 DEEPEST_LEAF = 6
@@ -24,9 +26,9 @@ class SharedItems:
 
     __slots__ = ("items", "size")
 
-    def __init__(self, items: list[bytes]) -> None:
+    def __init__(self, items: list[bytes], size: int = 0) -> None:
         self.items = items
-        self.size = sum(map(len, items)) + len(items) + 1
+        self.size = size or sum(map(len, items)) + len(items) + 1
 
     @property
     def json(self) -> bytes:
@@ -109,6 +111,7 @@ class FirstSight:
 
     def __init__(self) -> None:
         self._seen: set[bytes] = set()
+        self._latest: dict[JsonPath, list[bytes]] = {}  # The next one mostly starts with it.
 
     def of(self, value: Frozen) -> Any:
         """*value* as JSON data, with None for what an earlier one had."""
@@ -117,10 +120,12 @@ class FirstSight:
         data = _decode(value.skeleton)
         for path, leaf in value.leaves.items():
             items = leaf.items if isinstance(leaf, SharedItems) else [leaf.json]
-            new = set(items) - self._seen
+            known = common_run(items, 0, self._latest.get(path, ()), 0)
+            self._latest[path] = items
+            new = set(items[known:]) - self._seen
             self._seen |= new
             opened = [None] * len(items)
-            for index in compress(count(), map(new.__contains__, items)) if new else ():
+            for index in compress(count(known), map(new.__contains__, items[known:])):
                 opened[index] = _decode(items[index])
             data = put_at(data, path, opened if isinstance(leaf, SharedItems) else opened[0])
         return data

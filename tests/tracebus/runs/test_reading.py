@@ -104,7 +104,7 @@ def test_parents_that_form_a_cycle_lose_no_step(path):
 @pytest.mark.parametrize(
     ("meta", "message"),
     [
-        ('{"run_id": "r", "format_version": 2}', "format_version 2.*Upgrade tracebus"),
+        ('{"run_id": "r", "format_version": 3}', "format_version 3.*Upgrade tracebus"),
         ('{"name": "a package"}', "not a run folder: its meta.json has no run_id"),
         ('{"run_id": "r", "error": 3}', "meta.json is damaged"),
         ("[]", "does not hold a JSON object"),
@@ -146,7 +146,7 @@ def test_nothing_is_read_from_outside_the_folder(path):
 
 def test_a_missing_side_file_is_an_error_and_no_stand_in():
     with acp.session() as session:
-        acp.tool(lambda: "x" * 2**21)()
+        acp.tool(lambda: {"x" * 2**21: 1})()  # A long text would be shared instead.
     next((session.path / "blobs").iterdir()).unlink()
     (step,) = tracebus.load_run(session.path).steps()
     assert step.input == {}
@@ -218,7 +218,7 @@ def test_a_time_has_a_zone_and_fits_every_other(path, stored, read):
 
 def test_a_side_file_may_have_a_byte_order_mark():
     with acp.session() as session:
-        acp.tool(lambda: "é" * 2**20)()
+        acp.tool(lambda: {"é" * 2**20: 1})()
     (blob,) = (session.path / "blobs").iterdir()
     blob.write_text(blob.read_text(encoding="utf-8"), encoding="utf-8-sig")
-    assert next(tracebus.load_run(session.path).steps()).output == "é" * 2**20
+    assert next(tracebus.load_run(session.path).steps()).output == {"é" * 2**20: 1}

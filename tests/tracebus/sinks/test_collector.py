@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
+from long_chats import chat
 from recorded import Folder, cli, folders, only_folder
 from sample_agent import files_of, look_up, work
 
@@ -18,7 +19,7 @@ import tracebus
 from tracebus.collector._store import PartitionStore, StreamMessage
 from tracebus.sinks._nats import wire
 from tracebus.sinks._origins import SeenRuns, origin_of
-from tracebus.store import _events as _stored
+from tracebus.store import Sharer, _events as _stored
 
 RUN_ID = "run_00000000"
 PARTITION = wire.partition_of(RUN_ID)
@@ -39,12 +40,12 @@ def record(task=work, trace_dir="traces"):
 
 def messages_of(events, most_bytes=2**18):
     """As a sink would send them, one event at a time."""
-    runs = SeenRuns()
+    runs, sharer = SeenRuns(), Sharer()
     return [
         message
         for event in events
         for run in runs.group([event])
-        for message in wire.pack(wire.envelope_of(run, [event]), most_bytes)
+        for message in wire.pack(wire.envelope_of(run, [event], sharer), most_bytes)
     ]
 
 
@@ -153,7 +154,7 @@ def test_the_record_of_open_steps_stays_small_across_restarts(lives):
     def task():
         with acp.step("act", name="long"):
             for _ in range(12):
-                look_up("x" * 60_000)
+                look_up({"x" * 60_000: 1})  # A key is never shared.
 
     path, events = record(task)
     *messages, long_ends, run_ends = messages_of(events)
@@ -221,7 +222,7 @@ def test_a_run_whose_start_was_lost_is_marked_until_an_export_completes_it():
 def test_a_step_that_is_lost_after_it_left_the_worker_marks_its_run(most_bytes, caplog):
     path, events = record(lambda: [look_up(f"sku-{number}") for number in range(12)])
     (run,) = SeenRuns().group(events)
-    messages = list(wire.pack(wire.envelope_of(run, events), most_bytes))
+    messages = list(wire.pack(wire.envelope_of(run, events, Sharer()), most_bytes))
     assert store(*[[each] for each in messages], directory="whole").truncated_runs == 0
 
     left = [message for message in messages if b"sku-5" not in message]
@@ -306,7 +307,7 @@ BAD_MESSAGES = {
         envelope(input="HERE").replace(b"HERE", b"\xff"),
         envelope(input="HERE").replace(b"HERE", rb"\ud800"),
     ],
-    "upgrade the collector": [envelope(version=2)],
+    "upgrade the collector": [envelope(version=3)],
     "not a plain name": [
         *map(envelope, ["../escaped", "/escaped", "", ".collector", "a\0b", "RUN_1", "x" * 300]),
         envelope(f"{RUN_ID}.2"),
@@ -397,3 +398,39 @@ def test_no_message_is_over_the_limit(sizes, most_bytes):
             received += wire.read_envelope(pieces, PARTITION).events
             pieces = b""
     assert received == events
+
+
+def inputs_of(path):
+    return [step.input for step in tracebus.load_run(path).steps()]
+
+
+def test_an_older_workers_whole_values_are_shared_by_the_collector():
+    path, events = record(lambda: chat(20, 50_000))
+    origin = origin_of(events[0])
+
+    store([m for event in events for m in wire.pack(wire.Envelope(1, origin, [event]), 2**18)])
+
+    assert inputs_of(Path("fleet", RUN_ID)) == inputs_of(path)
+    assert sum(map(len, collected().values())) < 300_000
+
+
+def test_a_lost_piece_truncates_the_run_until_it_is_sent_again():
+    path, events = record(lambda: chat(20, 50_000))
+    messages = messages_of(events)
+    lost = [message for message in messages if b'"pieces"' in message][-6]
+
+    store([message for message in messages if message is not lost])
+    folder = Path("fleet", RUN_ID)
+    assert Folder(folder).meta["truncated"]
+    assert inputs_of(folder) == inputs_of(path)[:17]
+
+    store(messages, export_of(path, []))
+    assert not Folder(folder).meta["truncated"]
+    assert inputs_of(folder) == inputs_of(path)
+
+
+def test_an_altered_piece_is_set_aside():
+    _, events = record(lambda: chat(3, 100_000))
+    message = next(message for message in messages_of(events) if b'"pieces"' in message)
+
+    assert store([message.replace(b"tool_3", b"tool_4")]).set_aside == 1

@@ -33,9 +33,20 @@ def test_a_huge_value_moves_to_a_side_file_and_its_neighbours_stay():
     line, step = line_and_step(lambda: echo(value))
     for held in (line["input"]["value"], line["output"]):
         assert held["url"] == "u" and held["page"]["status"] == 200
-        assert held["note"] == value["note"] and held["page"]["body"]["preview"].startswith('"éé')
+        assert held["note"].keys() == held["page"]["body"].keys() == {"$shared"}
     assert step.input["value"] == step.output == value
-    assert len(list((only_folder().path / "blobs").iterdir())) == 1
+    assert (only_folder().path / "shared.jsonl").stat().st_size < 51 * MIB
+
+
+def test_huge_metadata_moves_to_a_side_file_with_a_preview():
+    def annotate():
+        with acp.step("act") as step:
+            step.add_metadata("url", "u")
+            step.add_metadata("body", "é" * MIB)
+
+    line, step = line_and_step(annotate)
+    assert line["metadata"]["url"] == "u" and line["metadata"]["body"]["preview"].startswith('"éé')
+    assert step.metadata == {"url": "u", "body": "é" * MIB}
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from long_chats import chat
 from playwright.sync_api import expect
 from viewer_runs import HOSTILE, Puppet, book_trip, deep_run, hostile_run, many_steps
 
@@ -355,3 +356,20 @@ def test_damage_inside_a_run_is_named_and_the_rest_still_shows(page, visit):
     (run.path / "snapshots/snap_002.json").unlink()
     page.keyboard.press("2")
     expect(part(page, "Memory at this step")).to_contain_text("snap_002 is missing")
+
+
+def test_a_conversation_that_steps_share_shows_whole_and_is_searched(page, show):
+    def mention(request):
+        request["messages"][-1]["content"] = f"Question {len(request['messages']) // 2}. " * 30
+        del request["messages"][2 : 4 * (len(request["messages"]) == 51)]
+
+    with acp.session() as run:
+        chat(26, image_bytes=20_000, each_turn=mention)
+    show(run, step=20)
+
+    expect(part(page, "Input").locator(".message").last).to_contain_text("Question 20. " * 29)
+    expect(part(page, "Input").locator(".message").first).to_have_attribute("data-role", "system")
+    page.get_by_role("tab", name="Memory").click()
+    expect(part(page, "Latest change before this step")).to_contain_text("memory.history[38]")
+    page.get_by_role("searchbox").fill("question 1. ")
+    expect(page.get_by_role("status")).to_have_text("24 of 26 steps")

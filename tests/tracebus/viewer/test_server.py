@@ -50,6 +50,7 @@ def secret_run(directory):
         acp.update_memory([SECRET])
         with acp.step("act", name="large") as step:
             step.set_output("text", SECRET * 50_000)
+            step.add_metadata("text", SECRET * 50_000)
     return run
 
 
@@ -111,7 +112,16 @@ def test_the_token_guards_every_question(connect):
 
 
 @pytest.mark.parametrize(
-    "linked", ["", "meta.json", "steps.jsonl", "snapshots", "snapshots/snap_001.json", "blobs"]
+    "linked",
+    [
+        "",
+        "meta.json",
+        "steps.jsonl",
+        "snapshots",
+        "snapshots/snap_001.json",
+        "blobs",
+        "shared.jsonl",
+    ],
 )
 def test_a_link_cannot_lead_out_of_the_trace_folder(connect, linked):
     outside = secret_run("outside")

@@ -110,7 +110,8 @@ def envelope_of(run: SeenRun, events: list[Event], sharer: Sharer) -> Envelope[E
             continue
         values, paths = {}, []
         for field in SHARED_FIELDS.get(type(event), ()):
-            compacted = sharer.compact(getattr(event, f"{field}_json"))
+            value = getattr(event, f"{field}_json")
+            compacted = sharer.compact(value, comes_again=type(event) is StepStarted)
             values[f"{field}_json"] = compacted.value
             paths += compacted.paths_from(field)
             envelope.pieces += compacted.pieces

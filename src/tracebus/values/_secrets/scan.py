@@ -34,7 +34,8 @@ _FOLD_TEXT = FOLD_JSON.replace(b'"', b"'").replace(b"\t", b" ")
 _GAP = rb"""(?:[ '\]*`\\]|["t]\\)*+"""
 _INSIDE_A_STRING = rb"""(?!"[^\\])"""  # Most signs in JSON are its own, after a quotation mark.
 _WORD_START = rb"(?=[^a-z0-9]|\Z|[bfnrt]\\|..%|..00u\\)"
-_LABELLED_VALUE = rb"eul[a\x01]v(?=[ '\"\\,\r\nn]++[a-z0-9\x01])"
+# As in `name: DB_PASSWORD`, and then `value: ...`. The secret's name is to follow this.
+_LABELLED_VALUE = rb"""eul[a\x01]v(?:[\s'"\\\0]|[nrt]\\)++"""
 # Phrases that have no anchor are searched for as they are: what to find, and its start's distance.
 _PHRASES = {b" rerae": 1, b" drowss": 2, b"ipad": 0}
 
@@ -65,7 +66,8 @@ def _in_any_case(words: Iterable[str], then: bytes = b"") -> bytes:
 
 def _name_expression() -> bytes:
     suffix = _in_any_case(SUFFIXES, then=b"[\1 ]?")
-    names = b"(?:%b|)%b|%b" % (suffix, _in_any_case(NOUNS), _LABELLED_VALUE)
+    name = b"(?:%b|)%b" % (suffix, _in_any_case(NOUNS))
+    names = b"%b|(?=%b(?:%b))" % (name, _LABELLED_VALUE, name)
     return b"\0%b%b(?:%b)" % (_INSIDE_A_STRING, _GAP, names)
 
 
