@@ -5,7 +5,7 @@ CONSTRAINTS ?= constraints.txt
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints $(CONSTRAINTS)
 PYTEST := $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal
 CORE_TESTS := tests/acp tests/promises $(addprefix tests/tracebus/,bus concurrency recorder sinks/test_files.py web)
-BENCHMARKS := recording sharing sessions model_calls programs bus replay analysis flows ecp_server viewer forwarding_otlp forwarding_fleet
+BENCHMARKS := recording sharing sessions model_calls programs bus replay analysis flows ecp_server viewer index forwarding_otlp forwarding_fleet
 
 # The tests start many processes, and each would otherwise compile all that it imports.
 export PYTHONDONTWRITEBYTECODE :=

@@ -1,12 +1,13 @@
 """How soon the viewer shows a long run, a long list and a live step, in a real browser.
 
 Each trial starts a new `tracebus view` and opens its address as soon as that is printed, in a
-browser that is already running and has nothing cached.
+browser that is already running and has nothing cached. The first trial of the list also indexes it.
 """
 
 import contextlib
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -76,12 +77,10 @@ def slowest_live_step(browser):
 
 def copy_run(source, directory, count):
     meta = json.loads((source / "meta.json").read_text())
-    steps = (source / "steps.jsonl").read_bytes()
     for number in range(count):
         folder = directory / f"run_{number:08x}"
-        folder.mkdir(parents=True)
+        shutil.copytree(source, folder, ignore=shutil.ignore_patterns("tools"))
         (folder / "meta.json").write_text(json.dumps(meta | {"run_id": folder.name}, indent=2))
-        (folder / "steps.jsonl").write_bytes(steps)
 
 
 def main():
@@ -101,4 +100,5 @@ def main():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ.pop("TRACEBUS_DIR", None)
+        os.environ["XDG_CACHE_HOME"] = f"{scratch}/cache"
         main()

@@ -37,6 +37,7 @@ def scratch_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # For the key with which `tracebus record` signs.
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path.parent / "state"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.with_name(f"{tmp_path.name}-cache")))
 
 
 @pytest.fixture(autouse=True)

@@ -20,11 +20,11 @@ from typing import TYPE_CHECKING
 
 _NAMES_BY_ROOM = {
     "bus": "BatchSink Listener Sink Statistics Subscription aflush flush listen subscribe",
-    "events": "Charge ErrorInfo Event MemoryUpdated Notice RunFinished RunStarted StepFinished "
-    "StepStarted Usage",
+    "events": "Charge ErrorInfo Event MemoryUpdated Notice RunFinished RunLabelled RunStarted "
+    "StepFinished StepStarted Usage",
     "integrations": "ASGIMiddleware instrument uninstrument",
-    "recorder": "Session StepContext bind boundary entry init llm_wrapper retry_block session "
-    "step stop tool update_memory",
+    "recorder": "Session StepContext bind boundary entry init label llm_wrapper retry_block "
+    "session step stop tool update_memory",
     "replayer": "Replay ReplayDivergence ReplayError replay",
     "store": "Run RunFolderError Step load_run",
     "values": "Masking",
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
         MemoryUpdated as MemoryUpdated,
         Notice as Notice,
         RunFinished as RunFinished,
+        RunLabelled as RunLabelled,
         RunStarted as RunStarted,
         StepFinished as StepFinished,
         StepStarted as StepStarted,
@@ -67,6 +68,7 @@ if TYPE_CHECKING:
         boundary as boundary,
         entry as entry,
         init as init,
+        label as label,
         llm_wrapper as llm_wrapper,
         retry_block as retry_block,
         session as session,

@@ -24,6 +24,8 @@ FAILED_STATUSES = ("failure", "error", "failed")
 # What a reader calls a step that has not ended, in a live run and in a dead one.
 OPEN_STATUSES = ("running", "unfinished")
 
+LabelValue = bool | int | float | str
+
 # The rough size of an event's Python objects, without its encoded values.
 _OVERHEAD_BYTES = 400
 
@@ -269,6 +271,17 @@ class Notice(Event, frozen=True):
         return _OVERHEAD_BYTES + len(self.data_json)
 
 
+class RunLabelled(Event, frozen=True):
+    """The run was given a label. The value None takes it away."""
+
+    name: str
+    value: LabelValue | None
+    note: str = ""
+
+    def _queued_bytes(self) -> int:
+        return _OVERHEAD_BYTES + len(str(self.value)) + len(self.note)
+
+
 class RunFinished(Event, frozen=True):
     """The run ended as ``success``, ``failure`` or ``stopped``.
 
@@ -291,5 +304,5 @@ class _EventClock:
 event_clock = _EventClock()
 
 EVENT_TYPES: frozenset[type[Event]] = frozenset(
-    (RunStarted, StepStarted, StepFinished, MemoryUpdated, Notice, RunFinished)
+    (RunStarted, StepStarted, StepFinished, MemoryUpdated, Notice, RunLabelled, RunFinished)
 )

@@ -2,7 +2,7 @@
 
 from tracebus.analysis._analysis import Analysis, analyze_run
 from tracebus.analysis._checks.assertions import Subject
-from tracebus.analysis._checks.parsing import build_assertion, read_cases
+from tracebus.analysis._checks.parsing import Case, build_assertion, read_cases
 from tracebus.analysis._checks.report import CheckReport, incompleteness, run_cases
 from tracebus.analysis._checks.yaml import CheckFileError
 from tracebus.analysis._diff.ignored import Ignored
@@ -19,6 +19,18 @@ from tracebus.analysis._diff.words import split_at_changes
 from tracebus.analysis._list_prices import have_prices
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.analysis._manifest import ecp_manifest
+from tracebus.analysis._many.case_reports import (
+    comparison_junit,
+    comparison_markdown,
+    details_of,
+    summary_of,
+)
+from tracebus.analysis._many.cases import CASE_KINDS, VersionComparison, compare_trials
+from tracebus.analysis._many.evaluations import ReportError, runs_of_report
+from tracebus.analysis._many.indexing import indexed_cost, latest_run, open_index
+from tracebus.analysis._many.parquet import write_parquet
+from tracebus.analysis._many.stats import STATS_QUERIES, Group, groups_by, run_stats
+from tracebus.analysis._many.trials import COMPLETED, Trial, check_verdicts, read_trial
 from tracebus.analysis._own_prices import PriceFileError, check_own_prices
 from tracebus.analysis._prices import (
     INSTALL_HINT,
@@ -28,4 +40,3 @@ from tracebus.analysis._prices import (
     step_cost,
     total_cost,
 )
-from tracebus.analysis._search import steps_holding

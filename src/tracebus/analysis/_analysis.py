@@ -30,6 +30,7 @@ class CostlyStep(msgspec.Struct, frozen=True):
 
 class Analysis(msgspec.Struct, frozen=True):
     run: Run
+    loaded: LoadedRun
     totals: Totals
     findings: list[Finding]
     critical_path: list[PathStep]
@@ -58,7 +59,7 @@ def analyze_run(run: Run, *, top: int = 5) -> Analysis:
     """*top* is how many of the costliest steps to keep, and as many again of unknown price."""
     loaded = LoadedRun(run)
     findings, path = find_all(loaded), _critical_path(loaded)
-    return Analysis(run, loaded.totals, findings, path, _costliest(loaded, top))
+    return Analysis(run, loaded, loaded.totals, findings, path, _costliest(loaded, top))
 
 
 def _costliest(loaded: LoadedRun, top: int) -> list[CostlyStep]:

@@ -1,9 +1,9 @@
 """A run read into memory once, with the facts that diff, check and analyse all need."""
 
 import contextlib
-from collections import deque
 from functools import cached_property
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -35,14 +35,14 @@ class LoadedRun:
         self.run = run
         self.is_upstream = "format_version" not in run.meta
         self.steps: list[store.Step] = []
-        self._unreadable_steps: list[store.Step] = []
+        self._damage = store.RunDamage(run)
         self._ending_order = {step: position for position, step in enumerate(run.steps())}
-        for step in sorted(self._ending_order, key=lambda step: step.step_id):
-            (self._unreadable_steps if store.why_unreadable(step) else self.steps).append(step)
+        self.steps += filter(
+            self._damage.add, sorted(self._ending_order, key=attrgetter("step_id"))
+        )
         self.snapshot_ids = store.snapshot_ids(run)
         self.last_snapshot = self.snapshot_ids[-1] if self.snapshot_ids else None
         self.roots = store.build_tree(self.steps)
-        self._unreadable_lines = list(run.unreadable_lines)
 
     @cached_property
     def gaps(self) -> list[str]:
@@ -57,22 +57,9 @@ class LoadedRun:
     @cached_property
     def damage(self) -> list[str]:
         """The gaps that are faults of the files, and say nothing about the agent."""
-        found = []
-        if lines := self._unreadable_lines:
-            found.append(f"steps.jsonl has unreadable lines ({store.abridged(lines)})")
-        elif not self._unreadable_steps and (problem := self._miscount()):
-            found.append(problem)
-        if steps := self._unreadable_steps:
-            found.append(store.describe_unreadable(steps))
+        found = self._damage.faults(self._unreadable_snapshots)
         if self.run.meta.get("truncated"):
             found.append("it is truncated: not everything could be stored")
-        # A branch made by the upstream SDK lacks the snapshots that its steps name.
-        wanted = set() if self.is_upstream else {step.snapshot_id or "" for step in self.steps}
-        lost = wanted.difference(self.snapshot_ids, [""]) | self._unreadable_snapshots
-        if lost:
-            found.append(
-                f"the memory snapshot {store.printable(min(lost))} is missing or unreadable"
-            )
         return found
 
     def outlived(self, child: store.Step, parent: store.Step) -> bool:
@@ -181,20 +168,3 @@ class LoadedRun:
         usage = sum((step.usage for step in self.steps if step.usage), Usage())
         unmetered = len(self.unmetered_calls)
         return Totals(len(self.steps), self.duration_ms, usage.total_tokens, usage, cost, unmetered)
-
-    def _miscount(self) -> str | None:
-        if self.run.status in ("active", "killed"):
-            return None
-        ended = sum(step.status not in OPEN_STATUSES for step in self.steps)
-        promised = self.run.meta.get("step_count")
-        if not isinstance(promised, int):
-            return "steps.jsonl ends in half a line" if self._ends_in_half_a_line() else None
-        if ended < promised or (ended > promised and not self.is_upstream):
-            counted = store.counted(promised, "step")
-            return f"meta.json counts {counted}, but steps.jsonl holds {ended:,}"
-        return None
-
-    def _ends_in_half_a_line(self) -> bool:
-        file = self.run._file(store.STEPS)
-        deque(file.read(), maxlen=0)
-        return file.ends_in_half_a_line

@@ -2,11 +2,13 @@
 
 import os
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tracebus import store
 from tracebus.cli._terminal import UserError
 from tracebus.store import RunFolders, find_run, trace_directory
 
@@ -50,6 +52,47 @@ CallOption = Annotated[
     str | None,
     typer.Option(metavar="MODULE:NAME", help="The entry function to call with the run's input."),
 ]
+IgnoreOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY", help="An argument that need not match. Repeatable."),
+]
+AllowOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="HOST[:PORT]|PROGRAM",
+        help="A connection or a program that may happen for real. Repeatable.",
+    ),
+]
+OlderThanOption = Annotated[
+    str | None, typer.Option(metavar="AGE", help="Delete runs that ended this long ago, as in 30d.")
+]
+MaxSizeOption = Annotated[
+    str | None,
+    typer.Option(metavar="SIZE", help="Delete the oldest runs until all fit into this, as in 5GB."),
+]
+
+
+class LiveCalls(StrEnum):
+    MODELS = "models"
+
+
+LiveOption = Annotated[
+    LiveCalls | None,
+    typer.Option(case_sensitive=False, help="Ask the real model, with tools held back."),
+]
+
+
+def prune_rule(
+    older_than: str | None, max_size: str | None, *, labelled_too: bool = False
+) -> "store.PruneRule | None":
+    if older_than is None and max_size is None:
+        return None
+    try:
+        age = None if older_than is None else store.parse_age(older_than)
+        size = None if max_size is None else store.parse_size(max_size)
+    except store.FilterError as error:
+        raise UserError(str(error)) from None
+    return store.PruneRule(age, size, labelled_too)
 
 
 def run_and_command(

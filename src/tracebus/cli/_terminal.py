@@ -4,15 +4,17 @@ import gc
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from functools import cache
+from pathlib import Path
 
 import msgspec
 import typer
 
-from tracebus.store import Run, abridged, describe_unreadable, lost_shared_values, printable
+from tracebus.store import Run, Step, abridged, file_faults, printable
 
 _STATUS_COLOURS = {
     "success": "green",
@@ -23,6 +25,7 @@ _STATUS_COLOURS = {
     "active": "cyan",
     "running": "cyan",
 }
+_QUICK_SECONDS = 0.5
 
 
 class UserError(Exception):
@@ -49,19 +52,21 @@ def complain(message: str) -> None:
     print(printable(message, limit=2000), file=sys.stderr)
 
 
-def warn_of_gaps(run: Run) -> None:
-    """Call after a pass over the steps."""
-    if run.meta.get("format_version", 1) > 1 and (lost := lost_shared_values(run.steps())):
-        complain(f"warning: {run.id} is damaged: {describe_unreadable(lost)}.")
+def warn_of_gaps(run: Run, steps: Iterable[Step] | None = None) -> None:
+    """*steps* are those of the latest pass over the run, if the caller has them all."""
+    faults = file_faults(run, steps)
     if lines := run.unreadable_lines:
         shown = abridged(lines)
         complain(f"warning: skipped unreadable lines of {run.path / 'steps.jsonl'}: {shown}")
+        del faults[0]
+    if faults:
+        complain(f"warning: {run.id} is damaged: {'; '.join(faults)}.")
     if run.meta.get("truncated"):
         complain(f"warning: {run.id} is truncated: not all of its steps could be stored.")
 
 
-def local_time(time: datetime | None) -> str:
-    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S") if time else ""
+def local_time(moment: datetime | None) -> str:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S") if moment else ""
 
 
 def json_text(value: object, indent: int | None = None) -> str:
@@ -71,6 +76,38 @@ def json_text(value: object, indent: int | None = None) -> str:
 
 def print_json(value: object) -> None:
     print(json_text(value, indent=2))
+
+
+def print_table(
+    headings: Sequence[str], rows: Sequence[Sequence[str]], *, numbers: Container[str]
+) -> None:
+    """The columns that *numbers* names are set to the right."""
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+    for row in (headings, *rows):
+        cells = []
+        for heading, cell, width in zip(headings, row, widths, strict=True):
+            if heading == "STATUS" and row is not headings:
+                cells.append(paint_status(cell, width))
+            else:
+                cells.append(cell.rjust(width) if heading in numbers else cell.ljust(width))
+        print(paint("  ".join(cells).rstrip(), bold=row is headings))
+
+
+def write_file(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}. Name another.") from error
+
+
+@contextmanager
+def counting(activity: str) -> Iterator[Callable[[int, int], None]]:
+    """Like :func:`progress`, for work whose total shows later. Quick work gets no bar."""
+    due = time.monotonic() + _QUICK_SECONDS
+    with ExitStack() as stack:
+        bar = cache(lambda total: stack.enter_context(progress(activity, total)))
+        yield lambda done, total: bar(total)(done) if time.monotonic() > due else None
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What ``tracebus tail`` reports: the runs of a folder as they start, take steps and end."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,16 @@ from msgspec import Struct
 
 from tracebus.cli._terminal import complain
 from tracebus.events import OPEN_STATUSES
-from tracebus.store import Run, RunFolderError, RunFolders, RunFollower, RunRewritten, Step
+from tracebus.store import (
+    META,
+    Listing,
+    Run,
+    RunFolderError,
+    RunFolders,
+    RunFollower,
+    RunRewritten,
+    Step,
+)
 
 # Work that outlives its run can still add steps, so a run is watched this long after its last.
 _LINGER_SECONDS = 10.0
@@ -72,7 +82,9 @@ class FolderWatcher:
         self._folders = RunFolders(folder)
         self._only = self._folders.only
         self._backlog: int | None = backlog
+        self._listing: Listing | None = None
         self._seen: set[str] = set()
+        self._unseen: set[str] = set()
         self._followed: dict[str, _Followed] = {}
 
     @property
@@ -81,12 +93,20 @@ class FolderWatcher:
         return self._only in self._seen and all(run.ended for run in self._followed.values())
 
     def poll(self) -> Iterator[News]:
-        names = self._folders.names()
-        self._seen.intersection_update(names)
-        for name in names:
+        known = self._listing
+        if not (
+            known
+            and known.stamp
+            and known.stamp == self._folders.listing_stamp(known.other_folders)
+        ):
+            self._listing = self._folders.listing()
+            self._seen.intersection_update(self._listing.names)
+            self._unseen = set(self._listing.names) - self._seen
+        for name in sorted(self._unseen):
             # A folder that is being made or copied gets its meta.json later.
-            if name not in self._seen and (self._only or self._folders.stamp(name)):
+            if self._only or os.path.exists(self._folders.directory / name / META):
                 self._seen.add(name)
+                self._unseen.remove(name)
                 self._take_on(name)
         self._backlog = None
         for name, followed in list(self._followed.items()):
@@ -98,6 +118,7 @@ class FolderWatcher:
                 del self._followed[name]
                 if isinstance(error, RunRewritten):
                     self._seen.discard(name)
+                    self._unseen.add(name)
                 elif not followed.ended:
                     self._report(error)
 

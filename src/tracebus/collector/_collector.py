@@ -1,6 +1,7 @@
 """The collector: for each of its partitions, read, store, and only then acknowledge."""
 
 import asyncio
+import logging
 import math
 import signal
 from collections.abc import Callable
@@ -16,9 +17,11 @@ from tracebus.collector._retention import report_deletions
 from tracebus.collector._store import Counts, PartitionStore, StreamMessage
 from tracebus.concurrency import run_in_thread
 from tracebus.sinks import Address, ForwardingError, NATSConnection, Retrier, Unavailable
+from tracebus.store import PruneRule, delete_runs, plan_pruning
 
 # How long to retry at the start, and throughout with --until-empty.
 _BOUNDED_PATIENCE_SECONDS = 30.0
+_PRUNING_PAUSE_SECONDS = 10.0
 _SHARING_REMEDY = "Stop it, or give each its own share, as in --partition 1/2 and --partition 2/2."
 _DISK_REMEDY = "Free some space, or choose another folder with --dir."
 
@@ -27,6 +30,7 @@ async def collect(
     address: Address,
     directory: Path,
     partitions: range,
+    rule: PruneRule | None = None,
     *,
     tool_logs: bool,
     until_empty: bool,
@@ -59,6 +63,15 @@ async def collect(
             elif batch.nothing_left and until_empty:
                 return
 
+    async def prune(rule: PruneRule) -> None:
+        counts.pruned_runs += await run_in_thread(_prune, directory, rule, shield=True)
+
+    async def keep_pruning(rule: PruneRule) -> None:
+        while True:
+            began = anyio.current_time()
+            await prune(rule)
+            await anyio.sleep(max(_PRUNING_PAUSE_SECONDS, 20 * (anyio.current_time() - began)))
+
     with ExitStack() as locks, anyio.CancelScope() as scope:
         stores = [locks.enter_context(_lock(directory, each, tool_logs)) for each in partitions]
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -71,10 +84,21 @@ async def collect(
                 async with anyio.create_task_group() as group:
                     for reader, store in zip(readers, stores, strict=True):
                         group.start_soon(follow, reader, store)
+                    if rule and not until_empty:
+                        group.start_soon(keep_pruning, rule)
+                if rule:
+                    await prune(rule)
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
     each = map(astuple, [counts, *(store.counts for store in stores)])
     return Counts(*map(sum, zip(*each, strict=True)))
+
+
+def _prune(directory: Path, rule: PruneRule) -> int:
+    deleted, problems = delete_runs(directory, rule, plan_pruning(directory, rule).doomed)
+    for problem in problems[:1]:
+        logging.getLogger("tracebus").warning("%s", problem)
+    return len(deleted)
 
 
 def _lock(directory: Path, partition: int, tool_logs: bool) -> closing[PartitionStore]:

@@ -19,6 +19,7 @@ from tracebus.events import (
     Event,
     MemoryUpdated,
     RunFinished,
+    RunLabelled,
     RunStarted,
     StepFinished,
     StepStarted,
@@ -26,6 +27,7 @@ from tracebus.events import (
 from tracebus.sinks import Origin, wire
 from tracebus.store import (
     FORMAT_VERSION,
+    LABELS,
     META,
     OPEN_STEPS,
     SHARED,
@@ -39,6 +41,8 @@ from tracebus.store import (
     StepLine,
     StepTotals,
     ToolLogs,
+    label_history,
+    label_of,
     new_meta,
     parse_line,
     replace_file,
@@ -127,6 +131,8 @@ class CollectedFolder(FolderWriter):
             return event.step_id not in self._finished
         if type(event) is StepStarted:
             return event.step_id not in self._finished and event.step_id not in self._slow
+        if type(event) is RunLabelled:
+            return label_of(event) not in label_history(self.path)
         if type(event) is MemoryUpdated:
             return not (self.path / SNAPSHOTS / f"{event.snapshot_id}.json").exists()
         return type(event) is RunFinished and not (self._meta and self._meta.end_time)
@@ -143,8 +149,9 @@ class CollectedFolder(FolderWriter):
                 self._finished.add(line.step_id)
                 self._tool_calls += line.phase == "tool"
                 self._found.add(line)
-        if (self.path / SHARED).exists():
-            deque(self._whole_lines(SHARED), maxlen=0)
+        for name in (SHARED, LABELS):
+            if (self.path / name).exists():
+                deque(self._whole_lines(name), maxlen=0)
         if (open_steps := self.path / OPEN_STEPS).exists():
             self._slow = {line.step_id for _, line in self._lines_of(open_steps.name) if line}
             self._slow -= self._finished

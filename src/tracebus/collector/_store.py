@@ -57,6 +57,7 @@ class Counts(msgspec.Struct):
     set_aside: int = 0
     truncated_runs: int = 0
     deleted_unread: int = 0
+    pruned_runs: int = 0
 
 
 class PartitionStore:

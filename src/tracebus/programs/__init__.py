@@ -17,11 +17,12 @@ _FILE_OF = {
     "ProgramError": "_launch",
     "ProgramResult": "_replay",
     "RecordedProgram": "_stored",
+    "Rerun": "_rerunning",
+    "RerunOptions": "_rerunning",
     "call_again": "_calling",
     "describe_ending": "_supervising",
     "exit_with": "_supervising",
     "keep": "_keeping",
-    "latest_recording": "_stored",
     "record": "_record",
     "replay_call": "_replay",
     "replay_program": "_replay",
@@ -36,7 +37,8 @@ if TYPE_CHECKING:
     from tracebus.programs._launch import ProgramError
     from tracebus.programs._record import record
     from tracebus.programs._replay import ProgramResult, replay_call, replay_program
-    from tracebus.programs._stored import RecordedProgram, latest_recording, stored_program
+    from tracebus.programs._rerunning import Rerun, RerunOptions
+    from tracebus.programs._stored import RecordedProgram, stored_program
     from tracebus.programs._supervising import describe_ending, exit_with
     from tracebus.programs._testing import KeptProgram, ProgramUnderTest
 else:

@@ -4,8 +4,9 @@ import difflib
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,9 @@ from tracebus.replayer import (
     describe_unused,
 )
 from tracebus.store import Run, Step, entry_result, entry_steps, load_run
+
+# Runs a command in an environment, with its output discarded, and gives its exit code.
+Start = Callable[[Sequence[str], Mapping[str, str]], int]
 
 
 @dataclass(kw_only=True)
@@ -72,10 +76,11 @@ def replay_program(
     options: Mapping[str, Any],
     tools: Iterable[str] = (),
     quiet: bool = False,
+    start: Start | None = None,
 ) -> ProgramResult:
     """Run *command* against *origin*. *options* are the other fields of ``ProgramReplay``."""
     program = stored_program(origin)
-    result = _replay(origin, program, command, directory, options, tools, quiet)
+    result = _replay(origin, program, command, directory, options, tools, quiet, start)
     if program and (replayed := stored_program(load_run(result.runs[0]))):
         result.recorded_exit_code = program.exit_code
         result.recorded_output = program.lines_outside_calls()
@@ -91,12 +96,13 @@ def replay_call(
     options: Mapping[str, Any],
     tools: Iterable[str] = (),
     quiet: bool = False,
+    start: Start | None = None,
 ) -> ProgramResult:
     """Call an entry function against *origin* alone, though that may be one run of a server's."""
     program = stored_program(origin)
     command = calling_command(origin, reference, [*(program.tools if program else ()), *tools])
     variables = program.variables if program else {}
-    result = _replay(origin, None, command, directory, options, (), quiet, variables)
+    result = _replay(origin, None, command, directory, options, (), quiet, start, variables)
     recorded = calls_to_repeat(origin, reference)
     replayed = [step for path in result.runs for step in entry_steps(load_run(path).tree())]
     result.recorded_exit_code = int(any(step.status == "failure" for step in recorded))
@@ -122,6 +128,7 @@ def _replay(
     options: Mapping[str, Any],
     tools: Iterable[str],
     quiet: bool,
+    start: Start | None,
     variables: Mapping[str, str | None] | None = None,
 ) -> ProgramResult:
     if program and (flag := isolating_flag(command)):
@@ -147,10 +154,13 @@ def _replay(
             environment = variables_for_replay(stored) | environment
         if program:
             request = _request(origin, program, command, directory, tools, quiet)
+            if start:
+                device = os.stat(os.devnull)
+                request["stdout"] = [device.st_dev, device.st_ino]
             launch = Launch(scratch, request)
             environment = launch.environment(environment)
         try:
-            exit_code = supervise(command, environment, quiet=quiet)
+            exit_code = (start or partial(supervise, quiet=quiet))(command, environment)
         except OSError as error:
             raise ProgramError(cannot_start(command, error)) from error
         report = replay.report()

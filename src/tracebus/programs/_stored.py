@@ -1,6 +1,7 @@
 """Reading what `tracebus record` has stored of a program. It may come from anyone."""
 
 import functools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,8 +14,6 @@ from tracebus.store import (
     CallHeader,
     Run,
     RunFolderError,
-    find_run,
-    list_runs,
     load_run,
     stored_call,
 )
@@ -56,6 +55,12 @@ class RecordedProgram(msgspec.Struct, kw_only=True):
     def is_signed(self) -> bool:
         """Whether this user has recorded it."""
         return is_signed(msgspec.structs.asdict(self))
+
+    @property
+    def folder_to_run_in(self) -> str | None:
+        """None for the working folder: in a project that was copied, the copy is meant."""
+        is_in_place = os.path.isdir(self.working_directory) and self.folder == self.first_folder
+        return self.working_directory if is_in_place else None
 
     @property
     def output(self) -> str:
@@ -121,17 +126,3 @@ def stored_program(run: Run) -> RecordedProgram | None:
         ) from error
     program.folder = str(path.parent.parent)
     return program
-
-
-def latest_recording(directory: Path) -> Run:
-    """The latest run that is no replay."""
-    runs, _ = list_runs(directory)
-    for run in runs:
-        if not (isinstance(metadata := run.meta.get("metadata"), dict) and "replay_of" in metadata):
-            return run
-    if runs:
-        raise RunFolderError(
-            f"All runs in {directory} are replays. Name one of them, or record the program with "
-            "`tracebus record -- COMMAND`."
-        )
-    return find_run(None, directory)

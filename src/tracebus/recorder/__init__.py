@@ -37,7 +37,7 @@ from tracebus.recorder._process import (
     watch_process,
 )
 from tracebus.recorder._recording import Recording, mark_runs_instrumented
-from tracebus.recorder._runs import init, session, session_settings, stop, update_memory
+from tracebus.recorder._runs import init, label, session, session_settings, stop, update_memory
 from tracebus.recorder._scope import Scope, innermost
 from tracebus.recorder._session import Session, joined_run
 from tracebus.recorder._settings import PathLike, Settings, directory_if_asked, resolve_masking

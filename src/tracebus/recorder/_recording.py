@@ -25,13 +25,14 @@ from tracebus.events import (
     Event,
     MemoryUpdated,
     RunFinished,
+    RunLabelled,
     RunStarted,
     event_clock,
 )
 from tracebus.recorder._chance import ChanceLog
 from tracebus.recorder._settings import Settings, resolve_masking
 from tracebus.sinks import RunFiles, forward_from_environment
-from tracebus.store import claim_folder, new_run_id
+from tracebus.store import checked_label, claim_folder, new_run_id
 from tracebus.values import (
     LONG_VALUE_BYTES,
     Captured,
@@ -208,6 +209,15 @@ class Recording:
         self.channel.publish(event)
         self.snapshot_id = snapshot_id  # Only now: no line may precede its snapshot.
         if self.waits_for_steps:
+            block(self.lines_written())
+
+    def label(self, name: object, value: object, note: object) -> None:
+        label = checked_label(name, value, note, self.masking)
+        now, source = event_clock.now(), self.settings.source
+        self.channel.publish(
+            RunLabelled(self.id, 0, now, source, label.name, label.value, label.note)
+        )
+        if self.waits_for_steps or self not in open_recordings:
             block(self.lines_written())
 
     def check_word(self, kind: Literal["phase", "status"], word: object) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tracebus.bus import DRAIN_TIMEOUT, Sink
+from tracebus.events import LabelValue
 from tracebus.recorder._process import find_scope, report_stray_step, start_default, stop_current
 from tracebus.recorder._session import Session
 from tracebus.recorder._settings import Durability, PathLike, Settings
@@ -96,3 +97,11 @@ def update_memory(memory: object) -> None:
         scope.recording.update_memory(memory, scope.step_id)
     else:
         report_stray_step("update_memory")
+
+
+def label(name: str, value: LabelValue | None, *, note: str = "") -> None:
+    """Give the current run a label, as :meth:`Session.label` does."""
+    if scope := find_scope():
+        scope.recording.label(name, value, note)
+    else:
+        report_stray_step("label")

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from tracebus.bus import Subscription
 from tracebus.concurrency import Waits, block, can_await, defer_ctrl_c, suspend
+from tracebus.events import LabelValue
 from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._process import find_scope, open_run
 from tracebus.recorder._recording import Recording
@@ -41,6 +42,14 @@ class Session:
     def subscriptions(self) -> tuple[Subscription, ...]:
         """One for each of the session's sinks, for its ``statistics()``."""
         return self._recording.subscriptions
+
+    def label(self, name: str, value: LabelValue | None, *, note: str = "") -> None:
+        """Store a boolean, a number or a text beside the run. None takes the label away.
+
+        Inside the block, the sinks get it too. ``tracebus compare`` takes True for good and False
+        for bad. Raises TypeError or ValueError for another kind of value.
+        """
+        self._recording.label(name, value, note)
 
     @property
     def _recording(self) -> Recording:

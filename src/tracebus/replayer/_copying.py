@@ -31,7 +31,8 @@ def finish_copy(step: OpenStep, original: Step, new_ids: dict[int, int | None]) 
         record = CallRecord(record.kind, record.identity, record.keywords, shape=shape)
     step.record = record if record.kind or record.keywords else None
     step.output_json, step.model, step.usage = output.value, original.model, original.usage
-    step.metadata = original.metadata | {"replayed_from": original.step_id}
+    notes = {key: note for key, note in original.metadata.items() if key != "drifted"}
+    step.metadata = notes | step.metadata | {"replayed_from": original.step_id}
     new_ids[original.step_id] = step.step_id
     if "retry_of" in step.metadata:
         step.metadata["retry_of"] = new_ids.get(step.metadata["retry_of"])

@@ -116,6 +116,7 @@ class Playback:
         """The producer has started *step* itself, and will finish it."""
         original = self._recorded.step
         step.metadata["overrides" if self._overridden else "replayed_from"] = original.step_id
+        step.metadata |= {"drifted": True} if self._recorded.drifted else {}
         if self._overridden:
             return await self._async_override()
         assert step.record
@@ -139,7 +140,9 @@ class Playback:
             step = start_copy(self._scope, retry, self._live.request, self._input)
             self._copy_inside(retry, step)
             finish_copy(step, retry, self._new_ids)
-        return start_copy(self._scope, self._recorded.step, self._live.request, self._input)
+        step = start_copy(self._scope, self._recorded.step, self._live.request, self._input)
+        step.metadata |= {"drifted": True} if self._recorded.drifted else {}
+        return step
 
     def _copy_inside(self, attempt: Step, step: OpenStep) -> None:
         with self._outcomes.faithfully(self._recorded):

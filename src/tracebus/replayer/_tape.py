@@ -53,6 +53,7 @@ class RecordedCall:
     rank: int
     retries: list[store.Step] = field(default_factory=list)
     used: bool = False
+    drifted: bool = False  # Whether it has answered a call with other arguments.
 
     @property
     def first_attempt(self) -> store.Step:
@@ -295,7 +296,7 @@ class Tape:
         if not candidates:
             return None
         nearest = self._nearest(self._compared(call.request), candidates)
-        nearest.used = True
+        nearest.used = nearest.drifted = True
         return nearest
 
     def _nearest(self, arguments: Any, candidates: Iterable[RecordedCall]) -> RecordedCall:

@@ -14,6 +14,7 @@ __all__ = ["ConsoleSink", "NATSSink", "OTLPSink", "WebhookSink"]
 
 if TYPE_CHECKING:
     from tracebus.sinks._export import send_run
+    from tracebus.sinks._forwarder import require_extra
     from tracebus.sinks._nats import wire
     from tracebus.sinks._nats.address import Address
     from tracebus.sinks._nats.connection import NATSConnection
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 else:
     _NAMES_BY_MODULE = {
         "._export": ["send_run"],
+        "._forwarder": ["require_extra"],
         "._nats.sink": ["Address", "NATSConnection", "NATSSink", "wire"],
         "._origins": ["Origin", "origin_of"],
         "._otlp.sink": ["OTLPSink"],

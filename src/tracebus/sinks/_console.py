@@ -3,7 +3,15 @@
 import sys
 from typing import TextIO
 
-from tracebus.events import Event, MemoryUpdated, Notice, RunFinished, RunStarted, StepFinished
+from tracebus.events import (
+    Event,
+    MemoryUpdated,
+    Notice,
+    RunFinished,
+    RunLabelled,
+    RunStarted,
+    StepFinished,
+)
 from tracebus.store import format_duration, format_usage, printable
 
 
@@ -33,6 +41,8 @@ def _describe(event: Event) -> tuple[object, ...]:
             return ("memory", event.snapshot_id)
         case Notice():
             return (f"#{event.step_id} {event.name}", event.data)
+        case RunLabelled():
+            return ("label", f"{event.name}={event.value}", event.note)
         case RunFinished():
             return ("finished", event.status, event.reason, event.error)
     return ()

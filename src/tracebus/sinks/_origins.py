@@ -8,7 +8,7 @@ from datetime import datetime
 
 import msgspec
 
-from tracebus.events import Event, RunFinished, RunStarted, StepFinished
+from tracebus.events import Event, LabelValue, RunFinished, RunLabelled, RunStarted, StepFinished
 from tracebus.store import utc
 
 # A run whose end was dropped stays open for ever, so even open runs have a bound.
@@ -38,6 +38,7 @@ class SeenRun(msgspec.Struct, eq=False):
     last_seq: int = 0
     has_gaps: bool = False
     steps: int = 0
+    labels: dict[str, LabelValue | None] = {}
 
 
 EventsByRun = dict[SeenRun, list[Event]]
@@ -62,9 +63,11 @@ class SeenRuns:
                 run.last_seq = event.seq
                 run.steps += type(event) is StepFinished
             by_run.setdefault(run, []).append(event)
-            if type(event) is RunFinished:
+            if type(event) is RunLabelled:
+                run.labels[event.name] = event.value
+            elif type(event) is RunFinished:
                 self._open.pop(run_id, None)
-                ended = msgspec.structs.replace(run, started=None)  # Its metadata may be large.
+                ended = msgspec.structs.replace(run, started=None, labels={})  # These may be large.
                 _remember(self._finished, ended, _MOST_FINISHED_RUNS)
         return by_run
 

@@ -13,10 +13,12 @@ from tracebus.events import (
     Event,
     MemoryUpdated,
     RunFinished,
+    RunLabelled,
     RunStarted,
     StepFinished,
     StepStarted,
 )
+from tracebus.store._labels import label_history
 from tracebus.store._lines import parse_time
 from tracebus.store._run import Run, memory_in, stored_snapshots
 from tracebus.store._step import Step, stored_json, stored_split
@@ -59,6 +61,7 @@ def all_events(run: Run) -> Iterator[Event]:
     for step in run.steps():
         as_event = _step_started if _is_open(step) else step_finished
         yield as_event(step, start.run_id, stored_split)
+    yield from _labels(run, start)
     if run.end_time:
         yield _end_of(run, start, run.end_time.timestamp())
 
@@ -73,9 +76,16 @@ def final_events(run: Run) -> Iterator[Event]:
             event = step_finished(step, start.run_id)
             latest = max(latest, event.time)
             yield event
+    yield from _labels(run, start)
     # The upstream SDK leaves runs active for good, and names no process to look for.
     if run.status != "active" or not start.pid:
         yield _end_of(run, start, run.end_time.timestamp() if run.end_time else latest)
+
+
+def _labels(run: Run, start: RunStarted) -> Iterator[RunLabelled]:
+    for label in label_history(run.path):
+        time = _seconds(label.time)
+        yield RunLabelled(start.run_id, 0, time, start.source, label.name, label.value, label.note)
 
 
 def _end_of(run: Run, start: RunStarted, time: float) -> RunFinished:

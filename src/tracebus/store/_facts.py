@@ -3,6 +3,7 @@
 import msgspec
 
 from tracebus.events import FAILED_STATUSES
+from tracebus.store._run import Run
 from tracebus.store._step import Step
 from tracebus.store._text import printable
 
@@ -21,9 +22,37 @@ def is_model_call(step: Step) -> bool:
     return isinstance(output, dict) and ("text" in output or "response" in output)
 
 
+def shown_name(step: Step) -> str:
+    """The items of a flow's map have one name, and are told apart by their index."""
+    if step.source == "flow" and b'"item_index"' in bytes(step._line.metadata):
+        metadata = step.metadata
+        if isinstance(metadata, dict) and type(index := metadata.get("item_index")) is int:
+            return f"{step.name}[{index}]"
+    return step.name
+
+
 def title(step: Step) -> str:
-    return printable(step.name if step.name == step.phase else f"{step.phase} {step.name}", 80)
+    name = shown_name(step)
+    return printable(name if step.name == step.phase else f"{step.phase} {name}", 80)
 
 
 def label(step: Step) -> str:
     return f"#{step.step_id} {title(step)}"
+
+
+def is_replayed(step: Step) -> bool:
+    """Whether a replay supplied its result, so that it took no time and cost nothing."""
+    notes = bytes(step._line.metadata)
+    if b'"replayed_from"' not in notes and b'"overrides"' not in notes:
+        return False
+    metadata = step.metadata
+    return isinstance(metadata, dict) and any(
+        type(metadata.get(key)) is int for key in ("replayed_from", "overrides")
+    )
+
+
+def replay_origin(run: Run) -> str | None:
+    """The id of the run of which this one is a replay."""
+    metadata = run.meta.get("metadata")
+    origin = metadata.get("replay_of") if isinstance(metadata, dict) else None
+    return None if origin is None else str(origin)

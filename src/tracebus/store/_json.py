@@ -14,7 +14,7 @@ from tracebus.store._format import RunFolderError, file_inside
 # Room for the largest value that the recorder keeps, even with every character escaped.
 MAX_FILE_BYTES = 2 * 2**30
 
-_USUAL_NAME = re.compile(r"(?:(\w+)/)?\w+\.json")
+_USUAL_NAME = re.compile(r"(?:(\w+)/)?\w+\.jsonl?")
 
 
 def parse_json(text: bytes) -> Any:

@@ -1,6 +1,9 @@
 """Parsing the lines of a steps file, ours or those of the upstream ACP SDK."""
 
 import codecs
+import io
+import os
+import stat
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -68,10 +71,13 @@ class StepFile:
 
     def _texts(self, offset: int) -> Iterator[bytes]:
         try:
-            path = file_inside(self._folder, self._name)
-            if path.is_fifo():  # Opening one would wait for ever.
+            path = f"{self._folder}{os.sep}{self._name}"
+            mode = os.lstat(path).st_mode
+            if stat.S_ISLNK(mode):
+                mode = file_inside(self._folder, self._name).stat().st_mode
+            if stat.S_ISFIFO(mode):  # Opening one would wait for ever.
                 raise RunFolderError(f"{path} is a named pipe, not a file. Restore the file.")
-            with path.open("rb") as file:
+            with open(path, "rb", io.DEFAULT_BUFFER_SIZE) as file:
                 file.seek(offset)
                 while text := file.readline(_LONGEST_LINE + 1):
                     if len(text) > _LONGEST_LINE:
@@ -82,7 +88,6 @@ class StepFile:
         except FileNotFoundError:
             return
         except OSError as error:
-            path = self._folder / self._name
             raise RunFolderError(f"{path} cannot be read: {error.strerror}.") from error
 
 

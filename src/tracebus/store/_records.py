@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from tracebus.store._facts import replay_origin
 from tracebus.store._run import Run
 from tracebus.store._step import Step, stored_json
 
@@ -24,6 +25,8 @@ def run_record(run: Run) -> dict[str, Any]:
         "truncated": bool(run.meta.get("truncated")),
         "usage": run.usage,
         "error": run.error,
+        "replay_of": replay_origin(run),
+        "labels": run.labels,
     }
     return msgspec.to_builtins(record)  # type: ignore[no-any-return]
 

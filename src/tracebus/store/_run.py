@@ -3,24 +3,25 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from tracebus.events import ErrorInfo, Usage
+from tracebus.events import ErrorInfo, LabelValue, Usage
 from tracebus.store import _format
 from tracebus.store._entries import entry_result, entry_steps
 from tracebus.store._format import RunFolderError, StepLine, StepTotals, file_inside
 from tracebus.store._json import find_file, read_object
+from tracebus.store._labels import append_label, checked_label, current_labels
 from tracebus.store._lines import StepFile, parse_time
 from tracebus.store._processes import writer_is_gone
 from tracebus.store._shared import SharedContent
 from tracebus.store._step import Step, build_tree
 from tracebus.store._text import printable
-from tracebus.values import Frozen
+from tracebus.values import Frozen, Masking
 
 
 class Run:
@@ -79,6 +80,24 @@ class Run:
         """What that function returned, as JSON data. Of a generator, the list of its items."""
         return next(map(entry_result, entry_steps(self.tree())), None)
 
+    @property
+    def labels(self) -> dict[str, LabelValue]:
+        """The value of each label, by its name, as it is now."""
+        labels = current_labels(self.path).values()
+        return {label.name: label.value for label in labels if label.value is not None}
+
+    def label(self, name: str, value: LabelValue | None, *, note: str = "") -> None:
+        """Store a boolean, a number or a text beside the run. None takes the label away.
+
+        ``tracebus compare`` takes True for good and False for bad. Raises TypeError or ValueError
+        for another kind of value, and :class:`RunFolderError` if it cannot be written.
+        """
+        label = checked_label(name, value, note, Masking())
+        try:
+            append_label(self.path, msgspec.structs.replace(label, time=datetime.now(UTC)))
+        except OSError as error:
+            raise RunFolderError(f"{self.path} cannot be labelled: {error.strerror}.") from error
+
     def steps(self) -> Iterator[Step]:
         """Stream the steps in the order in which they ended, and then those that have not."""
         # Read first: a step that ends meanwhile then shows up among the finished ones.
@@ -135,7 +154,10 @@ class Run:
 def snapshot_ids(run: Run) -> list[str]:
     """Oldest first, including those that no step points to."""
     try:
-        names = os.listdir(file_inside(run.path, _format.SNAPSHOTS))
+        path = f"{run.path}{os.sep}{_format.SNAPSHOTS}"
+        names = os.listdir(
+            file_inside(run.path, _format.SNAPSHOTS) if os.path.islink(path) else path
+        )
     except FileNotFoundError:
         return []
     except OSError as error:

@@ -60,7 +60,7 @@ class Sharer:
     def forget(self) -> None:
         self._lists: dict[bool, RecentLists[str]] = {}  # For objects, and for lists.
         self._known: set[str] = set()
-        self._text_ids: dict[bytes, str] = {}  # Looking one up is quicker than its digest.
+        self._text_ids: dict[bytes, str] = {}
         self._text_bytes = 0
 
     def compact(self, value: Raw | SplitJson, *, comes_again: bool = False) -> Compacted:
@@ -84,7 +84,7 @@ class Sharer:
             if isinstance(leaf, SharedItems) and _is_large(leaf.items):
                 return self._marked(path, self._list_id(leaf.items))
             json = leaf.json
-            return self._marked(path, self._text_id(json)) if _is_large([json]) else Raw(json)
+            return self._marked(path, self._leaf_id(json)) if _is_large([json]) else Raw(json)
         has_leaf = any(each[: len(path)] == path for each in leaves)
         if not has_leaf and (len(value) < SMALL_VALUE_BYTES or len(path) > DEEPEST_LEAF):
             return value
@@ -145,17 +145,16 @@ class Sharer:
         return Raw(_encode(members))
 
     def _text_id(self, json: bytes) -> str:
-        if piece_id := self._text_ids.get(json):
-            return piece_id
-        pieces_before = len(self._result.pieces)
-        piece_id = self._add(b'{"text":%b}' % json)
-        is_repeated = len(self._result.pieces) == pieces_before  # Only such a one is worth keeping.
+        return self._add(b'{"text":%b}' % json)
+
+    def _leaf_id(self, json: bytes) -> str:
+        """The same text comes again and again, and looking it up is quicker than its digest."""
         if self._text_bytes > _MOST_TEXT_BYTES:
             self._text_ids, self._text_bytes = {}, 0
-        if is_repeated and len(json) <= _MOST_TEXT_BYTES:
-            self._text_ids[json] = piece_id
+        if json not in self._text_ids:
+            self._text_ids[json] = self._text_id(json)
             self._text_bytes += len(json)
-        return piece_id
+        return self._text_ids[json]
 
     def _add(self, body: bytes) -> str:
         piece_id, line = piece_line(body)

@@ -23,6 +23,7 @@ from tracebus.events import (
     Event,
     MemoryUpdated,
     RunFinished,
+    RunLabelled,
     RunStarted,
     StepFinished,
     StepStarted,
@@ -33,6 +34,7 @@ from tracebus.store._backlog import Backlog, Write
 from tracebus.store._contents import finished_line, new_meta, open_line
 from tracebus.store._disk import replace_file, sync, write_file
 from tracebus.store._format import Meta, Snapshot, StepLine, add_usage, utc
+from tracebus.store._labels import append_label, label_of
 from tracebus.store._processes import own_process_start
 from tracebus.store._shared_file import SharedFile
 from tracebus.store._tool_logs import ToolLogs
@@ -84,7 +86,7 @@ class FolderWriter:
         If another step is about to be, return in how many seconds to call again, events or none.
         """
         finished: list[StepFinished] = []
-        had_slow_steps = bool(self._slow)
+        had_slow_steps, any_finished = bool(self._slow), StepFinished in map(type, events)
         # A meta.json that is waiting must come after the lines that are about to join it.
         meta_changed = self.backlog.withdraw_last(self._write_meta)
         self.backlog.catch_up()
@@ -97,7 +99,12 @@ class FolderWriter:
                 if not self._recently_opened.pop(event.step_id, None):
                     self._slow.discard(event.step_id)
             elif isinstance(event, MemoryUpdated):
+                if finished:  # Values are shared best in the order in which they came.
+                    self._attempt(self._append_steps, finished, essential=True)
+                    finished = []
                 self._attempt(self._write_snapshot, event, essential=True)
+            elif isinstance(event, RunLabelled):
+                self._attempt(self._write_label, event, essential=True)
             elif isinstance(event, RunStarted):
                 self._attempt(self._create_layout)
                 self._meta, meta_changed = new_meta(event), True
@@ -113,10 +120,10 @@ class FolderWriter:
             self._shared.sharer.forget()  # The user may keep the session for long.
         if had_slow_steps and not self._slow:
             self._attempt(self._remove_open_steps)
-        elif finished and not self.backlog.shortage:
+        elif any_finished and not self.backlog.shortage:
             self._compact_open_steps()
         self._record_slow_steps()
-        if self._meta and (meta_changed or (finished and self._meta.end_time)):
+        if self._meta and (meta_changed or (any_finished and self._meta.end_time)):
             self._attempt(self._write_meta, self._meta)
         oldest = next(iter(self._recently_opened.values()), None)
         return (
@@ -245,6 +252,11 @@ class FolderWriter:
         paths = memory.paths_from("memory") or msgspec.UNSET
         snapshot = Snapshot(event.snapshot_id, event.step_id, utc(event.time), memory.value, paths)
         self._replace(f"{_format.SNAPSHOTS}/{event.snapshot_id}.json", _encode(snapshot))
+
+    def _write_label(self, event: RunLabelled) -> None:
+        append_label(self.path, label_of(event), fsync=self._fsync)
+        if self._fsync:
+            sync(self.path)
 
     def _write_meta(self, meta: Meta) -> None:
         self._replace(_format.META, msgspec.json.format(_encode(meta)) + b"\n")

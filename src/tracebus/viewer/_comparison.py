@@ -3,8 +3,8 @@
 from typing import Any
 
 from tracebus.analysis import Change, LoadedRun, Row, describe_not_compared, diff_runs
-from tracebus.store import Run, Step, printable
-from tracebus.viewer._run_list import NotFound
+from tracebus.store import Run, Step, printable, shown_name
+from tracebus.viewer._folder import NotFound
 from tracebus.viewer._values import change_list
 
 
@@ -14,15 +14,16 @@ class Comparison:
 
     def overview(self) -> dict[str, Any]:
         diff = self._diff
+        outcome = [change for change in diff.run_changes if not change.path.startswith("memory")]
         return {
             "same": diff.same,
             "not_compared": describe_not_compared(diff.not_compared) if diff.not_compared else [],
             "sides": [_totals(diff.left), _totals(diff.right)],
-            "delta": diff.delta,
+            "figures": diff.figures(),
             "counts": diff.counts,
             "generated": diff.generated_keys,
             "first": diff.first_divergence,
-            "run_changes": change_list(diff.run_changes),
+            "run_changes": change_list(outcome + diff.final_memory),
             "rows": [(row.kind, row.depth, _cell(row.left), _cell(row.right)) for row in diff.rows],
             "unsure": sorted({value.step.step_id for value in diff.not_compared if value.step}),
         }
@@ -53,4 +54,8 @@ def _totals(side: LoadedRun) -> dict[str, Any]:
 
 
 def _cell(step: Step | None) -> tuple[Any, ...] | None:
-    return (step.step_id, step.phase, step.name, step.status, step.duration_ms) if step else None
+    return (
+        (step.step_id, step.phase, shown_name(step), step.status, step.duration_ms)
+        if step
+        else None
+    )

@@ -34,7 +34,7 @@ class Guard:
 
     def __init__(self, app: ASGIApp, *, names: Iterable[str], any_address: bool) -> None:
         self._app = app
-        self._names = {name.lower() for name in names}
+        self._names = {_host_in(name) for name in names}
         self._any_address = any_address
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -49,10 +49,22 @@ class Guard:
 
     def _knows(self, header: str) -> bool:
         try:
-            host = urlsplit(f"//{header}").hostname or ""
+            host = _host_in(header)
+            if not host or "/" in header:
+                return False
             if is_loopback(host) or host in self._names:
                 return True
             ipaddress.ip_address(host)  # Unlike a name, an address cannot be rebound.
         except ValueError:
             return False
         return self._any_address
+
+
+def _host_in(address: str) -> str:
+    """In lower case, and without a scheme or a port."""
+    is_bare_ipv6 = address.count(":") > 1 and "[" not in address and "/" not in address
+    return (
+        address.lower()
+        if is_bare_ipv6
+        else urlsplit(f"//{address.split('://')[-1]}").hostname or ""
+    )

@@ -6,15 +6,16 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from html import escape
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
 
-from tracebus.store import Run, RunFolderError, load_run
+from tracebus.store import Run, RunFolderError, load_run, snapshot_ids
 from tracebus.viewer import _run_page
+from tracebus.viewer._folder import address_name
 from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._report_values import ReportValues
-from tracebus.viewer._run_list import address_name
 
 _STATIC = Path(__file__).with_name("static")
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w-]+\.js)";$', re.MULTILINE)
@@ -86,32 +87,30 @@ def html_report(run: Run, progress: Callable[[int], None] = lambda done: None) -
 
 def _answers(name: str, run: Run, progress: Callable[[int], None]) -> Iterator[tuple[str, object]]:
     """Each question that the page can ask, as its route and parameters, with the answer."""
-    page = _run_page.RunPage(name, partial(load_run, run.path))
+    page = _run_page.RunPage(name, partial(load_run, run.path), where=[])
     page.catch_up()
     run, values = page.run, ReportValues()
     history = MemoryHistory(run, values.packet)
     yield "run", page.changes_since("")
-    memories: set[str] = set()
-    pairs: set[tuple[str, str]] = set()
+    ids = snapshot_ids(run)
+    memories = dict.fromkeys(ids)  # A step may name one that is missing.
     for done, step in enumerate(run.steps(), 1):
-        described = _run_page.describe_step(step, history)
+        described = page.describe(step, history)
         yield f"step {step.step_id}", described
         for field, packet in described["values"].items():
             if "bytes" in packet:
                 whole = _run_page.step_value(step, field, values.packet, whole=True)
                 yield f"value {step.step_id} {field}", whole
         yield from values.new_answers()
-        before, start, end = (described["memory"].get(key) for key in ("before", "start", "end"))
-        memories.update(filter(None, [end or start]))
-        pairs.update([(before, start)] if before else [], [(start or "", end)] if end else [])
+        memories[described["memory"].get("start")] = None
         progress(done)
-    for snapshot_id in sorted(memories):
+    for snapshot_id in filter(None, memories):
         packet = history.value(snapshot_id)
         yield f"memory {snapshot_id}", packet
         if "bytes" in packet:
             yield f"memory {snapshot_id} 1", history.value(snapshot_id, whole=True)
         yield from values.new_answers()
-    for before, after in sorted(pairs):
+    for before, after in pairwise(["", *ids]):
         yield f"changes {before} {after}", history.changes(before, after)
     # Last, since it reads every value, and a run that is too large is refused before that.
     yield "analysis", page.analysis()

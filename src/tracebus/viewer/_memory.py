@@ -2,6 +2,7 @@
 
 import bisect
 import os
+from collections.abc import Container
 from datetime import timedelta
 from functools import cache, cached_property
 from typing import Any
@@ -28,6 +29,9 @@ from tracebus.viewer._values import (
     split_packet,
 )
 
+# The run's overview lists them all.
+_MOST_UPDATES = 50
+
 
 class MemoryHistory:
     """A run's snapshots as they are now. Only those that a question needs are read."""
@@ -46,8 +50,12 @@ class MemoryHistory:
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self._ids)}
 
-    def around(self, step: Step) -> dict[str, Any]:
-        """The snapshot at the step's ``start``, the one ``before``, and a newer at its ``end``."""
+    def around(self, step: Step, seen: Container[str | None]) -> dict[str, Any]:
+        """The snapshot at the step's ``start``, and the updates ``before`` and ``during`` it.
+
+        Each list opens with the snapshot before its first update, or None. The updates before go
+        back to the last snapshot that some step has *seen* at its start.
+        """
         start = step.snapshot_id
         try:
             # The upstream SDK refers to a snapshot by its path.
@@ -55,11 +63,14 @@ class MemoryHistory:
             last = at if start and at < 0 else self._last_during(step, at)
         except UNREADABLE as error:
             return problem(error)
-        return {
-            "before": self._ids[at - 1] if at > 0 else None,
-            "start": start,
-            "end": self._ids[last] if last > at else None,
-        }
+        first = max(at - 1, -1)
+        while first >= max(0, at - _MOST_UPDATES) and self._ids[first] not in seen:
+            first -= 1
+        during = self._between(max(at, last - _MOST_UPDATES), last)
+        return {"start": start, "before": self._between(first, at), "during": during}
+
+    def _between(self, first: int, last: int) -> list[str | None]:
+        return [self._ids[at] if at >= 0 else None for at in range(first, last + 1)]
 
     def value(self, snapshot_id: str, *, whole: bool = False) -> dict[str, Any]:
         return split_packet(

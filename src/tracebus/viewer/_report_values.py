@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw
 
 from tracebus.values import RecentLists, SharedItems, SplitJson, put_at
-from tracebus.viewer._chat import chat_in_memory
+from tracebus.viewer._chat import chat_in_memory, chat_of_item
 from tracebus.viewer._values import UNREADABLE
 
 _LONGEST_JOINED = 64_000
@@ -60,9 +60,9 @@ class ReportValues:
     def _item_number(self, json: bytes) -> int:
         if json not in self._item_numbers:
             self._item_numbers[json] = len(self._item_numbers)
-            answer = {"value": Raw(json), "chat": None}
-            with suppress(*UNREADABLE):
-                answer["chat"] = chat_in_memory([msgspec.json.decode(json)])  # type: ignore[assignment]
+            answer: dict[str, Any] = {"value": Raw(json), "chat": None}
+            with suppress(*UNREADABLE):  # The value is then shown as JSON.
+                answer["chat"] = chat_of_item(msgspec.json.decode(json))
             self._answers.append((f"item {self._item_numbers[json]}", answer))
         return self._item_numbers[json]
 
@@ -72,7 +72,11 @@ def _chat_around_items(value: SplitJson, find_chat: Callable[[Any], Any]) -> dic
     sample = msgspec.json.decode(value.skeleton)
     lists = {path: leaf for path, leaf in value.leaves.items() if isinstance(leaf, SharedItems)}
     stand_in = {"role": "user", "content": "..."}
-    talks = [path for path, leaf in lists.items() if len(path) <= 1 and _is_message(leaf.items[-1])]
+    talks = [
+        path
+        for path, leaf in lists.items()
+        if len(path) <= 1 and any(map(_is_message, leaf.items[-4:]))
+    ]
     if not talks:  # A long list may still be something else that reads as one, such as a reply.
         is_short = value.size <= _LONGEST_JOINED
         return {"chat": find_chat(msgspec.json.decode(bytes(value)))} if is_short else {}

@@ -1,200 +1,185 @@
-"""The runs of one trace folder: which may be served, and their list, kept up to date."""
+"""The list of runs, a window at a time, from the index.
+
+A page asks again and again. Each time, the runs that it shows and the unsettled ones are looked at.
+All the others are looked at in the background, as often as leaves the processor nearly idle.
+"""
 
 import contextlib
-import json
-import os
-import secrets
 import threading
 import time
-from collections import deque
-from pathlib import Path
+from collections.abc import Mapping
+from datetime import date, timedelta
+from functools import partial
 from typing import Any
-from urllib.parse import quote, unquote
 
-from msgspec import Struct
+import msgspec
+from msgspec.structs import replace
 
-from tracebus.analysis import run_cost
+from tracebus import store
+from tracebus.analysis import indexed_cost, open_index
 from tracebus.concurrency import start_thread
-from tracebus.store import Run, RunFolderError, RunFolders, RunFollower, RunRewritten, printable
+from tracebus.events import ErrorInfo
+from tracebus.viewer._folder import LEADS_OUT, ServedFolder, address_name
 
-# A writer makes a run's folder a moment before its meta.json.
-_CREATION_SECONDS = 2.0
+WINDOW = 100
 
-_SEARCHED_METADATA_CHARACTERS = 500
-
-
-class NotFound(Exception):
-    """There is no such run or step. The message is for the page to show."""
-
-
-class Cursors:
-    """Positions that a page hands back, to get only what is new. Another object's mean nothing."""
-
-    def __init__(self) -> None:
-        self._epoch = secrets.token_hex(4)
-
-    def at(self, position: int) -> str:
-        return f"{self._epoch}.{position}"
-
-    def position(self, cursor: str) -> int | None:
-        epoch, _, position = cursor.partition(".")
-        return int(position) if epoch == self._epoch and position.isdecimal() else None
+_REST_PER_SECOND_OF_WORK = 300
+_LEAST_REST_SECONDS = 0.5
+# A live run is read whole at each change, so a long one is read less often.
+_REST_PER_SECOND_OF_READING = 10
+_KEPT_ANSWERS = 32
+_SORTED_BY = {
+    "id": "r.run_id",
+    "status": "r.status",
+    "agent": "r.agent_version",
+    "start": "r.started",
+    "duration": "coalesce(r.duration_ms, iif(r.status = 'active', "
+    "(julianday() - julianday(r.start_time)) * 86400000, NULL))",
+    "steps": "r.step_count + r.open_steps",
+    "tokens": "nullif(r.input_tokens + r.output_tokens, 0)",
+    "cost": "nullif(r.cost_usd, 0)",
+}
 
 
-class _Entry(Struct):
-    stamp: object = None
-    version: int = 0
-    summary: dict[str, Any] | None = None
-    follower: RunFollower | None = None
-    unpriced: Run | None = None
+def selection_in(query: Mapping[str, str]) -> store.Selection:
+    """Raises ValueError."""
+
+    def given(key: str) -> tuple[str, ...]:
+        return (query[key],) if key in query else ()
+
+    since, until = query.get("since"), None
+    if day := query.get("day"):
+        since, until = day, str(date.fromisoformat(day) + timedelta(1))
+    return store.Selection(
+        since=store.parse_moment(since) if since else None,
+        until=store.parse_moment(until) if until else None,
+        statuses=tuple(filter(None, query.get("status", "").split(","))),
+        agents=given("agent"),
+        tools=given("tool"),
+        models=given("model"),
+        that_failed="failed" in query,
+        cause=query.get("cause"),
+        texts=tuple(query.get("q", "").split()),
+        with_replays="recordings" not in query,
+        with_outside_links=False,
+    )
 
 
 class RunList:
-    """*directory* may also be one run's folder, and then no other run is served."""
-
-    def __init__(self, directory: Path) -> None:
-        self._folders = RunFolders(directory)
-        self._entries: dict[str, _Entry] = {}
-        self._removed: dict[str, int] = {}
-        self._version = 0
-        self._pricing = False
-        self._cursors = Cursors()
+    def __init__(self, folder: ServedFolder) -> None:
+        self.index = open_index(folder.path)
+        self._folder = folder
         self._lock = threading.Lock()
+        self._shown: dict[str, list[bytes]] = {}  # By cursor.
+        self._next_check = 0.0
+        self._resting: tuple[float, list[bytes]] = 0.0, []
 
-    def folder(self, name: str) -> Path:
-        """Where the run that an address calls *name* is."""
-        plain = unquote(name, errors="surrogateescape")
-        folder = self._folders.directory / plain
-        is_child = folder.name == plain and plain not in ("", "..")
-        if not (is_child and self._folders.only in (None, plain) and os.path.lexists(folder)):
-            raise NotFound(
-                f"There is no run {printable(plain)} in {printable(self._folders.path)}."
-            )
-        return folder
-
-    def load(self, name: str) -> Run:
-        return self._load(self.folder(name))
-
-    def _load(self, folder: Path) -> Run:
-        target = os.path.islink(folder) and Path(os.path.realpath(folder))
-        if target and not target.is_relative_to(self._folders.path):
-            raise RunFolderError(
-                f"{folder} is a link that leads out of the trace folder, so it is not served. "
-                "Copy the run here, or pass its own folder to `tracebus view`."
-            )
-        return self._folders.load(folder.name)
-
-    def changes(self, cursor: str) -> dict[str, Any]:
-        """The runs that are new, changed or gone since the answer that gave *cursor*.
-
-        Prices are slow to load, so answers are ``partial``, with no costs, until a page asks again.
-        """
+    def window(self, query: Mapping[str, str]) -> dict[str, Any]:
+        """The runs from the position ``from`` on, unless ``cursor`` says that they are known."""
         with self._lock:
-            since = self._cursors.position(cursor)
-            self._pricing = self._pricing or since is not None
-            self._refresh()
-            entries = self._entries.values()
-            return {
-                "cursor": self._cursors.at(self._version),
-                "whole": since is None,
-                "partial": not self._pricing,
-                "runs": [entry.summary for entry in entries if entry.version > (since or 0)],
-                "removed": [name for name, at in self._removed.items() if at > (since or 0)],
-                "directory": printable(self._folders.path, 1000),
-                "now": time.time() * 1000,
-            }
+            answer = self.index.ask(partial(self._window, query))
+        if time.monotonic() > self._next_check:
+            self._next_check = float("inf")
+            start_thread("tracebus list", self._check_all)
+        return answer | {"now": time.time() * 1000}
 
     def read_ahead(self) -> None:
         """Read the list now, on a thread, while the browser is still starting."""
 
         def read() -> None:
-            with contextlib.suppress(RunFolderError):  # The page will be told when it asks.
-                self.changes("")
+            with contextlib.suppress(store.RunFolderError):  # The page will be told when it asks.
+                self.window({})
 
         start_thread("tracebus list", read)
 
-    def _refresh(self) -> None:
-        self._version += 1
-        earlier, self._entries = self._entries, {}
-        for name in self._folders.names():
-            entry = self._entries[name] = earlier.pop(name) if name in earlier else _Entry()
-            stamp = self._folders.stamp(name)
-            if stamp is None or stamp != entry.stamp or entry.follower:
-                entry.stamp = stamp
-                summary = self._summarise(self._folders.directory / name, entry)
-                if summary and summary != entry.summary:
-                    entry.summary, entry.version = summary, self._version
-            elif self._pricing and entry.summary and (run := entry.unpriced):
-                entry.unpriced = None
-                entry.summary, entry.version = entry.summary | _price(run), self._version
-        self._removed |= dict.fromkeys(map(address_name, earlier), self._version)
-
-    def _summarise(self, folder: Path, entry: _Entry) -> dict[str, Any] | None:
-        follower, entry.follower, entry.unpriced = entry.follower, None, None
+    def _check_all(self) -> None:
+        time.sleep(_LEAST_REST_SECONDS)  # The first screen comes first.
+        began = time.thread_time()
         try:
-            run = self._load(folder)
-            if run.status == "active":
-                follower = follower or RunFollower(run)
-                deque(follower.poll(), maxlen=0)
-                run, entry.follower = follower.run, follower
-            summary = summarise(address_name(folder.name), run)
-            if self._pricing:
-                return summary | _price(run)
-            entry.unpriced = run if summary["tokens"] else None
-            return summary
-        except RunRewritten:
-            return self._summarise(folder, entry)
-        except Exception as error:  # Whatever is wrong with one run must hide no other.
-            being_created = entry.stamp is None and _is_new(folder)
-            entry.stamp = None
-            return None if being_created else summarise_damage(folder, error)
+            with contextlib.suppress(store.RunFolderError):
+                self.index.ask(lambda session: session.refresher.refresh(thorough=True))
+        finally:
+            rest = (time.thread_time() - began) * _REST_PER_SECOND_OF_WORK
+            self._next_check = time.monotonic() + min(rest, 600)
 
+    def _refresh(self, session: store.IndexSession, *, thorough: bool) -> None:
+        began, (until, names) = time.monotonic(), self._resting
+        is_resting = began < until and not thorough
+        read = session.refresher.refresh(thorough=thorough, skipping=names if is_resting else ())
+        if not is_resting:
+            rest = min((time.monotonic() - began) * _REST_PER_SECOND_OF_READING, 10)
+            self._resting = time.monotonic() + rest, read
 
-def _is_new(folder: Path) -> bool:
-    try:
-        return abs(time.time() - folder.stat().st_mtime) < _CREATION_SECONDS
-    except OSError:
-        return False
+    def _window(self, query: Mapping[str, str], session: store.IndexSession) -> dict[str, Any]:
+        selection, cursor = selection_in(query), query.get("cursor", "")
+        self._refresh(session, thorough=selection.has_filters and not cursor)
+        session.refresher.verify(self._shown.get(cursor, []))
+        asked = sorted(pair for pair in query.items() if pair[0] != "cursor")
+        if cursor == f"{session.generation}.{hash(repr(asked))}" and cursor in self._shown:
+            return {"cursor": cursor}
 
+        sort = query.get("sort", "")
+        column = _SORTED_BY.get(sort.removeprefix("-"))
+        direction = "DESC" if sort.startswith("-") else "ASC"
+        order = f"{column} {direction} NULLS LAST, " * bool(column) + store.LATEST_FIRST
+        first = max(0, min(int(query.get("from", "0")), 2**40))
+        read = partial(session.rows, replace(selection, limit=WINDOW), order, first)
+        rows = read()
+        if not session.refresher.verify([row.folder for row in rows]):
+            rows = read()
+        cursor = f"{session.generation}.{hash(repr(asked))}"
+        self._shown[cursor] = [row.folder for row in rows]
+        if len(self._shown) > _KEPT_ANSWERS:
+            del self._shown[next(iter(self._shown))]
 
-def address_name(folder_name: str) -> str:
-    """What addresses call a run: its folder's name, which need not even be valid text."""
-    return quote(folder_name, safe="", errors="surrogateescape")
+        everything = session.counts_by_status(store.Selection(with_outside_links=False))
+        others = replace(selection, statuses=())
+        counts = (
+            session.counts_by_status(others)
+            if others.has_filters or not others.with_replays
+            else everything
+        )
+        wanted = selection.statuses or counts
+        return {
+            "cursor": cursor,
+            "from": first,
+            "runs": [self._summary(session, row) for row in rows],
+            "count": sum(counts.get(status, 0) for status in wanted),
+            "total": sum(everything.values()),
+            "statuses": counts,
+            "directory": store.printable(self._folder.path, 1000),
+            "warnings": [
+                f"{store.printable(name)}: {LEADS_OUT}" for name in session.outside_links()
+            ],
+            "elsewhere": None if everything else self._folder_of_runs_inside(),
+        }
 
+    def _folder_of_runs_inside(self) -> str | None:
+        for name in sorted(self._folder.listing().other_folders, key=lambda n: n != "traces")[:50]:
+            with contextlib.suppress(store.RunFolderError):
+                if not name.startswith(".") and store.RunFolders(self._folder.path / name).names():
+                    return store.printable(self._folder.path / name, 1000)
+        return None
 
-def summarise(name: str, run: Run) -> dict[str, Any]:
-    """A run as one row of the list, and as the heading of its page."""
-    meta, usage = run.meta, run.usage_by_model
-    tokens = sum(each.total_tokens for each in usage.values())
-    tags = meta.get("tags")
-    metadata = json.dumps(meta["metadata"], ensure_ascii=False) if meta.get("metadata") else ""
-    models = [*usage] or [str(meta.get("llm") or "")]
-    return {
-        "name": name,
-        "id": printable(run.id),
-        "status": printable(run.status),
-        "start": run.start_time and run.start_time.timestamp() * 1000,
-        "duration": run.duration_ms,
-        "steps": run.step_count,
-        "tokens": tokens,
-        "agent": printable(meta.get("agent_version") or ""),
-        "models": [printable(model) for model in models if model and model != "unknown"],
-        "tags": [printable(tag) for tag in tags] if isinstance(tags, list) else [],
-        "error": run.error and printable(run.error, 500),
-        "metadata": metadata[:_SEARCHED_METADATA_CHARACTERS],
-    }
-
-
-def _price(run: Run) -> dict[str, Any]:
-    """The rest of a summary. It is apart because the first call takes half a second."""
-    cost = run_cost(run) if run.usage_by_model else None
-    return {"usd": cost and cost.usd, "cost": cost and str(cost)}
-
-
-def summarise_damage(folder: Path, error: Exception) -> dict[str, Any]:
-    return {
-        "name": address_name(folder.name),
-        "id": printable(folder.name),
-        "status": "damaged",
-        "problem": printable(error, 2000),
-    }
+    def _summary(self, session: store.IndexSession, row: store.RunRow) -> dict[str, Any]:
+        error = row.error and msgspec.json.decode(row.error, type=ErrorInfo)
+        models = msgspec.json.decode(row.models) or [row.llm]
+        problem = (row.problem or "").replace(f"{self._folder.directory / row.name}/", "")
+        return {
+            "name": address_name(row.name),
+            "id": store.printable(row.run_id),
+            "status": store.printable(row.status),
+            "start": row.started and row.started * 1000,
+            "duration": row.duration_ms,
+            "steps": None if row.step_count is None else row.step_count + row.open_steps,
+            "tokens": row.tokens,
+            "cost": str(indexed_cost(row.cost_usd, row.cost_doubt))
+            * bool(row.tokens or row.cost_doubt),
+            "agent": store.printable(row.agent_version or ""),
+            "models": [store.printable(model) for model in models if model and model != "unknown"],
+            "tags": list(map(store.printable, msgspec.json.decode(row.tags))),
+            "good": session.label_of(row.folder, "good"),
+            "is_replay": bool(row.replay_of),
+            "error": error and store.printable(error, 500),
+            "problem": problem.replace(str(self._folder.directory / row.name), "It") or None,
+        }

@@ -91,11 +91,10 @@ def _describe(change: Change) -> dict[str, Any]:
     described: dict[str, Any] = {"path": change.path, "kind": change.kind}
     left, right = change.left, change.right
     if isinstance(left, str) and isinstance(right, str) and not change.is_of_images:
-        if texts := split_at_changes(left, right):
-            for pieces in texts:
-                pieces[::2] = map(_shortened, pieces[::2])
-            return described | {"words": texts}
-        return described | {"text": str(change)}
+        texts = split_at_changes(left, right)
+        for pieces in texts:
+            pieces[::2] = map(_shortened, pieces[::2])
+        return described | {"words": texts}
     return described | {"left": packet(lambda: left), "right": packet(lambda: right)}
 
 

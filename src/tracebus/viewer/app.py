@@ -1,4 +1,4 @@
-"""The viewer as an ASGI app. Every route is a GET, and those under ``/api`` are internal."""
+"""The viewer as an ASGI app. The routes under ``/api`` are internal, and only one writes."""
 
 import socket
 from collections.abc import Callable, Iterable
@@ -13,14 +13,15 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp
 
-from tracebus.analysis import steps_holding
-from tracebus.store import Run
-from tracebus.viewer import _run_page
+from tracebus.store import Run, printable, trace_directory
+from tracebus.viewer import _many, _run_page
 from tracebus.viewer._comparison import Comparison
+from tracebus.viewer._folder import NotFound, ServedFolder
 from tracebus.viewer._guards import Guard
 from tracebus.viewer._html import joined_modules, read_static
+from tracebus.viewer._labelling import label_route
 from tracebus.viewer._memory import MemoryHistory
-from tracebus.viewer._run_list import NotFound, RunList, summarise_damage
+from tracebus.viewer._run_list import RunList
 from tracebus.viewer._run_page import VALUE_FIELDS, RunPage
 from tracebus.viewer._values import UNREADABLE, problem
 from tracebus.web import RequireToken, is_loopback
@@ -40,17 +41,20 @@ def create_app(
     token: str | None = None,
     allowed_hosts: Iterable[str] = (),
     read_ahead: bool = False,
+    read_only: bool = False,
 ) -> ASGIApp:
     """*host* is where the app will listen. The *token* guards the data; the page holds none."""
     exposed = not is_loopback(host)
     if exposed and not token:
         raise TokenNeeded(f"Listening on {host!r} would let other machines read these runs.")
-    runs = RunList(directory)
+    folder = ServedFolder(directory)
+    runs = RunList(folder)
     if read_ahead:
         runs.read_ahead()
-    answers = _Answers(runs)
+    answers = _Answers(folder, runs, read_only=read_only)
     questions = [name for name in vars(_Answers) if not name.startswith("_")]
-    api: ASGIApp = Router([_json_route(name, getattr(answers, name)) for name in questions])
+    reads = [_json_route(name, getattr(answers, name)) for name in questions]
+    api: ASGIApp = Router([*reads, label_route(folder.run_at, read_only=read_only)])
     routes = [
         Mount("/api", RequireToken(api, token) if token else api),
         _text_route("/", read_static("index.html"), "text/html"),
@@ -82,30 +86,47 @@ def _json_route(name: str, answer: Callable[[QueryParams], object]) -> Route:
 class _Answers:
     """Each public method is the route of that name under ``/api``."""
 
-    def __init__(self, runs: RunList) -> None:
+    def __init__(self, folder: ServedFolder, runs: RunList, *, read_only: bool) -> None:
+        self._folder = folder
         self._runs = runs
+        self._read_only = read_only
+        is_usual = folder.directory == trace_directory().resolve()
+        where = [] if is_usual else [f"--dir={folder.directory}"]
         # A link's target is part of the key, since the link may be pointed at another run.
         self._page = lru_cache(_KEPT_PAGES)(
-            lambda name, target: RunPage(name, partial(runs.load, name))
+            lambda name, target: RunPage(name, partial(folder.run_at, name), where)
         )
         self._comparison = lru_cache(_KEPT_COMPARISONS)(
-            lambda a, b, ignore: Comparison(runs.load(a), runs.load(b), ignore)
+            lambda a, b, ignore: Comparison(folder.run_at(a), folder.run_at(b), ignore)
         )
 
     def runs(self, query: QueryParams) -> object:
-        return self._runs.changes(query.get("cursor", ""))
+        return self._runs.window(query)
+
+    def stats(self, query: QueryParams) -> object:
+        return _many.totals(self._runs.index, query)
+
+    def versions(self, query: QueryParams) -> object:
+        return _many.agent_versions(self._runs.index)
+
+    def cases(self, query: QueryParams) -> object:
+        return _many.cases(self._runs.index, query.get("a", ""), query.get("b", ""))
 
     def run(self, query: QueryParams) -> object:
-        folder = self._runs.folder(query.get("run", ""))
+        name = self._folder.folder_of(query.get("run", "")).name
         try:
-            return self._read(query).changes_since(query.get("cursor", ""))
+            answer = self._read(query).changes_since(query.get("cursor", ""))
         except UNREADABLE as error:
-            return {"cursor": "", "run": summarise_damage(folder, error)}
+            return {
+                "cursor": "",
+                "run": {"id": printable(name), "status": "damaged", **problem(error)},
+            }
+        answer["details"]["may_label"] = not self._read_only
+        return answer
 
     def step(self, query: QueryParams) -> object:
         page = self._read(query)
-        step = page.find(int(query.get("id", "")))
-        return _run_page.describe_step(step, MemoryHistory(page.run))
+        return page.describe(page.find(int(query.get("id", ""))), MemoryHistory(page.run))
 
     def value(self, query: QueryParams) -> object:
         field = query.get("field", "")
@@ -122,8 +143,7 @@ class _Answers:
         return MemoryHistory(self._load(query)).changes(query.get("a"), query.get("b", ""))
 
     def search(self, query: QueryParams) -> object:
-        steps = steps_holding(query.get("text", ""), self._load(query).steps())
-        return [step.step_id for step in steps]
+        return _run_page.search(self._load(query), query.get("text", ""))
 
     def analysis(self, query: QueryParams) -> object:
         return self._read(query).analysis()
@@ -137,7 +157,7 @@ class _Answers:
         return self._compare(query).changes(left, right)
 
     def _load(self, query: QueryParams) -> Run:
-        return self._runs.load(query.get("run", ""))
+        return self._folder.run_at(query.get("run", ""))
 
     def _read(self, query: QueryParams) -> RunPage:
         page = self._page(query.get("run", ""), self._load(query).path)

@@ -13,9 +13,10 @@ from nats_servers import Server
 from recorded import Folder, cli
 
 import tracebus
-from tracebus.analysis import diff_runs, steps_holding
+from tracebus.analysis import diff_runs
 from tracebus.runs import RunFolderError
 from tracebus.sinks import NATSSink
+from tracebus.store import TextSearch
 from tracebus.store._pieces import piece_line
 
 SECRET = "sk-proj-" + "a1B2c3D4" * 5
@@ -226,7 +227,7 @@ def test_search_finds_every_step_that_holds_a_shared_message(long_run):
     steps = list(tracebus.load_run(long_run).steps())
     text = steps[9].input["messages"][-1]["content"]
 
-    assert list(steps_holding(text.upper(), steps)) == steps[9:]
+    assert list(filter(TextSearch(text.upper()).is_in_step, steps)) == steps[9:]
 
 
 @pytest.mark.parametrize("damage", ["remove", "alter"])

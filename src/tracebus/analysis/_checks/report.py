@@ -1,5 +1,6 @@
 """Running tests against a run, and their results, whose fields are those of ``--json``."""
 
+from collections import Counter
 from collections.abc import Iterable
 from xml.etree import ElementTree
 
@@ -51,23 +52,47 @@ class CheckReport(Struct, frozen=True, rename={"results": "tests"}):
         return [result for result in self.results if not result.passed]
 
     def junit_xml(self) -> bytes:
-        counts = {"tests": str(len(self.results)), "failures": str(len(self.failed)), "errors": "0"}
-        root = ElementTree.Element("testsuites", counts, name="tracebus")
-        suite = ElementTree.SubElement(root, "testsuite", counts, name=_xml_line(self.run_id))
-        for result in self.results:
-            file = _xml_line(result.file or "tracebus")
-            case = ElementTree.SubElement(
-                suite, "testcase", name=_xml_line(result.name), classname=file
+        cases = [
+            JUnitCase(
+                result.name,
+                result.file or "tracebus",
+                "failure" if result.failures else None,
+                result.failures,
+                {"file": result.file, "line": str(result.line)} if result.file else {},
             )
-            if result.file:
-                case.attrib.update(file=file, line=str(result.line))
-            if result.failures:
-                lines = "\n".join(result.failures).split("\n")
-                failure = ElementTree.SubElement(case, "failure", message=_xml_line(lines[0]))
-                failure.text = "\n".join(map(_xml_line, lines))
-        ElementTree.indent(root)
-        document: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
-        return document + b"\n"
+            for result in self.results
+        ]
+        return junit_xml(self.run_id, cases)
+
+
+class JUnitCase(Struct, frozen=True):
+    """``outcome`` is failure, error or skipped, or None for a case that has passed."""
+
+    name: str
+    group: str
+    outcome: str | None
+    details: list[str]
+    attributes: dict[str, str] = {}
+
+
+def junit_xml(suite_name: str, cases: list[JUnitCase]) -> bytes:
+    outcomes = Counter(case.outcome for case in cases)
+    totals = {"tests": len(cases), "failures": outcomes["failure"], "errors": outcomes["error"]}
+    counts = {name: str(count) for name, count in totals.items()}
+    root = ElementTree.Element("testsuites", counts, name="tracebus")
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=_xml_line(suite_name))
+    for case in cases:
+        named = {"name": case.name, "classname": case.group, **case.attributes}
+        element = ElementTree.SubElement(
+            suite, "testcase", {k: _xml_line(v) for k, v in named.items()}
+        )
+        if case.outcome:
+            lines = "\n".join(case.details).split("\n")
+            inner = ElementTree.SubElement(element, case.outcome, message=_xml_line(lines[0]))
+            inner.text = "\n".join(map(_xml_line, lines))
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"
 
 
 def run_cases(

@@ -19,13 +19,16 @@ from tracebus.analysis._diff.siblings import HashedStep, Match, align
 from tracebus.analysis._diff.unrecorded import NotCompared, Unrecorded, find_unrecorded
 from tracebus.analysis._diff.values import Change, find_changes
 from tracebus.analysis._loaded import LoadedRun
-from tracebus.store import Run, Step, canonical_json
+from tracebus.analysis._prices import format_usd
+from tracebus.store import Run, Step, canonical_json, format_duration
 
 RowKind = Literal["same", "changed", "moved", "added", "removed"]
 
-_GENERATED_KEY = re.compile(r"(?:^|\.)(\w+_id|\w+(?:\[\d+\])*\.id|\w*uuid|timestamp)$")
+_GENERATED_KEY = re.compile(
+    r"(?:^|\.)(\w+(?:_id|Id|ID)|\w+(?:\[\d+\])*\.id|\w*(?i:uuid|timestamp))$"
+)
 _INDEX = re.compile(r"\[\d+\]")
-_MOST_GENERATED_KEYS = 5
+_MOST_GENERATED_KEYS = 8
 
 
 class Row(Struct, eq=False):
@@ -64,7 +67,8 @@ class RunDiff(Struct, frozen=True):
     """``rows`` holds every step of both runs, parents first.
 
     ``first_divergence`` is the position of the row whose difference came first in time.
-    ``run_changes`` are those of the status, the error and the final memory.
+    ``run_changes`` are those of the status, the error and the final memory that no row shows.
+    ``final_memory`` has all the changes of that.
     ``not_compared`` lists the values that look equal, but are not known to be.
     """
 
@@ -74,6 +78,7 @@ class RunDiff(Struct, frozen=True):
     first_divergence: int | None
     run_changes: list[Change]
     not_compared: list[NotCompared]
+    final_memory: list[Change]
 
     @property
     def differs(self) -> bool:
@@ -102,13 +107,38 @@ class RunDiff(Struct, frozen=True):
         pairs = {
             "steps": (left.steps, right.steps),
             "duration_ms": (left.duration_ms, right.duration_ms),
-            "tokens": (left.tokens, right.tokens),
+            "tokens": (
+                left.tokens,
+                None if left.unmetered_calls or right.unmetered_calls else right.tokens,
+            ),
             "cost_usd": (left.cost.usd, right.cost.usd),
         }
         return {
             name: None if old is None or new is None else round(new - old, 12)
             for name, (old, new) in pairs.items()
         }
+
+    def figures(self) -> list[tuple[str, str, str, str]]:
+        """The name of each total, its text in both runs, and the change."""
+        both, count = (self.left.totals, self.right.totals), "{:,}".format
+        table = []
+        for name, key, show, values in (
+            ("steps", "steps", count, [count(totals.steps) for totals in both]),
+            (
+                "time",
+                "duration_ms",
+                format_duration,
+                [format_duration(t.duration_ms) for t in both],
+            ),
+            ("tokens", "tokens", count, [count(totals.tokens) for totals in both]),
+            ("cost", "cost_usd", format_usd, [str(totals.cost) for totals in both]),
+        ):
+            delta = self.delta[key]
+            change = "unknown" if delta is None else "none"
+            if delta:
+                change = ("+" if delta > 0 else "-") + show(abs(delta))
+            table.append((name, values[0] or "unknown", values[1] or "unknown", change))
+        return table
 
     def record(self) -> dict[str, Any]:
         return {
@@ -185,12 +215,16 @@ class _TreeComparer:
 
         outcomes = self._left.outcome(self._right), self._right.outcome(self._left)
         run_changes = find_changes(*outcomes)
-        final = (tree.loaded.last_snapshot for tree in (self._left, self._right))
+        ours, theirs = self._left, self._right
+        final = ours.loaded.last_snapshot, theirs.loaded.last_snapshot
         run_changes += self._new_memory_changes(*final)
+        afresh = ValueComparer(ours.counted_leaves, theirs.counted_leaves, once=False)
+        final_memory = afresh.changes(ours.memory(final[0]), theirs.memory(final[1]))
         runs = self._left.loaded, self._right.loaded
         of_the_run = [*self._unrecorded_memory, *_in_both(*map(find_unrecorded, outcomes))]
         self._not_compared += [NotCompared(None, *place) for place in of_the_run]
-        return RunDiff(*runs, rows, earliest(differences, runs), run_changes, self._not_compared)
+        first = earliest(differences, runs)
+        return RunDiff(*runs, rows, first, run_changes, self._not_compared, final_memory)
 
     def _row(self, match: Match, depth: int, parallel: bool) -> Row:
         left, right = match.left, match.right

@@ -7,11 +7,14 @@ from itertools import pairwise
 from tracebus.analysis._diff.sequences import common_subsequence, gaps
 from tracebus.store import printable
 
-# Not \w, which would part a letter from its accent or vowel sign. Chinese and Japanese have no
-# spaces, so each of their characters is a word.
+# Not \w, which would part a letter from its accent or vowel sign. Chinese, Japanese, Thai and
+# their like have no spaces, so each of their characters is a word, with the marks that sit on it.
 _PUNCTUATION = r"\x00-/:-@\[-^`{-\xbf\u060c\u061f\u0964\u2010-\u206f"
-_UNSPACED = r"\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef"
-_TOKEN = re.compile(rf"[^\s{_PUNCTUATION}{_UNSPACED}]{{1,40}}|.", re.DOTALL)
+_MARKS = (
+    r"\u0e31\u0e34-\u0e3a\u0e47-\u0e4e\u0eb1\u0eb4-\u0ebc\u0ec8-\u0ece\u102b-\u103e\u17b4-\u17d3"
+)
+_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef"
+_TOKEN = re.compile(rf"[^\s{_PUNCTUATION}{_UNSPACED}]{{1,40}}|.[{_MARKS}]*", re.DOTALL)
 _CONTEXT = 24
 _LONGEST_QUOTE = 60
 _MOST_PLACES = 3
@@ -47,16 +50,24 @@ def describe_words(left: str, right: str) -> str:
     return f"{line} and {'at least ' if cut else ''}{more:,} more" if more > 0 else line
 
 
-def split_at_changes(left: str, right: str) -> list[list[str]] | None:
-    """Each text in pieces, of which every second one is changed. None if either is too long."""
+def split_at_changes(left: str, right: str) -> list[list[str]]:
+    """Each text in pieces, of which every second one is changed."""
+    head = tail = 0
     if max(len(left), len(right)) > _MOST_CHARACTERS:
-        return None
-    old, new = _TOKEN.findall(left), _TOKEN.findall(right)
+        head = _common_prefix(left, right)
+        tail = _common_prefix(left[head:][::-1], right[head:][::-1])
+    middles = [text[head : len(text) - tail] for text in (left, right)]
+    # What is still too long for words is compared by lines.
+    is_long = max(map(len, middles)) > _MOST_CHARACTERS
+    old, new = (text.splitlines(True) if is_long else _TOKEN.findall(text) for text in middles)
     places = _changed_places(old, new)
     texts = []
     for side, words in enumerate((old, new)):
         cuts = [cut for place in places for cut in (place[side].start, place[side].stop)]
-        texts.append(["".join(words[a:b]) for a, b in pairwise([0, *cuts, len(words)])])
+        pieces = ["".join(words[a:b]) for a, b in pairwise([0, *cuts, len(words)])]
+        pieces[0] = left[:head] + pieces[0]
+        pieces[-1] += left[len(left) - tail :]
+        texts.append(pieces)
     return texts
 
 

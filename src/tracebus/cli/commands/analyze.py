@@ -7,12 +7,12 @@ import typer
 
 from tracebus.analysis import INSTALL_HINT, Analysis, analyze_run, have_prices
 from tracebus.cli._describing import joined
+from tracebus.cli._finding import named_run
 from tracebus.cli._options import DirectoryOption, JsonOption, RunArgument
 from tracebus.cli._terminal import json_text, paint, paint_status, working
 from tracebus.store import (
     abridged,
     counted,
-    find_run,
     format_duration,
     format_usage,
     label,
@@ -39,7 +39,7 @@ def command(
       tracebus analyze a1b2 --top 20
       tracebus analyze traces/run_a1b2c3d4 --json
     """
-    found = find_run(run, directory)
+    found = named_run(run, directory)
     with working("Analysing"):
         analysis = analyze_run(found, top=top)
     if as_json:

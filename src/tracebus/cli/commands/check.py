@@ -4,10 +4,17 @@ from typing import Annotated
 
 import typer
 
-from tracebus.analysis import CheckFileError, CheckReport, Subject, read_cases, run_cases
+from tracebus.analysis import (
+    CheckReport,
+    Subject,
+    check_verdicts,
+    run_cases,
+)
+from tracebus.cli._comparing import JUnitOption, read_checks
+from tracebus.cli._finding import named_run
 from tracebus.cli._options import DirectoryOption, JsonOption
-from tracebus.cli._terminal import UserError, complain, paint, print_json, working
-from tracebus.store import find_run, printable
+from tracebus.cli._terminal import UserError, complain, paint, print_json, working, write_file
+from tracebus.store import printable
 
 
 def command(
@@ -18,9 +25,10 @@ def command(
             help="A run's folder or the start of its id (default: the latest), then YAML files.",
         ),
     ],
-    junit: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")
-    ] = None,
+    junit: JUnitOption = None,
+    store_verdicts: Annotated[
+        bool, typer.Option("--store", help="Store each verdict as a label, check:NAME.")
+    ] = False,
     allow_incomplete: Annotated[
         bool,
         typer.Option("--allow-incomplete", help="Do not fail a run that is damaged or unfinished."),
@@ -45,15 +53,14 @@ def command(
             - type: no_failures
     """
     reference, files = _run_and_files(arguments)
-    try:
-        cases = [case for file in files for case in read_cases(Path(file).expanduser())]
-    except CheckFileError as error:
-        raise UserError(str(error)) from error
-    run = find_run(reference, directory)
+    cases = read_checks(list(map(Path, files)), junit)
+    run = named_run(reference, directory)
     with working("Checking"):
         report = run_cases(Subject(run), cases, allow_incomplete=allow_incomplete)
     if junit:
-        _write(junit, report.junit_xml(), files)
+        write_file(junit, report.junit_xml())
+    for name, passed, why in check_verdicts(report) if store_verdicts else ():
+        run.label(name, passed, note=why[:10_000])
     if as_json:
         print_json(report)
     else:
@@ -72,16 +79,6 @@ def _run_and_files(arguments: list[str]) -> tuple[str | None, list[str]]:
     if not rest:
         raise UserError(f"Name a YAML file of tests too, as in: tracebus check {first} tests.yaml")
     return first, rest
-
-
-def _write(path: Path, content: bytes, test_files: list[str]) -> None:
-    if any(path.resolve() == Path(file).resolve() for file in test_files):
-        raise UserError(f"--junit would overwrite the tests in {path}. Name another file.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}. Name another.") from error
 
 
 def _lines(report: CheckReport) -> Iterator[str]:

@@ -8,7 +8,13 @@ import anyio
 import typer
 from msgspec.structs import asdict
 
-from tracebus.cli._options import DirectoryOption, JsonOption
+from tracebus.cli._options import (
+    DirectoryOption,
+    JsonOption,
+    MaxSizeOption,
+    OlderThanOption,
+    prune_rule,
+)
 from tracebus.cli._terminal import UserError, complain, print_json
 from tracebus.sinks import nats_servers
 from tracebus.store import trace_directory
@@ -37,6 +43,8 @@ def command(
     no_tool_logs: Annotated[
         bool, typer.Option("--no-tool-logs", help="Write no file for each tool call.")
     ] = False,
+    older_than: OlderThanOption = None,
+    max_size: MaxSizeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Store the runs that workers forward to NATS.
@@ -54,7 +62,7 @@ def command(
         raise UserError("The collector needs Linux or macOS. Workers can run anywhere.")
     if servers and "://" in servers[0] and not all("://" in each for each in servers):
         raise UserError("Each argument is the URL of a NATS server. Name the folder with --dir.")
-    folder = trace_directory(directory)
+    folder, rule = trace_directory(directory), prune_rule(older_than, max_size)
     try:
         from tracebus.sinks import Address, wire
 
@@ -67,7 +75,7 @@ def command(
     logging.getLogger("tracebus").addHandler(_Warnings(logging.WARNING))
     ready = partial(complain, f"Collecting from {address} into {folder}.")
     collecting = partial(collect, tool_logs=not no_tool_logs, until_empty=until_empty, ready=ready)
-    counts = anyio.run(collecting, address, folder, partitions)
+    counts = anyio.run(collecting, address, folder, partitions, rule)
     if as_json:
         print_json({"directory": str(folder), **asdict(counts)})
     else:
@@ -75,6 +83,8 @@ def command(
             f"new runs: {counts.runs:,}, steps: {counts.steps:,}, duplicate steps skipped: "
             f"{counts.duplicate_steps:,}, truncated runs: {counts.truncated_runs:,}, messages set "
             f"aside: {counts.set_aside:,}, messages deleted unread: {counts.deleted_unread:,}"
+            + f", runs pruned: {counts.pruned_runs:,}"
+            * bool(rule)
         )
 
 

@@ -8,7 +8,7 @@ import typer
 from tracebus import analysis
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, json_text, paint, paint_status, working
-from tracebus.store import find_run, format_duration, printable, title
+from tracebus.store import find_run, printable, title
 
 _MARKS = {
     "changed": ("~", "yellow"),
@@ -140,19 +140,7 @@ def _change_lines(
 
 def _totals(diff: analysis.RunDiff) -> Iterator[str]:
     both = (diff.left.totals, diff.right.totals)
-    count = "{:,}".format
-    table = [("", "A", "B", "change")]
-    for name, key, show, values in (
-        ("steps", "steps", count, [count(totals.steps) for totals in both]),
-        ("time", "duration_ms", format_duration, [format_duration(t.duration_ms) for t in both]),
-        ("tokens", "tokens", count, [count(totals.tokens) for totals in both]),
-        ("cost", "cost_usd", analysis.format_usd, [str(totals.cost) for totals in both]),
-    ):
-        delta = diff.delta[key]
-        change = "unknown" if delta is None else "none"
-        if delta:
-            change = ("+" if delta > 0 else "-") + show(abs(delta))
-        table.append((name, values[0] or "unknown", values[1] or "unknown", change))
+    table = [("", "A", "B", "change"), *diff.figures()]
     widths = [max(map(len, column)) + 3 for column in zip(*table, strict=True)]
     for name, *cells in table:
         yield name.ljust(6) + "".join(map(str.rjust, cells, widths[1:]))

@@ -6,10 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from tracebus.cli._options import DirectoryOption, RunArgument
+from tracebus import store
+from tracebus.cli._filters import with_filters
+from tracebus.cli._finding import ask_index, named_run
+from tracebus.cli._options import DirectoryOption, RunArgument, watched_folder
 from tracebus.cli._terminal import UserError, complain, print_json, progress, warn_of_gaps
-from tracebus.sinks import send_run
-from tracebus.store import Run, counted, find_run, whole_line
+from tracebus.sinks import require_extra, send_run
+from tracebus.store import Run, counted, whole_line
 
 
 class Destination(StrEnum):
@@ -17,15 +20,24 @@ class Destination(StrEnum):
     MARKDOWN = "markdown"
     JSONL = "jsonl"
     ECP_MANIFEST = "ecp-manifest"
+    PARQUET = "parquet"
     OTLP = "otlp"
     NATS = "nats"
 
 
 _SERVICES = (Destination.OTLP, Destination.NATS)
-_FILES = (Destination.HTML, Destination.MARKDOWN, Destination.JSONL, Destination.ECP_MANIFEST)
+_FILES = (
+    Destination.HTML,
+    Destination.MARKDOWN,
+    Destination.JSONL,
+    Destination.PARQUET,
+    Destination.ECP_MANIFEST,
+)
 
 
+@with_filters
 def command(
+    selection: store.Selection,
     run: RunArgument = None,
     *,
     to: Annotated[
@@ -60,12 +72,14 @@ def command(
 
     html is the viewer's page for the run, as one offline file. markdown is a compact account to
     paste into an issue or a model. jsonl is a line for each step, with its values whole.
+    parquet writes the tables of `tracebus sql` into a folder, for all runs that pass the filters.
 
     \b
     Examples:
       tracebus export --to html -o bug.html
       tracebus export a1b2 --to markdown
       tracebus export a1b2 --to jsonl | jq .input
+      tracebus export --to parquet --since 30d -o tables
       tracebus export a1b2 --to ecp-manifest --target "python agent.py" -o manifest.yaml
       tracebus export a1b2 --to otlp --url http://localhost:4318 --no-content
     """
@@ -74,12 +88,16 @@ def command(
         ("--url", url, _SERVICES),
         ("--no-content", no_content, (Destination.OTLP,)),
         ("--target", target, (Destination.ECP_MANIFEST,)),
+        ("A filter", selection != store.Selection(), (Destination.PARQUET,)),
     ):
         if given and to not in destinations:
             raise UserError(
                 f"{flag} is for --to {' or '.join(destinations)}, not {to}. Leave it out."
             )
-    found = find_run(run, directory)
+    if to is Destination.PARQUET:
+        source = store.find_run(run, directory).path if run else watched_folder(None, directory)
+        return _export_tables(source, selection, output or Path("parquet"), as_json=as_json)
+    found = named_run(run, directory)
     if to in _SERVICES:
         with progress(f"Sending {found.id}", found.step_count) as sent:
             steps = send_run(found, to, url, content=not no_content, progress=sent)
@@ -94,6 +112,29 @@ def command(
         print_json({"run_id": found.id, "to": to.value} | done)
     elif message:
         complain(message)
+
+
+def _export_tables(
+    source: Path, selection: store.Selection, output: Path, *, as_json: bool
+) -> None:
+    from tracebus.analysis import write_parquet
+
+    def write(session: store.IndexSession) -> dict[str, int]:
+        try:
+            return write_parquet(session, output)
+        except OSError as error:
+            raise UserError(f"{output} cannot be written: {error}. Name a folder.") from error
+
+    try:
+        require_extra("parquet", "pyarrow")
+    except ModuleNotFoundError as error:
+        raise UserError(str(error)) from None
+    counts = ask_index(source, selection, write)
+    if as_json:
+        print_json({"to": "parquet", "path": str(output.absolute()), **counts})
+    else:
+        rows = ", ".join(counted(count, table[:-1]) for table, count in counts.items())
+        complain(f"Wrote {rows} to {output}.")
 
 
 def _pieces(run: Run, to: Destination, target: str | None) -> Iterable[bytes]:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from tracebus.cli._finding import named_run
 from tracebus.cli._options import (
     CallOption,
     CommandArgument,
@@ -12,8 +13,8 @@ from tracebus.cli._options import (
     run_and_command,
 )
 from tracebus.cli._terminal import UserError
-from tracebus.programs import keep, latest_recording
-from tracebus.store import find_run, trace_directory
+from tracebus.programs import keep
+from tracebus.store import trace_directory
 
 
 def command(
@@ -44,7 +45,7 @@ def command(
         )
     run, program = run_and_command(run, program, call)
     folder = trace_directory(directory)
-    origin = find_run(run, folder) if run else latest_recording(folder)
+    origin = named_run(run, folder, replays=False)
     try:
         kept = keep(origin, name, tests, command=program, call=call, force=force)
     except OSError as error:

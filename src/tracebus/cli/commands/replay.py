@@ -7,11 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
+from tracebus.cli._finding import named_run
 from tracebus.cli._options import (
+    AllowOption,
     CallOption,
     CommandArgument,
     DirectoryOption,
+    IgnoreOption,
     JsonOption,
+    LiveOption,
     RecordingArgument,
     ToolOption,
     run_and_command,
@@ -20,13 +24,12 @@ from tracebus.cli._terminal import UserError, complain, print_json
 from tracebus.programs import (
     ProgramResult,
     describe_ending,
-    latest_recording,
     replay_call,
     replay_program,
     stored_program,
 )
 from tracebus.replayer import describe_files, describe_unused
-from tracebus.store import CallHeader, Run, entry_steps, find_run, stored_call, trace_directory
+from tracebus.store import CallHeader, Run, entry_steps, stored_call, trace_directory
 
 _DIVERGED_EXIT_CODE = 1
 _MOST_DIFFERING_LINES_SHOWN = 20
@@ -36,10 +39,6 @@ class OnMiss(StrEnum):
     RAISE = "raise"
     NEAREST = "nearest"
     LIVE = "live"
-
-
-class LiveCalls(StrEnum):
-    MODELS = "models"
 
 
 def command(
@@ -56,24 +55,12 @@ def command(
     on_miss: Annotated[
         OnMiss, typer.Option(case_sensitive=False, help="What a call with no recording does.")
     ] = OnMiss.RAISE,
-    live: Annotated[
-        LiveCalls | None,
-        typer.Option(case_sensitive=False, help="Ask the real model, with tools held back."),
-    ] = None,
+    live: LiveOption = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail if a recorded call is not made.")
     ] = False,
-    ignore: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY", help="An argument that need not match. Repeatable."),
-    ] = None,
-    allow: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="HOST[:PORT]|PROGRAM",
-            help="A connection or a program that may happen for real. Repeatable.",
-        ),
-    ] = None,
+    ignore: IgnoreOption = None,
+    allow: AllowOption = None,
     tool: ToolOption = None,
     directory: DirectoryOption = None,
     as_json: JsonOption = False,
@@ -92,7 +79,7 @@ def command(
     """
     run, program = run_and_command(run, program, call)
     folder = trace_directory(directory)
-    origin = find_run(run, folder) if run else latest_recording(folder)
+    origin = named_run(run, folder, replays=False)
     options = {
         "ignore": ignore or [],
         "overrides": dict(map(_parse_override, override or ())),
@@ -134,9 +121,7 @@ def _enter_recorded_command(origin: Run) -> list[str]:
         )
         complain(f"  {start} {shlex.join(program.command)}")
         raise typer.Exit(2)
-    # Where a project was copied along with its runs, the user means the copy of the code too.
-    if os.path.isdir(program.working_directory) and program.folder == program.first_folder:
-        os.chdir(program.working_directory)
+    os.chdir(program.folder_to_run_in or os.curdir)
     return program.command
 
 

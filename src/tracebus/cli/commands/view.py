@@ -1,5 +1,7 @@
 import contextlib
 import errno
+import os
+import socket
 import webbrowser
 from typing import Annotated
 from urllib.parse import quote
@@ -44,6 +46,9 @@ def command(
         list[str] | None,
         typer.Option(metavar="NAME", help="Another host name to answer to, such as a proxy's."),
     ] = None,
+    read_only: Annotated[
+        bool, typer.Option("--read-only", help="Let nobody label runs from the page.")
+    ] = False,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     directory_option: DirectoryOption = None,
 ) -> None:
@@ -59,14 +64,23 @@ def command(
     """
     folder = watched_folder(directory, directory_option)
     check_own_prices()
+    if "" in (token, token or os.environ.get("TRACEBUS_VIEW_TOKEN")):  # As from an unset variable.
+        raise UserError("The token is empty, so it would protect nothing. Give one, or unset it.")
     if token and quote(token, safe="+/=") != token:
         raise UserError("The token goes into an address, so use only letters, digits and -._~+/=")
     try:
         app = create_app(
-            folder, host=host, token=token, allowed_hosts=allow_host or (), read_ahead=True
+            folder,
+            host=host,
+            token=token,
+            allowed_hosts=allow_host or (),
+            read_ahead=True,
+            read_only=read_only,
         )
     except TokenNeeded as error:
         raise UserError(f"{error} Set TRACEBUS_VIEW_TOKEN, or pass --token.") from error
+    except ValueError as error:
+        raise UserError(f"--allow-host takes a host name: {error}.") from error
 
     with _listen(app, host, port) as server, contextlib.suppress(KeyboardInterrupt):
         local = _ADDRESS_FOR_EVERY_INTERFACE.get(host)
@@ -78,6 +92,8 @@ def command(
         url += f"#{fragment}" if fragment else ""
         complain(f"Showing {folder}. Ctrl-C stops.")
         print(url, flush=True)
+        if local:
+            complain(f"From another machine: {url.replace(local, socket.gethostname(), 1)}")
         if browser:
             # On a thread, since it waits for a browser that runs in the terminal.
             start_thread("tracebus browser", lambda: webbrowser.open(url))

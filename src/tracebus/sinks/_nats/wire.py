@@ -23,6 +23,7 @@ from tracebus.events import (
     MemoryUpdated,
     Notice,
     RunFinished,
+    RunLabelled,
     RunStarted,
     StepFinished,
     StepStarted,
@@ -30,7 +31,7 @@ from tracebus.events import (
 from tracebus.sinks._origins import Origin, SeenRun
 from tracebus.store import Compacted, Sharer, ValuePath, printable, read_piece
 
-# An envelope that shares nothing has the first version, which every collector reads.
+# An envelope with no shared value and no label has the first version, which every collector reads.
 VERSION, SHARING_VERSION = 1, 2
 PARTITIONS = 16
 MAX_EVENT_BYTES = 2**30
@@ -53,7 +54,9 @@ SHARED_FIELDS: dict[type[Event], tuple[str, ...]] = {
 }
 
 E = TypeVar("E")
-_KnownEvent = RunStarted | StepStarted | StepFinished | MemoryUpdated | Notice | RunFinished
+_KnownEvent = (
+    RunStarted | StepStarted | StepFinished | MemoryUpdated | Notice | RunLabelled | RunFinished
+)
 
 _encode = msgspec.json.Encoder().encode
 
@@ -117,7 +120,7 @@ def envelope_of(run: SeenRun, events: list[Event], sharer: Sharer) -> Envelope[E
             envelope.pieces += compacted.pieces
         envelope.events.append(replace(event, **values))
         envelope.shared.append(paths)
-    if any(envelope.shared):
+    if any(envelope.shared) or RunLabelled in map(type, events):
         return replace(envelope, version=SHARING_VERSION)
     return replace(envelope, shared=[])
 

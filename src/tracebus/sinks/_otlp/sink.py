@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
-from tracebus.events import RunFinished, RunStarted, StepFinished
+from tracebus.events import RunFinished, RunLabelled, RunStarted, StepFinished
 from tracebus.sinks._addresses import without_secrets
 from tracebus.sinks._forwarder import RETRY_SECONDS
 from tracebus.sinks._http import HTTPForwarder
@@ -33,8 +33,8 @@ class OTLPSink(HTTPForwarder):
 
     # OTLP forbids retrying any other status, 500 included.
     _retryable_statuses = frozenset({429, 502, 503, 504})
-    # No other event becomes a span, so none other is queued.
-    _event_types = (RunStarted, StepFinished, RunFinished)
+    # No other event goes into a span, so none other is queued.
+    _event_types = (RunStarted, StepFinished, RunLabelled, RunFinished)
 
     def __init__(
         self,

@@ -20,6 +20,7 @@ from tracebus.sinks._origins import EventsByRun, Origin, SeenRun
 from tracebus.sinks._otlp.model_calls import ModelCall, is_model_call
 
 _ERROR_STATUSES = frozenset({*FAILED_STATUSES, "retry", "killed", "unfinished"})
+_VALUE_FIELDS = {bool: "bool_value", int: "int_value", float: "double_value", str: "string_value"}
 _TOOL_VALUE_KEYS = ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result")
 _SAMPLED = 1
 
@@ -97,6 +98,10 @@ class SpanEncoder:
             _add_list(span, "tag.tags", run.started.tags)
         if run.started and self._content:
             self._add_metadata(span, run.started.metadata_json)
+        for label, value in run.labels.items():
+            if value is not None and (self._content or not isinstance(value, str)):
+                attribute = span.attributes.add(key=f"tracebus.label.{label}")
+                setattr(attribute.value, _VALUE_FIELDS[type(value)], value)
         self._add_outcome(span, end.status, end.error)
 
     def _add_outcome(self, span: Span, status: str, error: ErrorInfo | None) -> None:

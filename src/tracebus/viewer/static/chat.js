@@ -1,8 +1,9 @@
 // Draws the conversation that the server found in a value: messages of typed parts, as in
 // models/_conversation.py. A part of no known kind is shown as JSON, so that it is not hidden.
 
-import { h } from "./dom.js";
-import { plural } from "./format.js";
+import { fill, h } from "./dom.js";
+import { count, plural } from "./format.js";
+import { holdsHit } from "./hits.js";
 import { parse } from "./parse.js";
 import { isEmpty, jsonTree, longText } from "./values.js";
 
@@ -11,16 +12,50 @@ const INLINE_IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,[\w+/=]+$/;
 const USUAL_ENDINGS = [undefined, "stop", "tool_call"];
 const LATEST_MESSAGES = 12;
 const EARLIER_A_PAGE = 100;
+const MARKS = { new: "new", edited: "edited since the previous call", cut: "cut short" };
 
-/** The `chat` in `value`, and below it the other members, of which `openLines` are in sight. */
-export function valueWithChat(value, chat, openLines) {
+/**
+ * The `chat` in `value`, and below it the other members, of which `openLines` are in sight.
+ * `context` says how a model call's messages differ from those of the call before.
+ */
+export function valueWithChat(value, chat, openLines, context) {
   if (!chat) return jsonTree(value);
   const messages = chat.messages.map((message) => ({
     ...message,
     parts: message.parts.map((part) => withLongTexts(part, value)),
   }));
+  if (context) mark(messages, context);
   const rest = Object.fromEntries(chat.rest.map((key) => [key, value[key]]));
-  return [conversation(messages), !isEmpty(rest) && jsonTree(rest, openLines)];
+  const holder = h(".views");
+  const show = (isRaw) => {
+    const onclick = () => show(!isRaw);
+    const toggle = h("button.more.raw", { onclick }, isRaw ? "As a conversation" : "As recorded");
+    if (isRaw) return fill(holder, toggle, jsonTree(value));
+    const others = !isEmpty(rest) && jsonTree(rest, openLines);
+    return fill(
+      holder,
+      toggle,
+      context && dropped(context),
+      conversation(messages, context),
+      others,
+    );
+  };
+  // A hit may lie in a field that a conversation does not show, such as an id.
+  return show(holdsHit(value) && !holdsHit(messages) && !holdsHit(rest));
+}
+
+function mark(messages, { length, marks, system_changed: systemChanged }) {
+  const offset = messages.length - length; // A system prompt may stand before the list.
+  if (offset < 0) return;
+  for (const [position, kind] of marks) messages[offset + position].mark = kind;
+  if (systemChanged && offset > 0) messages[0].mark = "edited";
+}
+
+function dropped({ dropped: shown, dropped_count: all, previous }) {
+  const summary = h("summary", `${plural(all, "message")} dropped since #${previous}`);
+  const lines = shown.map(({ role, text }) => h("p", h("b", role), " ", text));
+  const rest = all > shown.length && h("p", `And ${count(all - shown.length)} more.`);
+  return all > 0 && h("details.dropped", { open: all < 4 && "" }, summary, lines, rest);
 }
 
 /** A long text comes as its path in the value. */
@@ -31,14 +66,31 @@ function withLongTexts({ paths = {}, ...part }, value) {
   return part;
 }
 
-function conversation(messages) {
-  const latest = Math.max(1, messages.length - LATEST_MESSAGES);
-  const rest = messages.slice(latest).map(bubble);
-  return h(".conversation", bubble(messages[0]), earlier(messages.slice(1, latest)), rest);
+/** What is marked or found is in sight. With no `context`, so are the first and the latest. */
+function conversation(messages, context) {
+  const isMarked = context && messages.some((message) => message.mark);
+  const latest = messages.length - LATEST_MESSAGES;
+  let shownHits = 0;
+  const isShown = (message, index) =>
+    (isMarked
+      ? message.mark && (index >= latest || message.mark !== "new")
+      : !index || index >= latest) ||
+    (holdsHit(message) && shownHits++ < EARLIER_A_PAGE);
+  const drawn = [];
+  let hidden = [];
+  const flush = () => drawn.push(earlier(hidden, isMarked ? 1 : 3));
+  messages.forEach((message, index) => {
+    if (!isShown(message, index)) return hidden.push(message);
+    flush();
+    hidden = [];
+    drawn.push(bubble(message));
+  });
+  flush();
+  return h(".conversation", drawn);
 }
 
-function earlier(hidden) {
-  if (hidden.length < 3) return hidden.map(bubble);
+function earlier(hidden, fewest = 3) {
+  if (hidden.length < fewest) return hidden.map(bubble);
   const onclick = () => {
     const shown = hidden.slice(-EARLIER_A_PAGE).map(bubble);
     button.replaceWith(...earlier(hidden.slice(0, -EARLIER_A_PAGE)), ...shown);
@@ -47,9 +99,11 @@ function earlier(hidden) {
   return [button];
 }
 
-function bubble({ role, name, parts, finish_reason: ending }) {
+function bubble({ role, name, parts, extra, mark: kind, finish_reason: ending }) {
+  const tag = kind && h("span.tag", MARKS[kind]);
+  const attributes = { "data-role": role, "data-mark": kind };
   const article = (names, body) =>
-    h("article.message", { "data-role": role }, h("header", role, names), body);
+    h("article.message", attributes, h("header", role, names, tag), body, extra && jsonTree(extra));
   const [first] = parts;
   if (role === "tool" && parts.length === 1 && first.type === "tool_result" && !first.failed) {
     return article(labels(first.name, first.id), jsonTree(decoded(first.result)));

@@ -13,7 +13,7 @@ import {
   split,
   statusBadge,
 } from "./dom.js";
-import { count, dollars, duration } from "./format.js";
+import { count, duration } from "./format.js";
 import { diffLink, runLink, stepLink } from "./links.js";
 import { Rows } from "./rows.js";
 import { ask } from "./source.js";
@@ -39,39 +39,58 @@ export function diffPage({ signal, setTitle }, a, b, ignore) {
   return page;
 }
 
-function heading({ same, not_compared: notCompared, sides: [left, right], delta, counts }) {
-  const figure = (label, key, change, format) => {
-    const tone = { "data-tone": change > 0 ? "bad" : "good" };
-    const signed = Boolean(change) && `${change > 0 ? "+" : "−"}${format(Math.abs(change))}`;
-    const text = (side) => (typeof side[key] === "string" ? side[key] : format(side[key]) || "?");
-    return [label, [`${text(left)} → ${text(right)}`, signed && h("span.delta", tone, signed)]];
+function heading(
+  { same, not_compared: notCompared, sides, figures, counts, run_changes: outcome },
+  ignore,
+) {
+  const figure = ([name, left, right, change]) => {
+    const tone = { "data-tone": { "+": "bad", "-": "good" }[change[0]] ?? "none" };
+    const text = change === "unknown" ? "change unknown" : change.replace("-", "−");
+    return [name, [`${left} → ${right}`, change !== "none" && h("span.delta", tone, text)]];
   };
   const differing = Object.keys(SIGNS).filter((kind) => counts[kind]);
   const tally = differing.map((kind) => `${count(counts[kind])} ${kind}`).join(", ");
   const equal = notCompared.length ? "No difference shows" : "The runs behave the same";
-  const verdict = same ? equal : tally ? `Steps: ${tally}` : "No step differs";
-  const usage = [
-    figure("Tokens", "tokens", delta.tokens, count),
-    figure("Cost", "cost", delta.cost_usd, dollars),
-  ];
-  const figures = facts(
-    figure("Duration", "duration_ms", delta.duration_ms, duration),
-    figure("Steps", "steps", delta.steps, count),
-    ...(left.tokens || right.tokens ? usage : []),
+  const otherwise = outcome.changes.length
+    ? "The runs end differently"
+    : "No difference shows, but a run is incomplete";
+  const verdict = same
+    ? equal + (ignore ? ", but for the keys left out" : "")
+    : tally
+      ? `Steps: ${tally}`
+      : otherwise;
+  const usesModels = sides.some((side) => side.tokens || side.unmetered_calls);
+  return h(
+    "header.heading",
+    h("h2", verdict),
+    facts(...figures.slice(0, usesModels ? 4 : 2).map(figure)),
   );
-  return h("header.heading", h("h2", verdict), figures);
 }
 
-/** Ids that a model makes up differ in every run, and would hide where two runs really part. */
+/** An id may be made up anew in each run, or be a customer's. Only the user can say, key by key. */
 function ignoring([a, b], ignore, generated) {
-  const offer = (text, keys, action) =>
-    notice("info", [text, h("a", { href: diffLink(a, b, keys) }, action)]);
-  const all = [ignore, ...generated].filter(Boolean).join(",");
-  return [
-    ignore && offer(`Left out: ${ignore.replaceAll(",", ", ")}. `, "", "Compare everything"),
-    generated.length > 0 &&
-      offer(`These may be made up anew in each run: ${generated.join(", ")}. `, all, "Ignore them"),
+  const keys = ignore ? ignore.split(",") : [];
+  const to = (chosen) => diffLink(a, b, chosen.join(","));
+  const choice = (key, pressed) => {
+    const href = to(pressed ? keys.filter((other) => other !== key) : [...keys, key]);
+    const label = `${pressed ? "Compare" : "Leave out"} ${key}`;
+    return h(
+      "a.button.chip",
+      { href, "aria-label": label, title: label, "aria-current": pressed && "true" },
+      key,
+      pressed && icon("close"),
+    );
+  };
+  const input = h("input", { "aria-label": "A key to leave out", placeholder: "another key" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    if (input.value.trim()) location.assign(to([...keys, input.value.trim()]));
+  };
+  const chips = [
+    ...keys.map((key) => choice(key, true)),
+    ...generated.map((key) => choice(key, false)),
   ];
+  return h("form.ignoring", { onsubmit }, h("span.hint", "Leave out:"), chips, input);
 }
 
 function drawDiff(element, names, ignore, diff) {
@@ -133,7 +152,12 @@ function drawDiff(element, names, ignore, diff) {
       remark && h("p", remark),
       kind !== "same" && awaiting(ask("pair", { a, b, ignore, left, right }), changes),
     ];
-    const title = [phaseChip(step.phase), h("h2", step.name), first, h(".actions", close)];
+    const title = [
+      phaseChip(step.phase),
+      h("h2", { title: step.name }, step.name),
+      first,
+      h(".actions", close),
+    ];
     return [h("header.title", title), h(".body", body)];
   }
 
@@ -171,16 +195,20 @@ function drawDiff(element, names, ignore, diff) {
   const warnings = diff.sides.map(({ id, gaps }) =>
     gaps.map((gap) => notice("warning", `${id} is incomplete: ${gap}.`)),
   );
+  if (diff.sides.some((side) => side.unmetered_calls)) {
+    warnings.push(notice("warning", "Some model calls reported no tokens."));
+  }
   const [howMany, ...places] = diff.not_compared;
   if (howMany) warnings.push(notice("warning", [howMany, places.map((line) => h("div", line))]));
   fill(
     element,
-    h(".banner", heading(diff), actions),
+    h(".banner", heading(diff, ignore), actions),
     h(".notices", warnings, ignoring(names, ignore, diff.generated)),
     split(h(".main", h(".head", leftHead, h("span"), rightHead), rows.element), panel),
   );
   rows.show(all);
   select(all[diff.first]);
+  if (diff.first === null && diff.run_changes.changes.length) showOutcome();
 
   return ({ key }) => {
     const next = rows.neighbour(selected, key);

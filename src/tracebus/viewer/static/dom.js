@@ -39,8 +39,14 @@ export function h(spec, ...rest) {
 
 export function fill(element, ...children) {
   const present = (child) => child != null && child !== false && child !== "";
-  element.replaceChildren(...children.flat(Infinity).filter(present));
+  element.replaceChildren(...children.flat(Infinity).filter(present).map(inReadingOrder));
   return element;
+}
+
+/** A mark that overrides the direction of text could make one name read as another. */
+function inReadingOrder(child) {
+  if (typeof child !== "string") return child;
+  return child.replace(/[\u202a-\u202e]/g, (mark) => `\\u${mark.charCodeAt(0).toString(16)}`);
 }
 
 const drawnFrom = new WeakMap();
@@ -132,23 +138,33 @@ export function deadEnd(title, reason) {
 }
 
 /** A placeholder that `draw` replaces once `promise` is kept, or that says why it was not. */
-export function awaiting(promise, draw) {
+export function awaiting(promise, draw, ondrawn) {
   const holder = h(".awaited", h("p.loading", "Loading…"));
   promise.then(draw).then(
-    (content) => fill(holder, content),
+    (content) => {
+      fill(holder, content);
+      ondrawn?.(holder);
+    },
     (error) => fill(holder, notice("bad", error.message)),
   );
   return holder;
 }
 
-/** Draw the first `size` of `items`, and more of them at each press of a button. */
-export function paged(items, size, draw, from = 0) {
-  const drawn = items.slice(from, from + size).map(draw);
-  const left = items.length - from - size;
-  if (left <= 0) return drawn;
-  const onclick = () => more.replaceWith(...paged(items, size, draw, from + size));
-  const more = h("button.more", { onclick }, `Show more (${count(left)} left)`);
-  return [...drawn, more];
+/**
+ * Draw the first `size` of `items`, and more of them at each press of a button. If `sought` is the
+ * position of one further on, that is drawn too.
+ */
+export function paged(items, size, draw, sought = -1) {
+  const page = (from, end, shown) => {
+    const drawn = items.slice(from, Math.min(from + shown, end)).map(draw);
+    const left = end - from - shown;
+    if (left <= 0) return drawn;
+    const onclick = () => more.replaceWith(...page(from + shown, end, size));
+    const more = h("button.more", { onclick }, `Show more (${count(left)} left)`);
+    return [...drawn, more];
+  };
+  if (sought < size) return page(0, items.length, size);
+  return [...page(0, sought, Math.min(size, 3)), ...page(sought, items.length, size)];
 }
 
 /** Two panes with a divider that can be dragged, or moved with the arrow keys. */

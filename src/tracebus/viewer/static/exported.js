@@ -85,20 +85,25 @@ function search(text) {
     return (json + unescaped).toLowerCase().includes(wanted);
   };
   const isInShared = sharedSearch(isIn);
-  const found = new Set();
+  const found = { steps: new Set(), snapshots: new Set() };
   for (const [question, answer] of answers) {
     const [route, id] = question.split(" ");
-    if (route !== "step" && route !== "value") continue;
+    if (!["step", "value", "memory"].includes(route)) continue;
     const { step = {}, values = { whole: parse(answer) } } = parse(answer);
-    const labels = [step.name, step.phase, step.status, step.model];
     const error = [step.error?.type, step.error?.message].filter(Boolean).join(": ");
+    const words = [step.name, step.phase, step.status, step.model, error, step.error?.traceback];
     const packets = Object.values(values);
-    const searched = [...labels, error, ...packets.map(({ value, skeleton }) => value ?? skeleton)];
+    const searched = [...words, ...packets.map(({ value, skeleton }) => value ?? skeleton)];
     const leaves = packets.flatMap((packet) => packet.leaves ?? []);
-    const holds = leaves.some(([, leaf]) => isInShared(leaf));
-    if (holds || isIn(searched.filter((part) => part != null))) found.add(Number(id));
+    if (
+      leaves.some(([, leaf]) => isInShared(leaf)) ||
+      isIn(searched.filter((part) => part != null))
+    ) {
+      if (route === "memory") found.snapshots.add(id);
+      else found.steps.add(Number(id));
+    }
   }
-  return [...found];
+  return { steps: [...found.steps], snapshots: [...found.snapshots] };
 }
 
 /** Says of an item or a list whether it holds the text. Each is looked at once. */

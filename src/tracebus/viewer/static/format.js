@@ -19,10 +19,11 @@ export function duration(ms) {
   return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
+/** With three significant digits, as the command line has it. */
 export function dollars(amount) {
-  if (amount == null) return "";
-  if (amount === 0 || amount >= 0.1) return `$${amount.toFixed(2)}`;
-  return `$${amount.toFixed(amount < 0.001 ? 6 : 4)}`;
+  const digits = amount < 1 && amount > 0 ? { maximumSignificantDigits: 3 } : {};
+  const text = amount.toLocaleString("en", { maximumFractionDigits: 2, ...digits });
+  return `$${/\.\d\d/.test(text) ? text : amount.toFixed(2)}`;
 }
 
 export function size(bytes) {
@@ -40,7 +41,9 @@ export function tokenBreakdown(usage) {
   if (!usage) return "";
   const part = (number, label) => (number ? ` (${count(number)} ${label})` : "");
   const bound = usage.incomplete ? "at least " : "";
-  const input = `${bound}${count(usage.input_tokens)} in${part(usage.cached_tokens, "cached")}`;
+  const cache =
+    part(usage.cached_tokens, "cached") + part(usage.cache_write_tokens, "written to the cache");
+  const input = `${bound}${count(usage.input_tokens)} in${cache}`;
   return `${input}, ${count(usage.output_tokens)} out${part(usage.reasoning_tokens, "reasoning")}`;
 }
 

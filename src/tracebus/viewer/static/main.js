@@ -2,10 +2,13 @@
 
 import { diffPage } from "./diff-page.js";
 import { emptyState, fill, h, icon, iconButton, notice, redraw } from "./dom.js";
-import { amendAddress, runsLink } from "./links.js";
+import { amendAddress, lastList, runsLink, statsLink, versionsLink } from "./links.js";
 import { RunPage } from "./run-page.js";
 import { runsPage } from "./runs-page.js";
-import { exportedRun, rememberToken } from "./source.js";
+import { exportedRun } from "./source.js";
+import { statsPage } from "./stats-page.js";
+import { rememberToken, storedToken, tokenFromAnotherTab } from "./token.js";
+import { versionsPage } from "./versions-page.js";
 
 const SHORTCUTS = [
   ["↓ ↑ j k", "Next or previous row"],
@@ -16,6 +19,7 @@ const SHORTCUTS = [
   ["f", "First failure, then the next"],
   ["z", "Zoom the timeline to the step, or back"],
   ["1 2 3", "A step's details, memory or JSON"],
+  ["g b", "Label the run as good or bad, with a note"],
   ["x", "Tick a run, to compare two"],
   ["n p", "Next or previous difference"],
   ["Esc", "Close the step, and show the findings"],
@@ -42,7 +46,8 @@ let shown = {};
 function route() {
   const [path, query = ""] = location.hash.slice(1).split("?");
   if (path.startsWith("token=")) {
-    rememberToken(decodeURIComponent(path.slice("token=".length)));
+    // A link that was pasted into a sentence may have taken its punctuation along.
+    rememberToken(path.slice("token=".length).replace(/(%[\dA-F]{2}|[^\w.~+/=-]).*$/i, ""));
     amendAddress(query ? `#${query}` : runsLink());
     shown.view = undefined;
     return route();
@@ -54,6 +59,9 @@ function route() {
   const compare = (frame) => diffPage(frame, first, second, parameters.get("ignore") ?? "");
   if (run) show(`run ${run}`, (frame) => new RunPage(frame, run)).visit(stepId);
   else if (kind === "diff" && second) show(`${path}?${query}`, compare);
+  else if (kind === "stats")
+    show(location.hash, (frame) => statsPage(frame, parameters.get("since") ?? ""));
+  else if (kind === "versions") show(location.hash, (frame) => versionsPage(frame, parameters));
   else show("runs", runsPage).visit(parameters);
 }
 
@@ -72,24 +80,30 @@ function show(view, create) {
 
 function setTitle(title) {
   document.title = title ? `${title} · tracebus` : "tracebus";
-  const home = !exportedRun && h("a", { href: runsLink() }, "Runs");
-  redraw(crumbs, [title], () => [home, title && h("span", title)]);
+  const home = !exportedRun && h("a", { href: runsLink(title && lastList.query) }, "Runs");
+  redraw(crumbs, [title, lastList.query], () => [home, title && h("span", title)]);
 }
 
 function setTrouble(error) {
   redraw(trouble, [error?.message], () => error && notice("bad", error.message));
 }
 
-function askForToken() {
+async function askForToken() {
+  if (shown.view === "token") return;
+  const wasWrong = Boolean(storedToken());
+  const waiting = h("div");
+  show("token", () => ({ element: waiting }));
+  if (!wasWrong && (await tokenFromAnotherTab())) return route();
   const input = h("input", { type: "password", "aria-label": "Token", autocomplete: "off" });
   const onsubmit = (event) => {
     event.preventDefault();
-    rememberToken(encodeURI(input.value.trim()));
+    rememberToken(input.value);
     route();
   };
   const form = h("form", { onsubmit }, input, h("button.primary", "Open"));
   const advice = ["Enter the token that was given to ", h("code", "tracebus view"), "."];
-  show("token", () => ({ element: emptyState("This viewer needs its token", advice, form) }));
+  const wrong = wasWrong && notice("bad", "That token is wrong. Check it for a stray character.");
+  fill(waiting, emptyState("This viewer needs its token", advice, wrong, form));
   input.focus();
 }
 
@@ -111,7 +125,8 @@ function switchTheme() {
 
 function onKey(event) {
   const { key, target } = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || help.open) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (document.querySelector("dialog[open]")) return;
   if (target.matches("input[type=search]") && ["Escape", "ArrowDown"].includes(key)) {
     outlet.querySelector(".rows").focus();
     if (key === "Escape") return event.preventDefault();
@@ -127,7 +142,7 @@ function onKey(event) {
     "/": () => outlet.querySelector("input[type=search]")?.select(),
     "?": () => help.showModal(),
     t: switchTheme,
-    u: () => exportedRun || location.assign(runsLink()),
+    u: () => exportedRun || location.assign(runsLink(lastList.query)),
   };
   if (actions[key]) actions[key]();
   else if (!shown.page.onKey?.(event)) return;
@@ -140,6 +155,12 @@ document.body.append(
     "header.top",
     h("a.brand", { href: runsLink() }, icon("logo"), "tracebus"),
     crumbs,
+    !exportedRun &&
+      h(
+        "nav.pages",
+        h("a", { href: statsLink() }, "Stats"),
+        h("a", { href: versionsLink() }, "Versions"),
+      ),
     iconButton("keyboard", "Keyboard shortcuts (?)", () => help.showModal()),
     iconButton("theme", "Light or dark (t)", switchTheme),
   ),
@@ -149,5 +170,12 @@ document.body.append(
 );
 addEventListener("hashchange", route);
 addEventListener("keydown", onKey);
+// After a click with the mouse, the keys go on acting on the list, and not on what was clicked.
+addEventListener("click", ({ detail: clicks, target }) => {
+  const control = clicks > 0 && target.closest?.(".chip, .head button, [role=tab], .banner button");
+  if (control && !document.querySelector("dialog[open]")) {
+    outlet.querySelector(".rows")?.focus({ preventScroll: true });
+  }
+});
 addEventListener("token-needed", askForToken);
 route();

@@ -15,7 +15,8 @@ export class Rows {
 
   /**
    * `key(item)` names a row, `attributes(item)` are set on it, and `draw(item)` fills it, again
-   * whenever `state(item)` changes. `onpick(item, event)` hears of clicks.
+   * whenever `state(item)` changes. `onpick(item, event)` hears of clicks. An item that is
+   * null has not been fetched, and `onsight(first, end)` hears which positions are in sight.
    */
   constructor(options) {
     this.#options = options;
@@ -40,7 +41,10 @@ export class Rows {
 
   /** Scroll as little as it takes to show `item`, or to the middle if it is far away. */
   reveal(item) {
-    const index = this.items.indexOf(item);
+    this.revealAt(item ? this.items.indexOf(item) : -1);
+  }
+
+  revealAt(index) {
     if (index < 0) return this.refresh();
     const { height } = this.#options;
     const { clientHeight, scrollTop } = this.element;
@@ -53,12 +57,16 @@ export class Rows {
 
   /** The item to which `key` leads from `item`, if it is a key that moves. */
   neighbour(item, key) {
+    return this.items[this.positionAfter(item ? this.items.indexOf(item) : -1, key)];
+  }
+
+  positionAfter(index, key) {
     const page = Math.max(1, Math.floor(this.element.clientHeight / this.#options.height) - 1);
     const all = this.items.length;
     const moves = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page };
     const move = { ...moves, Home: -all, End: all }[key];
     if (!move) return undefined;
-    return this.items[Math.max(0, Math.min(all - 1, this.items.indexOf(item) + move))];
+    return Math.max(0, Math.min(all - 1, index + move));
   }
 
   get #speed() {
@@ -72,12 +80,16 @@ export class Rows {
     const { scrollTop, clientHeight } = this.element;
     const top = scrollTop * this.#speed;
     const first = Math.max(0, Math.floor(top / height) - SPARE_ROWS);
-    const inSight = this.items.slice(first, Math.ceil((top + clientHeight) / height) + SPARE_ROWS);
+    const end = Math.ceil((top + clientHeight) / height) + SPARE_ROWS;
+    const inSight = this.items.slice(first, end);
+    this.#options.onsight?.(first, end);
     this.#window.style.transform = `translateY(${scrollTop - top + first * height}px)`;
     this.element.removeAttribute("aria-activedescendant");
 
-    const wanted = new Map(inSight.map((item) => [key(item), this.#update(item)]));
-    for (const [name, row] of this.#drawn) if (!wanted.has(name)) row.remove();
+    const entry = (item, index) =>
+      item ? [key(item), this.#update(item)] : [index, h(".row.awaited")];
+    const wanted = new Map(inSight.map(entry));
+    for (const [name, row] of this.#drawn) if (wanted.get(name) !== row) row.remove();
     this.#drawn = wanted;
     // Rows that stay are not moved, or a click that began on one would be lost.
     let next = this.#window.firstChild;

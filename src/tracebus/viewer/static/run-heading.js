@@ -2,29 +2,36 @@
 
 import { facts, h, icon, notice, redraw, statusBadge } from "./dom.js";
 import { count, duration, moment, tokenBreakdown } from "./format.js";
-import { runsLink, stepLink } from "./links.js";
+import { labelTag } from "./labels.js";
+import { diffLink, runLink, runsLink, stepLink } from "./links.js";
 import { exportedRun } from "./source.js";
 
-export function runHeading({ onfailure, onfindings }) {
+export function runHeading({ onfailure, onfindings, onlabel }) {
   const figures = h("header.heading");
   const actions = h(".actions");
   const notices = h(".notices");
 
   function drawFigures({ run, details, analysis, tree, now }) {
+    const isCutOff = run.duration == null && run.status !== "active" && now > 0;
     const entries = [
       ["Started", moment(run.start)],
-      ["Duration", duration(run.duration ?? (now || null))],
+      ["Duration", (isCutOff ? "at least " : "") + duration(run.duration ?? (now || null))],
       ["Steps", count(tree.ordered.length)],
       ["Tokens", run.tokens ? count(run.tokens) : "", tokenBreakdown(details.usage)],
       ["Cost", analysis?.cost, details.price_hint],
     ];
     redraw(figures, [run, entries], () => [
-      h(".title", h("h1", run.id), statusBadge(run.status), h("span.hint", run.agent)),
+      h(
+        ".title",
+        h("h1", run.id),
+        statusBadge(run.status),
+        h("span.hint", { title: run.agent }, run.agent),
+      ),
       facts(...entries),
     ]);
   }
 
-  function drawActions({ run, analysis, tree: { failures }, selected }) {
+  function drawActions({ run, details, analysis, tree: { failures }, selected }) {
     const findings = analysis?.findings.length;
     const tally = findings > 0 && h("b", findings);
     const at = failures.indexOf(selected);
@@ -34,6 +41,20 @@ export function runHeading({ onfailure, onfindings }) {
     redraw(actions, [jump, findings], () => [
       jump && h("button.danger", { onclick: onfailure }, icon("alert"), jump),
       h("button", { onclick: onfindings }, icon("bulb"), "Findings", tally),
+      details.may_label &&
+        h(
+          "button",
+          { onclick: () => onlabel(true), title: "Label as good (g)" },
+          icon("check"),
+          "Good",
+        ),
+      details.may_label &&
+        h(
+          "button",
+          { onclick: () => onlabel(false), title: "Label as bad (b)" },
+          icon("close"),
+          "Bad",
+        ),
       !exportedRun && h("a.button", { href: compare }, icon("columns"), "Compare"),
     ]);
   }
@@ -43,7 +64,9 @@ export function runHeading({ onfailure, onfindings }) {
     drawActions(state);
     const { run, details, tree } = state;
     const last = run.status === "killed" && tree.stoppedAt;
-    redraw(notices, [run.status, run.error, last?.id, details.warnings], () => [
+    redraw(notices, [run.status, run.error, last?.id, details.warnings, details.labels], () => [
+      details.labels.length > 0 && h(".labels", details.labels.map(labelTag)),
+      run.replay_of && notice("info", replayOf(run)),
       run.status === "killed" && notice("bad", whereItStopped(run, last)),
       run.error && notice("bad", h("span.clipped", { title: run.error }, run.error)),
       details.warnings.map((warning) => notice("warning", warning)),
@@ -58,4 +81,17 @@ function whereItStopped(run, step) {
   if (!step) return `${cause} It had recorded no step.`;
   const link = h("a", { href: stepLink(run.name, step.id) }, `#${step.id} ${step.name}`);
   return [`${cause} It stopped ${step.status === "unfinished" ? "in" : "after"} `, link, "."];
+}
+
+function replayOf({ name, replay_of: origin }) {
+  const marks =
+    "Its calls got their recorded results, but for those marked live, drifted or overridden.";
+  if (exportedRun) return `A replay of ${origin.id}. ${marks}`;
+  const compare = h("a", { href: diffLink(origin.name, name) }, "Compare the two");
+  return [
+    "A replay of ",
+    h("a", { href: runLink(origin.name) }, origin.id),
+    `. ${marks} `,
+    compare,
+  ];
 }

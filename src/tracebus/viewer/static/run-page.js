@@ -15,6 +15,8 @@ import {
   split,
 } from "./dom.js";
 import { count, plural } from "./format.js";
+import { holdsHit, revealHit, setSought } from "./hits.js";
+import { askForNote } from "./labels.js";
 import { amendAddress, runLink, stepLink } from "./links.js";
 import { overview } from "./overview.js";
 import { runHeading } from "./run-heading.js";
@@ -57,12 +59,16 @@ export class RunPage {
   #analysis;
   #text = "";
   #foundIds = null;
+  #foundSnapshot;
+  /** The text to which those belong. */
+  #searched = "";
   #phase = null;
   #typing;
 
   #heading = runHeading({
     onfailure: () => this.#nextFailure(),
     onfindings: () => this.#showFindings(),
+    onlabel: (good) => this.#label(good),
   });
   #legend = h(".chips", { role: "group", "aria-label": "Phase" });
   #tally = h("span.hint", { role: "status" });
@@ -90,14 +96,16 @@ export class RunPage {
       this.#typing = setTimeout(() => this.#search(text, { unfold: true }), TYPING_PAUSE_MS);
     });
     this.#input = input;
+    frame.signal.addEventListener("abort", () => setSought(""));
     const fold = iconButton("fold", "Fold or unfold all", () => this.#foldAll());
     const tools = h(".actions", this.#zoomOut, fold);
     const toolbar = h(".toolbar", search, this.#tally, this.#legend, tools);
     const panes = split(h(".main", toolbar, this.#waterfall.element), this.#panel);
     this.#layout = [this.#heading.elements, panes];
     const onTrouble = (error) => {
-      frame.setTrouble(this.#run ? error : null);
-      if (error && !this.#run) this.#replaceBy("This run cannot be opened", error.message);
+      frame.setTrouble(this.#run || error?.isLate ? error : null);
+      if (error && !error.isLate && !this.#run)
+        this.#replaceBy("This run cannot be opened", error.message);
     };
     follow("run", { run: name }, frame.signal, (answer) => this.#update(answer), onTrouble);
   }
@@ -119,7 +127,9 @@ export class RunPage {
       return ENDED_POLL_MS;
     }
     const waterfall = this.#waterfall;
-    const changed = whole || rows.length > 0 || run.status !== this.#run?.status;
+    const isOther =
+      run.status !== this.#run?.status || details.snapshots !== this.#details?.snapshots;
+    const changed = whole || rows.length > 0 || isOther;
     const trailing = !whole && !waterfall.selected && waterfall.rows.atEnd;
     redraw(this.element, null, () => this.#layout);
     [this.#run, this.#details] = [run, details];
@@ -128,7 +138,7 @@ export class RunPage {
 
     const live = run.status === "active" || this.#tree.running > 0;
     const end = Math.max(this.#tree.end, run.duration ?? 0, live ? now - details.origin : 0);
-    waterfall.setClock(end);
+    waterfall.setClock(end, run.status === "killed");
     this.#drawHeading();
     if (changed) {
       this.#drawSteps();
@@ -147,6 +157,7 @@ export class RunPage {
     const failed = (error) => ({ problem: error.message, findings: [] });
     this.#analysis = await ask("analysis", { run: this.#name }, signal).catch(failed);
     if (signal.aborted || !this.#run) return;
+    this.#tree.explain(this.#analysis);
     this.#waterfall.flagged = new Set(this.#analysis.findings.map(({ step_ids }) => step_ids[0]));
     this.#waterfall.rows.refresh();
     this.#drawHeading();
@@ -159,8 +170,27 @@ export class RunPage {
     const asking = text ? ask("search", { run: this.#name, text }, signal) : null;
     const found = await asking?.catch((error) => void (signal.aborted || setTrouble(error)));
     if (signal.aborted || text !== this.#text || !this.#run) return;
-    this.#foundIds = found && new Set(found);
+    this.#foundIds = found && new Set(found.steps);
+    [this.#foundSnapshot, this.#searched] = [found?.snapshots.at(-1), text];
+    setSought(text);
     this.#drawSteps({ unfold });
+    this.#drawPanel();
+  }
+
+  /** Enter may come before the pause in typing has passed, or before the answer. */
+  async #nextMatch(backwards) {
+    if (this.#searched !== this.#text) {
+      clearTimeout(this.#typing);
+      await this.#search(this.#text, { unfold: true });
+    }
+    const matches = [...(this.#waterfall.matches ?? [])];
+    if (matches.length) this.#stepThrough(matches, backwards);
+    else if (this.#text) this.#showFindings();
+  }
+
+  #label(good) {
+    const earlier = this.#details.labels.find(({ name }) => name === "good");
+    if (this.#details.may_label) askForNote(this.#name, good, earlier);
   }
 
   #drawHeading() {
@@ -184,7 +214,17 @@ export class RunPage {
     waterfall.show(tree.visible(matches), this.#whyNone());
     if (unfold) waterfall.rows.reveal(waterfall.selected ?? waterfall.rows.items[0]);
     const total = plural(tree.ordered.length, "step");
-    fill(this.#tally, matches && `${count(matches.size)} of ${total}`);
+    const { error, settings } = this.#details;
+    const isElsewhere = this.#foundSnapshot || holdsHit([error, settings, this.#analysis?.ends]);
+    const overview = h(
+      "button.more",
+      { onclick: () => this.#showFindings() },
+      "also in the overview",
+    );
+    fill(
+      this.#tally,
+      matches && [`${count(matches.size)} of ${total}`, isElsewhere && [", ", overview]],
+    );
 
     const filter = ([value, number]) => {
       const onclick = () => {
@@ -199,7 +239,7 @@ export class RunPage {
 
   #whyNone() {
     if (this.#tree.ordered.length) {
-      return emptyState("No step matches", "Search covers names, errors, inputs and outputs.");
+      return emptyState("No step matches", "Search covers all that was recorded.");
     }
     if (this.#run.status === "active") {
       return emptyState("Waiting for the first step", "Steps appear here as the agent works.");
@@ -213,19 +253,31 @@ export class RunPage {
     const step = this.#waterfall.selected;
     if (step) {
       const about = this.#analysis?.findings.filter(({ step_ids }) => step_ids[0] === step.id);
-      this.#steps.show(step, about ?? []);
+      this.#steps.show(step, {
+        findings: about ?? [],
+        modelCalls: this.#tree.modelCalls,
+        again: this.#analysis?.again,
+        version: [this.#searched, step.status === "running" && this.#details.snapshots].join(),
+      });
       if (!this.#steps.element.isConnected) fill(this.#panel, this.#steps.element);
       return;
     }
     if (!this.#overview.isConnected) fill(this.#panel, this.#overview);
     const scrolled = this.#overview.querySelector(".body")?.scrollTop;
-    const state = [this.#stepId, this.#analysis, this.#details.error, this.#details.settings];
+    const state = [
+      this.#stepId,
+      this.#analysis,
+      this.#details.error,
+      this.#details.settings,
+      this.#searched,
+    ];
     const close = () => this.element.classList.remove("with-panel");
     redraw(this.#overview, state, () => [
       this.#stepId !== null && notice("warning", `This run has no step ${this.#stepId}.`),
-      overview(this.#run, this.#details, this.#analysis, this.#tree, close),
+      overview(this.#run, this.#details, this.#analysis, this.#tree, this.#foundSnapshot, close),
     ]);
     this.#overview.querySelector(".body").scrollTop = scrolled;
+    if (this.#searched) revealHit(this.#overview);
   }
 
   #select(step, { keepAddress = false } = {}) {
@@ -247,8 +299,9 @@ export class RunPage {
   }
 
   #clearSearch() {
-    this.#input.value = this.#text = "";
-    this.#foundIds = this.#phase = null;
+    this.#input.value = this.#text = this.#searched = "";
+    this.#foundIds = this.#foundSnapshot = this.#phase = null;
+    setSought("");
   }
 
   #fold(step, folded) {
@@ -285,7 +338,7 @@ export class RunPage {
 
   onKey({ key, shiftKey }) {
     if (!this.#run) return false;
-    const { selected: step, rows, matches } = this.#waterfall;
+    const { selected: step, rows } = this.#waterfall;
     const next = rows.neighbour(step, key);
     const isOpen = step?.inside > 0 && !step.folded;
     const left = () =>
@@ -297,9 +350,11 @@ export class RunPage {
       h: left,
       ArrowRight: right,
       l: right,
-      Enter: () => this.#stepThrough([...(matches ?? [])], shiftKey),
+      Enter: () => this.#nextMatch(shiftKey),
       Escape: () => this.#select(undefined),
       f: () => this.#nextFailure(),
+      g: () => this.#label(true),
+      b: () => this.#label(false),
       z: () => this.#zoom(step),
     };
     if (next) this.#select(next);

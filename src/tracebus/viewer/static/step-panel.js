@@ -1,8 +1,9 @@
 // One step: what went in and came out, the agent's memory, and the whole record as JSON.
 
+import { columns } from "./charts.js";
 import { valueWithChat } from "./chat.js";
+import { commandLine } from "./commands.js";
 import {
-  awaiting,
   copyButton,
   emptyState,
   facts,
@@ -15,15 +16,19 @@ import {
   section,
   statusBadge,
 } from "./dom.js";
-import { duration, moment, tokenBreakdown } from "./format.js";
+import { count, duration, moment, tokenBreakdown } from "./format.js";
+import { revealHit } from "./hits.js";
 import { stepLink } from "./links.js";
+import { snapshot, updates } from "./memory.js";
 import { errorBox, findingCard } from "./overview.js";
-import { ask } from "./source.js";
-import { asText, changeList, isEmpty, jsonTree, wrapped } from "./values.js";
+import { ask, sleep, Unreachable } from "./source.js";
+import { asText, isEmpty, jsonTree, wrapped } from "./values.js";
 
 const TABS = ["Details", "Memory", "JSON"];
 const TITLES = { input: "Input", output: "Output", metadata: "Metadata" };
 const TOOL_TITLES = { ...TITLES, input: "Arguments", output: "Result" };
+const RETRY_MS = 500;
+const MOST_COLUMNS = 120;
 const NO_END = {
   running: ["info", "This step is still running."],
   unfinished: ["bad", "The process ended while this step was running."],
@@ -34,9 +39,11 @@ export class StepPanel {
   #tab = TABS[0];
   #asked;
   #record;
+  #around;
   #title = h("header.title");
   #tabs = h(".tabs", { role: "tablist" });
   #findings = h(".findings");
+  #fork = h(".commands");
   #content = h(".content");
   #body = h(".body", { role: "tabpanel" }, this.#findings, this.#content);
   #close;
@@ -49,10 +56,19 @@ export class StepPanel {
     fill(this.#tabs, TABS.map(tab));
   }
 
-  async show(step, findings) {
+  /**
+   * `around` has the step's `findings`, the run's `modelCalls`, the words to run it `again`, and
+   * a `version` that changes whenever the step has to be read again.
+   */
+  async show(step, around) {
+    const { findings, again, version } = (this.#around = around);
     redraw(this.#findings, findings, () => findings.map((finding) => findingCard(finding)));
-    const asked = `${step.id} ${step.status}`;
-    if (asked === this.#asked) return;
+    const asked = `${step.id} ${step.status} ${version}`;
+    if (asked === this.#asked) return this.#drawFork(again);
+    if (step.id !== this.#record?.step?.step_id) {
+      this.#record = undefined;
+      this.#open(this.#tab);
+    }
     this.#asked = asked;
     const address = () => new URL(stepLink(this.#run, step.id), location).href;
     fill(
@@ -64,11 +80,21 @@ export class StepPanel {
       h(".actions", copyButton("Copy a link to this step", address, "link"), this.#close),
     );
     this.#body.ariaBusy = "true";
-    const record = await ask("step", { run: this.#run, id: step.id }).catch((error) => error);
-    if (asked !== this.#asked) return;
-    this.#body.ariaBusy = "false";
-    this.#record = record;
-    this.#open(this.#tab);
+    while (asked === this.#asked) {
+      const record = await ask("step", { run: this.#run, id: step.id }).catch((error) => error);
+      if (asked !== this.#asked) return;
+      this.#body.ariaBusy = "false";
+      this.#record = record;
+      this.#open(this.#tab);
+      if (!(record instanceof Unreachable)) return;
+      await sleep(RETRY_MS);
+    }
+  }
+
+  #drawFork(again) {
+    const id = this.#record?.is_call && this.#record.step.step_id;
+    const line = () => commandLine("Fork from this step", "replay", again, ` --live-from ${id}`);
+    redraw(this.#fork, [id, again], () => id && again && line());
   }
 
   onKey(key) {
@@ -84,13 +110,15 @@ export class StepPanel {
     this.#body.scrollTop = 0;
     const record = this.#record;
     if (record instanceof Error) fill(this.#content, notice("bad", record.message));
-    else if (!record) fill(this.#content);
+    else if (!record) fill(this.#content, h("p.loading", "Loading…"));
     else if (tab === "Details") fill(this.#content, this.#details(record));
     else if (tab === "Memory") fill(this.#content, this.#memory(record.memory));
     else fill(this.#content, this.#json(record));
+    this.#drawFork(this.#around?.again);
+    revealHit(this.#content);
   }
 
-  #details({ step, values, cost }) {
+  #details({ step, values, cost, context }) {
     const { usage, status } = step;
     const titles = step.phase === "tool" ? TOOL_TITLES : TITLES;
     const draw = (field) => {
@@ -102,7 +130,7 @@ export class StepPanel {
       const body = wrapped(packet, load, (value, chat) => {
         const copy = copyButton(`Copy the ${field}`, () => asText(value));
         fill(tools, copy);
-        return valueWithChat(value, chat, field === "input" ? 8 : 1);
+        return valueWithChat(value, chat, field === "input" ? 8 : 1, field === "input" && context);
       });
       return section(titles[field], body, tools);
     };
@@ -117,30 +145,39 @@ export class StepPanel {
       ),
       remark && notice(tone, remark),
       step.error && section("Error", errorBox(step.error)),
+      this.#growth(step.step_id),
       Object.keys(TITLES).map(draw),
+      this.#fork,
     ];
   }
 
-  #memory({ before, start, end, problem }) {
+  /** The input tokens of the run's model calls. A long run shows every so many, and this one. */
+  #growth(id) {
+    const calls = this.#around.modelCalls;
+    if (calls.length < 2 || !calls.some((call) => call.id === id)) return null;
+    const every = Math.ceil(calls.length / MOST_COLUMNS);
+    const shown = calls.filter((call, index) => index % every === 0 || call.id === id);
+    const column = ({ id: its, inputTokens: value }) => {
+      const label = `#${its}: ${count(value)} tokens in`;
+      return { value, label, href: stepLink(this.#run, its), current: its === id };
+    };
+    const [from, to] = [calls[0], calls.at(-1)].map((call) => column(call).label);
+    return section("Context over the run", columns("Input tokens", shown.map(column), from, to));
+  }
+
+  #memory({ start, before, during, problem }) {
     if (problem) return notice("bad", problem);
+    const end = during.length > 1 && during.at(-1);
     if (!start && !end) {
       const advice = ["Call ", h("code", "tracebus.update_memory(state)"), " to record it."];
       return emptyState("No memory at this step", advice);
     }
-    const run = this.#run;
-    const changes = (title, a, b) => {
-      const asking = ask("changes", { run, a: a ?? "", b });
-      return section(title, awaiting(asking, changeList), h("code", a ? `${a} → ${b}` : b));
-    };
-    const latest = end ?? start;
-    const load = () => ask("memory", { run, id: latest, whole: 1 });
-    const memory = awaiting(ask("memory", { run, id: latest }), (packet) =>
-      wrapped(packet, load, valueWithChat),
-    );
+    const isRunning = this.#record.step.status === "running";
+    const when = end ? (isRunning ? "Memory now" : "Memory when it ended") : "Memory at this step";
     return [
-      end && changes("Changed while this step ran", start, end),
-      before && changes("Latest change before this step", before, start),
-      section(end ? "Memory when it ended" : "Memory at this step", memory, h("code", latest)),
+      updates("Changed while this step ran", this.#run, during),
+      updates("Changed before this step", this.#run, before),
+      snapshot(when, this.#run, end || start),
     ];
   }
 

@@ -9,8 +9,11 @@ export class StepTree {
   byId = new Map();
   /** Every step, parents first. */
   ordered = [];
-  /** Failed steps with no failed child, which is where failures began. Earliest first. */
+  /** Where failures began: the step that ended the run, and then the others, earliest first. */
   failures = [];
+  modelCalls = [];
+  #fatalId;
+  #costs = new Map();
   phases = new Map();
   running = 0;
   /** The time of the last thing on record, in milliseconds since the run began. */
@@ -18,13 +21,34 @@ export class StepTree {
 
   /** Add steps or replace them, from the rows that the server sends. */
   update(rows) {
-    for (const [id, parentId, phase, name, status, start, duration, tokens, error] of rows) {
-      const step = { id, parentId, phase, name, status, start, duration, tokens, error };
+    for (const row of rows) {
+      const [id, parentId, phase, name, status, start, duration, tokens, error, inputTokens, part] =
+        row;
+      const step = {
+        id,
+        parentId,
+        phase,
+        name,
+        status,
+        start,
+        duration,
+        tokens,
+        error,
+        inputTokens,
+        part,
+      };
       const known = this.byId.get(id);
       if (known) Object.assign(known, step);
       else this.byId.set(id, step);
     }
     this.#link();
+    this.#summarise();
+  }
+
+  /** Take what only the analysis knows: the step to blame, and each call's cost. */
+  explain({ findings, costs = [] }) {
+    this.#fatalId = findings.find(({ kind }) => kind === "failure")?.step_ids[0];
+    this.#costs = new Map(costs.map(([id, ...cost]) => [id, cost]));
     this.#summarise();
   }
 
@@ -36,7 +60,6 @@ export class StepTree {
       step.parent = step.parentId < step.id ? this.byId.get(step.parentId) : undefined;
       step.depth = step.parent ? step.parent.depth + 1 : 0;
       step.children = [];
-      step.inside = step.failuresInside = 0;
       (step.parent?.children ?? stack).push(step);
     }
     stack.reverse();
@@ -52,13 +75,25 @@ export class StepTree {
     this.failures = [];
     this.phases = new Map();
     this.running = this.end = 0;
+    this.modelCalls = this.ordered
+      .filter((step) => step.inputTokens > 0)
+      .sort((a, b) => a.id - b.id);
+    for (const step of this.ordered) {
+      step.inside = step.failuresInside = 0;
+      step.allTokens = step.tokens;
+      [step.allUsd, step.isCostOpen] = this.#costs.get(step.id) ?? [0, false];
+    }
     for (let i = this.ordered.length - 1; i >= 0; i--) {
       const step = this.ordered[i];
-      const began = hasFailed(step) && !step.children.some(hasFailed);
+      const began =
+        step.id === this.#fatalId || (hasFailed(step) && !step.children.some(hasFailed));
       if (began) this.failures.push(step);
       if (step.parent) {
         step.parent.inside += step.inside + 1;
         step.parent.failuresInside += step.failuresInside + began;
+        step.parent.allTokens += step.allTokens;
+        step.parent.allUsd += step.allUsd;
+        step.parent.isCostOpen ||= step.isCostOpen;
       }
       if (step.status === "running") this.running++;
       this.phases.set(step.phase, (this.phases.get(step.phase) ?? 0) + 1);
@@ -66,7 +101,8 @@ export class StepTree {
       this.end = Math.max(this.end, step.start + lasted);
     }
     const ended = (step) => (step.status === "unfinished" ? this.end : step.start + step.duration);
-    this.failures.sort((a, b) => ended(a) - ended(b) || a.id - b.id);
+    const isFatal = (step) => step.id === this.#fatalId;
+    this.failures.sort((a, b) => isFatal(b) - isFatal(a) || ended(a) - ended(b) || a.id - b.id);
   }
 
   /** The step that a killed run was in, or else the last that it began. */

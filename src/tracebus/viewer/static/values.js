@@ -2,6 +2,7 @@
 
 import { awaiting, fill, h, notice, paged } from "./dom.js";
 import { count, plural, size } from "./format.js";
+import { firstHit, holdsHit, holdsMember, isSearching, marked, revealHit } from "./hits.js";
 
 const MEMBERS_A_PAGE = 100;
 const CHANGES_A_PAGE = 25;
@@ -28,14 +29,24 @@ export function asText(value) {
 
 export function longText(spec, text, shown = FIRST_CHARACTERS) {
   const element = h(spec);
-  const showUpTo = (end) => {
+  const show = (start, end) => {
     const left = text.length - end;
     const label =
       left > MORE_CHARACTERS ? `Show more (${count(left)} characters left)` : "Show all";
-    const more = h("button.more", { onclick: () => showUpTo(end + MORE_CHARACTERS) }, label);
-    return fill(element, left > 100 ? [text.slice(0, end), "… ", more] : text);
+    const more = h("button.more", { onclick: () => show(start, end + MORE_CHARACTERS) }, label);
+    const onclick = () => show(Math.max(0, start - MORE_CHARACTERS), end);
+    const earlier = start > 0 && [h("button.more", { onclick }, "Show earlier"), " …"];
+    const isCut = left > 100;
+    return fill(
+      element,
+      earlier,
+      marked(text.slice(start, isCut ? end : undefined)),
+      isCut && ["… ", more],
+    );
   };
-  return showUpTo(shown);
+  const hit = firstHit(text);
+  const start = hit > shown - 100 ? hit - 200 : 0;
+  return show(start, start + shown);
 }
 
 export function jsonTree(value, lines = OPEN_LINES) {
@@ -53,24 +64,25 @@ function scalar(value) {
   if (isImage(value)) return h("img", { src: value, alt: "A recorded image" });
   if (typeof value === "string") return longText("span.string", value);
   const isNumber = typeof value === "number" || JSON.isRawJSON?.(value);
-  return h(isNumber ? "span.number" : "span.constant", JSON.stringify(value));
+  return h(isNumber ? "span.number" : "span.constant", marked(JSON.stringify(value)));
 }
 
 function members(container, room) {
   const keys = Object.keys(container);
   room.lines -= keys.length;
-  return paged(keys, MEMBERS_A_PAGE, (key) => member(key, container[key], room));
+  const hit = isSearching() ? keys.findIndex((key) => holdsMember(container, key)) : -1;
+  return paged(keys, MEMBERS_A_PAGE, (key) => member(key, container[key], room), hit);
 }
 
 function member(key, value, room) {
-  const label = key !== null && h("span.key", key);
+  const label = key !== null && h("span.key", marked(key));
   if (!isContainer(value) || isEmpty(value)) return h(".member", label, scalar(value));
   const length = Object.keys(value).length;
   const extent = plural(length, Array.isArray(value) ? "item" : "key");
   const summary = h("summary", label, h("span.extent", extent), h("span.preview", preview(value)));
   const details = h("details", summary);
   const open = (space) => details.append(h(".members", members(value, space)));
-  if (length <= room.lines) {
+  if (length <= room.lines || holdsHit(value)) {
     details.open = true;
     open(room);
   } else {
@@ -100,7 +112,9 @@ function preview(container) {
 export function wrapped(packet, load, draw) {
   if (packet.problem) return notice("bad", packet.problem);
   if (!packet.bytes) return draw(packet.value, packet.chat);
-  const onclick = () => holder.replaceWith(awaiting(load(), (all) => wrapped(all, load, draw)));
+  const whole = () => awaiting(load(), (all) => wrapped(all, load, draw), revealHit);
+  if (isSearching()) return whole();
+  const onclick = () => holder.replaceWith(whole());
   const button = h("button", { onclick }, `Load all ${size(packet.bytes)}`);
   const holder = h(".large", h(".json", h(".text", `${packet.preview}…`)), button);
   return holder;
@@ -114,9 +128,8 @@ export function changeList({ changes, left_out: leftOut, problem }) {
   return h(".changes", paged(changes, CHANGES_A_PAGE, change), rest);
 }
 
-function change({ path, kind, words, text, left, right }) {
+function change({ path, kind, words, left, right }) {
   const header = h("header", h("code", path), kind);
-  if (text) return h(".change", header, h(".json", text));
   const [before, after] = words ? words.map(markedText) : [left, right].map(changedValue);
   return h(
     ".change",
@@ -127,11 +140,24 @@ function change({ path, kind, words, text, left, right }) {
 }
 
 function markedText(pieces) {
-  const marked = pieces.map((piece, index) => (index % 2 && piece ? h("mark", piece) : piece));
-  return h(".text", marked);
+  const draw = (piece, index) => (index % 2 && piece ? longText("mark", visible(piece)) : piece);
+  return h(".text", pieces.map(draw));
 }
 
+/** A change in nothing but spaces or line breaks would otherwise look like none. */
+function visible(piece) {
+  const signs = { " ": "·", "\n": "↵\n", "\r": "␍", "\t": "→" };
+  const shown = (space) =>
+    signs[space] ?? `\\u${space.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  const unseen = /[\s\u200b-\u200f\u2060]/g;
+  return piece.replace(unseen, "") ? piece.replace(/\n$/, shown) : piece.replace(unseen, shown);
+}
+
+/** A text has its quotes here, so that it differs from the number that it spells. */
 function changedValue(packet) {
-  if ("value" in packet) return jsonTree(packet.value, OPEN_LINES_OF_A_CHANGE);
-  return h(".text", packet.problem ?? `${packet.preview}… (${size(packet.bytes)} in all)`);
+  if (!("value" in packet)) {
+    return h(".text", packet.problem ?? `${packet.preview}… (${size(packet.bytes)} in all)`);
+  }
+  const { value } = packet;
+  return isContainer(value) ? jsonTree(value, OPEN_LINES_OF_A_CHANGE) : h(".json", scalar(value));
 }

@@ -4,12 +4,13 @@
 // --span and --now, so a growing run or a zoom redraws no row.
 
 import { fill, h, icon, redraw } from "./dom.js";
-import { count, duration, plural, ticks } from "./format.js";
+import { count, dollars, duration, plural, ticks } from "./format.js";
 import { Rows } from "./rows.js";
 
 const MARKS = { failure: "close", retry: "retry", unfinished: "stop", cancelled: "stop" };
 const DEEPEST_INDENT = 12;
 const TICK_PIXELS = 56;
+const OPEN_END = 1.4;
 
 /** A step's place in the tree, its name, and how it ended if not well; then any `extras`. */
 export function stepLabel(step, ...extras) {
@@ -19,7 +20,7 @@ export function stepLabel(step, ...extras) {
     step.inside ? h("span.twisty", icon("chevron")) : h("span.leaf"),
     h("span.mark", Object.hasOwn(MARKS, step.status) ? icon(MARKS[step.status]) : h("i.dot")),
     step.depth > DEEPEST_INDENT && h("span.tag", `depth ${count(step.depth)}`),
-    h("span.name", step.name),
+    h("span.name", { title: step.name }, step.name),
     step.status !== "success" && h("span.verdict", step.status),
     extras,
   );
@@ -35,6 +36,7 @@ export class Waterfall {
   zoomed;
   /** Where the timeline ends, and open steps with it. */
   now = 0;
+  #isOpenEnded = false;
   #axis = h(".axis");
   #nothing = h(".nothing");
 
@@ -56,7 +58,7 @@ export class Waterfall {
       }),
       state: (step) => [
         [step.status, step.depth, step.inside > 0, step.folded && step.inside],
-        [this.flagged.has(step.id), this.#duration(step)],
+        [this.flagged.has(step.id), this.#duration(step), step.folded && step.allUsd],
       ],
       draw: (step) => this.#draw(step),
       onpick(step, { target, detail: clicks }) {
@@ -76,8 +78,10 @@ export class Waterfall {
     fill(this.#nothing, steps.length === 0 && whyNone);
   }
 
-  setClock(now = this.now) {
-    this.now = now;
+  /** With `isOpenEnded`, a step went on for nobody knows how long, and gets room to show that. */
+  setClock(known = this.now, isOpenEnded = this.#isOpenEnded) {
+    [this.now, this.#isOpenEnded] = [known, isOpenEnded];
+    const now = isOpenEnded ? known * OPEN_END : known;
     const from = this.zoomed?.start ?? 0;
     const span = Math.max(this.zoomed?.duration ?? now - from, 0.001);
     for (const [name, value] of Object.entries({ from, span, now })) {
@@ -94,6 +98,8 @@ export class Waterfall {
   }
 
   #duration(step) {
+    if (step.status === "unfinished" && step.start != null)
+      return `≥ ${duration(this.now - step.start)}`;
     if (step.status !== "running" || step.start == null) return duration(step.duration);
     return duration(Math.max(0, this.now - step.start));
   }
@@ -107,12 +113,17 @@ export class Waterfall {
       step.folded &&
         step.failuresInside > 0 &&
         h("span.tag.bad", plural(step.failuresInside, "failure")),
+      step.folded &&
+        step.allUsd > 0 &&
+        h("span.tag", (step.isCostOpen ? "≥ " : "") + dollars(step.allUsd)),
+      step.part && h("span.tag.part", step.part),
       this.flagged.has(step.id) && icon("bulb"),
       step.error && h("span.reason", step.error),
     );
+    const tokens = step.folded ? step.allTokens : step.tokens;
     return [
       label,
-      h("span.tokens", step.tokens ? count(step.tokens) : ""),
+      h("span.tokens", tokens ? count(tokens) : ""),
       h("span.time", this.#duration(step)),
       h(".track", step.start != null && h(".bar", { "--start": step.start, "--length": length })),
     ];

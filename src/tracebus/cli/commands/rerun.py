@@ -1,0 +1,143 @@
+import math
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+from tracebus import analysis, store
+from tracebus.cli import _comparing
+from tracebus.cli._filters import with_filters
+from tracebus.cli._finding import selected_paths
+from tracebus.cli._options import (
+    AllowOption,
+    CallOption,
+    CommandArgument,
+    DirectoryOption,
+    IgnoreOption,
+    JsonOption,
+    LiveOption,
+    watched_folder,
+)
+from tracebus.cli._terminal import UserError, complain, progress
+from tracebus.programs import Rerun, RerunOptions, stored_program
+
+
+class UnrecordedCalls(StrEnum):
+    RAISE = "raise"
+    NEAREST = "nearest"
+
+
+@with_filters
+def command(
+    selection: store.Selection,
+    program: CommandArgument = None,
+    call: CallOption = None,
+    live: LiveOption = None,
+    on_miss: Annotated[
+        UnrecordedCalls,
+        typer.Option(case_sensitive=False, help="What a call with no recording does."),
+    ] = UnrecordedCalls.RAISE,
+    checks: _comparing.ChecksOption = None,
+    scores: _comparing.ScoresOption = None,
+    max_cost: Annotated[
+        float | None, typer.Option(min=0, metavar="USD", help="Start no case that may pass this.")
+    ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option("--jobs", "-j", min=1, metavar="N", help="Cases at once. Default: 4 or more."),
+    ] = None,
+    timeout: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For each case.")] = 600,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For the replays. Default: one in traces-reruns."),
+    ] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Start over, even if a rerun was interrupted.")
+    ] = False,
+    ignore: IgnoreOption = None,
+    allow: AllowOption = None,
+    hold_back: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODULE:NAME", help="A further function to hold back. Repeatable."),
+    ] = None,
+    markdown: _comparing.MarkdownOption = None,
+    junit: _comparing.JUnitOption = None,
+    show_all: _comparing.AllOption = False,
+    directory: DirectoryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Replay runs against today's code, and compare. Exit 1 on a regression, 2 if it cannot tell.
+
+    No tool runs: a call that has no recording stops its case. After an interruption, the same
+    command goes on where it was.
+
+    \b
+    Examples:
+      tracebus rerun --since yesterday
+      tracebus rerun --call support:answer --live models --check tests.yaml --max-cost 5
+    """
+    if call and program:
+        raise UserError("Give either --call or a command, not both.")
+    if not all(map(math.isfinite, (timeout, max_cost or 0))):
+        raise UserError("--timeout and --max-cost take a number.")
+    tests = _comparing.read_checks(checks, markdown, junit)
+    folder = watched_folder(None, directory)
+    origins = selected_paths(folder, replace(selection, with_replays=False))
+    origins = [path for path in origins if call or not _continues_a_program(path)]
+    if not origins:
+        raise UserError(f"No recording in {folder} passes the filters. `tracebus ls` lists them.")
+    how = {"live": live and live.value, "ignore": ignore or [], "allow": allow or []}
+    how["on_miss"] = on_miss.value
+    options = RerunOptions(
+        call=call, command=program or [], tools=hold_back or [], replay=how, timeout=timeout
+    )
+    beside = store.RunFolders(folder).directory
+    try:
+        parent = beside.with_name(f"{beside.name}-reruns")
+        rerun = Rerun(parent, out and out.absolute(), options, fresh=fresh)
+    except OSError as error:
+        raise UserError(f"The replays cannot be stored ({error}). Name another --out.") from error
+    if rerun.cases:
+        complain(f"Going on after {store.counted(len(rerun.cases), 'case')}; --fresh starts over.")
+    with progress("Replaying", len(origins)) as done:
+        early_end = rerun.run(origins, jobs or max(4, os.cpu_count() or 1), max_cost, done)
+
+    a, b = _trials(rerun, origins, tests)
+    comparison = analysis.compare_trials((str(folder), str(rerun.folder)), a, b, scores or ())
+    further = {"replays": str(rerun.folder), "spent_usd": rerun.cost.usd, "ended_early": early_end}
+    _comparing.report(comparison, markdown, junit, show_all=show_all, as_json=as_json, **further)
+    complain(f"The replays are in {rerun.folder}.")
+    if early_end:
+        complain(f"warning: not every case was run: {early_end}. The same command goes on.")
+    raise typer.Exit(comparison.exit_code or (2 if early_end else 0))
+
+
+def _continues_a_program(path: Path) -> bool:
+    """A program's first run stands for all of its runs."""
+    try:
+        program = stored_program(store.load_run(path))
+    except store.RunFolderError:
+        return False
+    runs = [run for process in program.processes for run in process.runs] if program else []
+    return path.name in runs[1:]
+
+
+def _trials(
+    rerun: Rerun, origins: list[Path], checks: list[analysis.Case]
+) -> tuple[list[analysis.Trial], list[analysis.Trial]]:
+    a = _comparing.read_trials(origins, checks)
+    cases = [rerun.cases.get(str(path)) for path in origins]
+    paths = [rerun.folder / case.replay for case in cases if case and case.replay]
+    replays, b = iter(_comparing.read_trials(paths, checks)), []
+    for origin, case in zip(a, cases, strict=True):
+        if not origin.key.startswith("case "):  # Equal inputs may have met different tool results.
+            origin.key = f"run {origin.path}"
+        if case:
+            failed = analysis.Trial("no replay", origin.path, doubts=[case.problem or ""])
+            b.append(
+                replace(next(replays) if case.replay else failed, key=origin.key, replay_of=None)
+            )
+    return a, b

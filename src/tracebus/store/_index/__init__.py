@@ -1,0 +1,1 @@
+"""A SQLite cache of a folder's runs, steps and labels. The folders are the truth."""

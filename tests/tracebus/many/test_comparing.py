@@ -1,0 +1,194 @@
+"""compare and rerun."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from many_runs import order
+from markdown_it import MarkdownIt
+from recorded import cli, eventually, run_command
+
+import tracebus
+from tracebus.analysis import compare_trials, read_trial
+from tracebus.analysis._many.cases import chance_of
+
+EXAMPLE = Path(__file__).parents[3] / "examples/backtest"
+KINDS = ("regressed", "fixed", "changed", "same", "undecided")
+BACKTEST = ("rerun", "--call", "support:answer", "--live", "models", "--json")
+NEW_PROMPT = {"PROMPT": "new_prompt.txt"}
+
+
+def by_kind(report):
+    return {kind: [case["case"] for case in report[kind]] for kind in KINDS if report[kind]}
+
+
+def trial(passes=True, result=1, **labels):
+    with tracebus.session(metadata={"case": "c"}) as run:
+        tracebus.entry(lambda: result)()
+        for name, value in labels.items():
+            run.label(name, value)
+    return read_trial(run.path if passes else order(fails=True, metadata={"case": "c"}).path)
+
+
+def judged(a, b, **options):
+    (case,) = compare_trials(("a", "b"), a, b, **options).cases
+    return case
+
+
+def test_two_versions_are_compared_case_by_case():
+    hostile = "<b>|x"
+    for version, failing in (("v1", "fixed"), ("v2", hostile)):
+        for sku in (hostile, "fixed", "same", f"only {version}"):
+            order(sku, fails=sku == failing, agent_version=version)
+
+    options = "--json", "--markdown", "out.md", "--junit", "out.xml"
+    report = json.loads(cli("compare", "v1", "v2", *options, exit_code=1).stdout)
+
+    titles = {
+        kind: [json.dumps({"sku": sku})]
+        for kind, sku in zip(KINDS, (hostile, "fixed"), strict=False)
+    }
+    assert by_kind(report) == titles | {"same": ['{"sku": "same"}']}
+    assert report["regressed"][0]["first_divergence"] == "#4 tool reserve: added"
+    assert [case["case"] for case in report["unpaired"]["b"]] == ['{"sku": "only v2"}']
+    assert report["cost"]["a"]["text"] == "$0.000735"
+    suite = ElementTree.parse("out.xml").getroot()
+    assert (suite.get("tests"), suite.get("failures")) == ("5", "1")
+    html = MarkdownIt().enable("table").render(Path("out.md").read_text())
+    assert "&lt;b&gt;|x" in html and "<b>" not in html
+    assert "REGRESSED" in cli("compare", "v1", "v2", exit_code=1).stdout
+    assert "neither a folder" in cli("compare", "v1", "v3", exit_code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "kind"),
+    [
+        ({"good": True}, {"good": False}, "regressed"),
+        ({"verdict": "pass"}, {"verdict": "FAIL"}, "regressed"),
+        ({"x": False, "y": True}, {"x": True, "y": False}, "regressed"),
+        ({}, {"good": False}, "regressed"),
+        ({"good": False}, {"good": True}, "fixed"),
+        ({"good": False}, {}, "same"),
+        ({"passes": False}, {"good": False}, "changed"),
+        ({"score": 1}, {"score": 0}, "changed"),
+        ({}, {"result": 2}, "changed"),
+    ],
+)
+def test_labels_decide_only_as_far_as_both_sides_have_them(a, b, kind):
+    assert judged([trial(**a)], [trial(**b)]).kind == kind
+
+
+def test_a_number_counts_once_it_is_named_as_a_score():
+    assert judged([trial(score=1)], [trial(score=0.5)], scores=["score"]).kind == "regressed"
+
+
+@pytest.mark.parametrize(
+    ("passes", "kind", "within_chance"),
+    [((9, 8), "changed", True), ((10, 3), "regressed", False), ((2, 9), "fixed", False)],
+)
+def test_repeats_give_pass_rates_and_say_what_is_chance(passes, kind, within_chance):
+    case = judged(*([trial(good=number < count) for number in range(10)] for count in passes))
+
+    assert (case.kind, case.within_chance) == (kind, within_chance)
+    assert case.rates.startswith("passed {}/10, then {}/10".format(*passes))
+
+
+def test_the_chance_is_that_of_fishers_tea_tasting():
+    assert chance_of([True] * 3 + [False], [True] + [False] * 3) == pytest.approx(17 / 70)
+
+
+def test_what_cannot_be_judged_is_no_pass():
+    order(trace_dir="a")
+    (order(trace_dir="b").path / "steps.jsonl").write_text("")
+    order("other", trace_dir="c")
+    order(trace_dir="d", metadata={"case": 1})
+    (order(trace_dir="e", metadata={"case": "1"}).path / "steps.jsonl").write_text("")
+
+    for pair in "ab", "ac":
+        assert "No run has a partner" in cli("compare", *pair, exit_code=2).stdout
+    assert "UNDECIDED  1" in cli("compare", "d", "e", exit_code=2).stdout
+
+
+def record_tickets(count):
+    shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
+    run_command([sys.executable, "support.py", str(count)])
+
+
+@pytest.mark.timeout(600)
+def test_a_backtest_names_exactly_the_cases_that_regress_and_runs_no_tool():
+    count = 200 if os.environ.get("SOAK") else 26
+    record_tickets(count)
+    refunds = Path("refunds.log").read_text()
+    now_refunded = [n for n in range(0, count, 4) if 100 < 20 + n * 37 % 90 <= 106]
+
+    report = json.loads(cli(*BACKTEST, env=NEW_PROMPT, exit_code=1, timeout=500).stdout)
+
+    assert by_kind(report)["regressed"] == [f"order {n}" for n in now_refunded] != []
+    assert len(report["same"]) == count - len(now_refunded)
+    assert "The tool call refund has no recording" in report["regressed"][0]["stopped"]
+    assert Path("refunds.log").read_text() == refunds
+    assert len(os.listdir("traces")) == count
+    again = json.loads(cli("compare", "traces", report["replays"], "--json", exit_code=1).stdout)
+    assert by_kind(again)["regressed"] == by_kind(report)["regressed"]
+
+
+def test_a_rerun_applies_checks_and_reports_what_it_cannot_call():
+    record_tickets(1)
+    check = {"type": "tool_called", "params": {"tool": "refund"}}
+    Path("t.yaml").write_text(json.dumps({"tests": [{"name": "Refunds", "assertions": [check]}]}))
+    assert cli("rerun", "--call", "support:answer").stdout.startswith("1 case: 0 regressed, 1 same")
+
+    Path("prompt.txt").write_text("Refund up to $1.")
+    assert by_kind(json.loads(cli(*BACKTEST).stdout)) == {"changed": ["order 0"]}
+    assert "check:Refunds went bad" in cli(*BACKTEST, "--check", "t.yaml", exit_code=1).stdout
+    assert "was not called" in cli("rerun", "--call", "support:gone", exit_code=2).stdout
+    assert "Give --call" in cli("rerun", exit_code=2).stdout
+
+
+def test_a_rerun_stops_at_its_budget_and_goes_on_after_that_or_a_kill():
+    record_tickets(8)
+
+    first = json.loads(cli(*BACKTEST, "--max-cost", 0.00002, exit_code=2).stdout)
+    assert 0 < len(first["same"]) < 5 and first["spent_usd"] <= 0.00002
+    journal = Path(first["replays"], "rerun.jsonl")
+    lines = journal.read_text().count("\n")
+    command = [sys.executable, "-m", "tracebus", *BACKTEST, "--jobs", "1"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True) as rerun:
+        eventually(lambda: journal.read_text().count("\n") > lines, 60)
+        os.killpg(rerun.pid, signal.SIGKILL)
+
+    last = json.loads(cli(*BACKTEST).stdout)
+    assert (last["replays"], len(last["same"])) == (first["replays"], 8)
+    assert last["same"][0]["b"] == first["same"][0]["b"]
+    assert len([path for path in Path(last["replays"]).iterdir() if path.is_dir()]) == 8
+
+
+def test_a_rerun_starts_over_once_the_code_has_changed():
+    record_tickets(3)
+    first = json.loads(cli(*BACKTEST, "--max-cost", 0.000001, exit_code=2).stdout)
+    Path("prompt.txt").write_text("Refund up to $1.")
+
+    second = json.loads(cli(*BACKTEST).stdout)
+    assert second["replays"] != first["replays"] and by_kind(second)["changed"] == ["order 0"]
+
+
+def test_recorded_programs_are_rerun_by_their_own_commands():
+    source = """
+import sys, tracebus
+@tracebus.tool
+def double(n): return 2 * n
+print(double(int(sys.argv[1])))
+"""
+    Path("agent.py").write_text(source)
+    for number in (1, 2):
+        cli("record", "--", sys.executable, "agent.py", number)
+    Path("agent.py").write_text(source + "assert sys.argv[1] == '1'")
+
+    report = json.loads(cli("rerun", "--json", exit_code=1).stdout)
+    assert by_kind(report) == {"regressed": ['[["2"], {"n": 2}]'], "same": ['[["1"], {"n": 1}]']}
