@@ -8,6 +8,7 @@ from tracebus.analysis._checks.yaml import CheckFileError
 from tracebus.analysis._diff.ignored import Ignored
 from tracebus.analysis._diff.long_lists import ValueComparer
 from tracebus.analysis._diff.runs import Row, RunDiff, diff_runs
+from tracebus.analysis._diff.sequences import common_subsequence, gaps
 from tracebus.analysis._diff.unrecorded import (
     NotCompared,
     describe_not_compared,

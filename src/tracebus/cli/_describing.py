@@ -42,7 +42,8 @@ def totals_of(run: Run) -> str:
 
 def title_of(step: Step) -> str:
     phase = "" if step.name == step.phase else f"{printable(step.phase)} "
-    return f"{paint(f'#{step.step_id}', dim=True)} {phase}{paint(printable(shown_name(step)), bold=True)}"
+    name = paint(printable(shown_name(step)), bold=True)
+    return f"{paint(f'#{step.step_id}', dim=True)} {phase}{name}"
 
 
 def outcome_of(step: Step, *, unsaid: str = "") -> str:

@@ -132,10 +132,14 @@ class CollectedFolder(FolderWriter):
         if type(event) is StepStarted:
             return event.step_id not in self._finished and event.step_id not in self._slow
         if type(event) is RunLabelled:
-            return label_of(event) not in label_history(self.path)
+            return True  # Whether it is there already shows only when its turn comes.
         if type(event) is MemoryUpdated:
             return not (self.path / SNAPSHOTS / f"{event.snapshot_id}.json").exists()
         return type(event) is RunFinished and not (self._meta and self._meta.end_time)
+
+    def _write_label(self, event: RunLabelled) -> None:
+        if label_of(event) not in label_history(self.path):
+            super()._write_label(event)
 
     def _log_tools(self, calls: list[StepFinished]) -> None:
         if self._has_tool_logs and calls:

@@ -85,7 +85,7 @@ def _other_fields(item: Any, message: Json) -> Json:
     """A user's record may have a role and a content, and still be more than a message."""
     if not (isinstance(item, dict) and item.keys() & {"role", "content"}):
         return {}
-    shown = [message["role"], message.get("name")]
+    shown = [message["role"], message.get("name"), None if "role" in item else item.get("type")]
     shown += [part.get(key) for part in message["parts"] for key in ("id", "name", "text")]
     return {
         key: field

@@ -1,13 +1,13 @@
 """What a model call was told that the one before it was not, and what it was no longer told."""
 
-from collections import Counter
 from collections.abc import Iterable
-from itertools import compress, count
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import msgspec
 
 from tracebus import models, store
+from tracebus.analysis import common_subsequence, gaps
 from tracebus.values import SharedItems, common_run, tree_json
 
 _PREVIEW_CHARACTERS = 300
@@ -49,50 +49,47 @@ def context_changes(now: Prompt, earlier: Iterable[Prompt]) -> dict[str, Any] | 
             break
     if before is None or not (overlap or len(now.messages) > len(before.messages) > 0):
         return None
-    head = common_run(now.messages, 0, before.messages, 0)
-    added, gone = _only_in(now, before, head), _only_in(before, now, head)
-    marks: dict[int, str] = dict.fromkeys(added, "new")
-    dropped = []
-    for position in gone:
-        old = _message(before.messages[position])
-        # An edited message keeps its place, counted from the last message that both have.
-        place = _place_now(position, before.messages, now.messages, head)
-        new = _message(now.messages[place]) if marks.get(place) == "new" else None
-        is_last = place == len(now.messages) - 1 and position < len(before.messages) - 1
-        if new is None or new.role != old.role or is_last:
-            dropped.append({"role": old.role, "text": _text(old)[:_PREVIEW_CHARACTERS]})
-        elif new == old:  # Only something beside its content has changed, such as a cache mark.
-            del marks[place]
-        else:
-            start = _text(new)[: len(_text(new)) // 2]
-            is_cut = len(_text(new)) < len(_text(old)) and _text(old).startswith(start)
-            marks[place] = "cut" if is_cut else "edited"
+    marks, dropped = _marks(before.messages, now.messages)
     return {
         "previous": before.step_id,
         "length": len(now.messages),
         "marks": list(marks.items()),
         "system_changed": before.system != now.system,
-        "dropped": dropped[:_MOST_DROPPED],
+        "dropped": [
+            {"role": gone.role, "text": _text(gone)[:_PREVIEW_CHARACTERS]}
+            for gone in map(_message, dropped[:_MOST_DROPPED])
+        ],
         "dropped_count": len(dropped),
     }
 
 
-def _only_in(prompt: Prompt, other: Prompt, head: int) -> list[int]:
-    """Of equal messages, the last ones count as its own."""
-    ours, theirs = prompt.messages[head:], other.messages[head:]
-    surplus = Counter(ours) - Counter(theirs)
-    positions = []
-    for position in reversed([*compress(count(head), map(surplus.__contains__, ours))]):
-        surplus[prompt.messages[position]] -= 1
-        positions += [position] * (surplus[prompt.messages[position]] >= 0)
-    return positions[::-1]
+def _marks(before: list[bytes], now: list[bytes]) -> tuple[dict[int, str], list[bytes]]:
+    """The marks by position, and the messages that are gone."""
+    head = common_run(now, 0, before, 0)
+    old, new = before[head:], now[head:]
+    marks: dict[int, str] = {}
+    dropped = []
+    for gone, added in gaps(common_subsequence(old, new), len(old), len(new)):
+        marks |= {head + position: "new" for position in added}
+        for was, position in zip_longest((old[at] for at in gone), added):
+            mark = _edit(was, new[position]) if was and position is not None else "other"
+            if mark == "other":
+                dropped += [was] if was else []
+            elif mark:
+                marks[head + position] = mark
+            else:
+                del marks[head + position]
+    return marks, dropped
 
 
-def _place_now(position: int, before: list[bytes], now: list[bytes], head: int) -> int:
-    for back in range(1, min(position - head, _MOST_DROPPED) + 1):
-        if before[position - back] in now[head:]:
-            return now.index(before[position - back], head) + back
-    return position
+def _edit(was: bytes, is_now: bytes) -> str | None:
+    """None if only something beside its content has changed, such as a mark for the cache."""
+    old, new = _message(was), _message(is_now)
+    if old.role != new.role or old == new:
+        return None if old == new else "other"
+    before, after = _text(old), _text(new)
+    is_cut = len(after) < len(before) and before.startswith(after[: len(after) // 2])
+    return "cut" if is_cut else "edited"
 
 
 def _message(json: bytes) -> models.ChatMessage:

@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 from requirements import require
 from viewer_browser import CHROMIUM, chromium
 
+from tracebus.store import load_run
+from tracebus.viewer import html_report
 from tracebus.viewer.app import create_app
 from tracebus.web import BackgroundServer
 
@@ -57,3 +59,21 @@ def visit(page, serve):
     """Open a route of a viewer of ./traces."""
     server = serve()
     return lambda route="": page.goto(f"{server.url}/#/{route}")
+
+
+@pytest.fixture(params=["served", "exported"])
+def show(request, page, serve):
+    """Open a run, or one of its steps. The page may ask for nothing from anywhere else."""
+    report = Path("report.html").absolute()
+    home = f"{serve().url}/" if request.param == "served" else report.as_uri()
+    requested = []
+    page.on("request", lambda sent: requested.append(sent.url))
+
+    def open_run(run, step=None):
+        if request.param == "exported":
+            report.write_bytes(html_report(load_run(run.path)))
+        page.goto(f"{home}#/runs/{run.id}" + (f"/steps/{step}" if step else ""))
+        expect(page.get_by_role("treeitem").or_(page.locator(".empty")).first).to_be_visible()
+
+    yield open_run
+    assert [url for url in requested if not url.startswith((home, "data:"))] == []

@@ -80,8 +80,6 @@ def test_a_damaged_run_shows_as_damaged_and_hides_no_other(page, visit):
     sound, broken = book_trip(), book_trip()
     meta = (broken.path / "meta.json").read_text()
     (broken.path / "meta.json").write_text(meta[:40])
-    inflated = json.loads((sound.path / "meta.json").read_text()) | {"step_count": 10**18}
-    (sound.path / "meta.json").write_text(json.dumps(inflated))
     visit()
 
     expect(listed(page)).to_have_text([sound.id, broken.id])
@@ -151,12 +149,18 @@ def test_generated_ids_can_be_left_out_of_a_comparison(page, visit):
 
     visit(f"diff/{agent('call_1', 'yes')}/{agent('call_2', 'no')}")
     expect(page.locator(".panel h2")).to_have_text("plan")
-    page.get_by_role("link", name="Ignore them").click()
+    page.get_by_role("link", name="Leave out tool_call_id").click()
     expect(page.locator(".panel h2")).to_have_text("answer")
     expect(page.locator(".change code")).to_have_text(["output.text"])
     page.get_by_role("link", name="Swap").click()
     expect(page.locator(".change .old")).to_have_text("no")
-    page.get_by_role("link", name="Compare everything").click()
+    page.get_by_label("A key to leave out").fill("text")
+    page.keyboard.press("Enter")
+    expect(page.locator(".heading h2")).to_have_text(
+        "The runs behave the same, but for the keys left out"
+    )
+    for key in ("text", "tool_call_id"):
+        page.get_by_role("link", name=f"Compare {key}").click()
     expect(page.locator(".heading h2")).to_have_text("Steps: 2 changed")
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 from long_chats import chat
@@ -11,28 +10,9 @@ from viewer_runs import HOSTILE, Puppet, book_trip, deep_run, hostile_run, many_
 
 import acp
 from tracebus.store import load_run
-from tracebus.viewer import html_report
 
 PIXEL = "R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 TRIP = ["plan", "ask", "research", "weather", "weather", "read", "ask", "pay"]
-
-
-@pytest.fixture(params=["served", "exported"])
-def show(request, page, serve):
-    """Open a run, or one of its steps. The page may ask for nothing from anywhere else."""
-    report = Path("report.html").absolute()
-    home = f"{serve().url}/" if request.param == "served" else report.as_uri()
-    requested = []
-    page.on("request", lambda sent: requested.append(sent.url))
-
-    def open_run(run, step=None):
-        if request.param == "exported":
-            report.write_bytes(html_report(load_run(run.path)))
-        page.goto(f"{home}#/runs/{run.id}" + (f"/steps/{step}" if step else ""))
-        expect(page.get_by_role("treeitem").first).to_be_visible()
-
-    yield open_run
-    assert [url for url in requested if not url.startswith((home, "data:"))] == []
 
 
 def names(page):
@@ -116,12 +96,13 @@ def test_search_finds_letters_that_json_inside_a_string_has_escaped(page, show):
 
 def test_a_step_shows_its_conversation_values_and_memory(page, show):
     show(book_trip(), step=7)
+    page.get_by_role("button", name="2 earlier messages").click()
     expect(page.locator(".message")).to_have_text(
         [
             "systemYou plan trips.",
             "userPlan a weekend in Oslo for two, by train.",
-            "assistantLet me look at the weather.callsweathercall_1cityOslo",
-            "toolcall_1day1skydrizzle",
+            "assistantnewLet me look at the weather.callsweathercall_1cityOslo",
+            "toolcall_1newday1skydrizzle",
             "assistantBook the Oslo trip and bring an umbrella.",
         ]
     )
@@ -140,7 +121,7 @@ def test_a_step_shows_its_conversation_values_and_memory(page, show):
     page.locator("#row-6").click()
     expect(part(page, "Changed while this step ran")).to_contain_text("notes[0]addedpack boots")
     page.locator("#row-8").click()
-    expect(part(page, "Latest change before this step")).to_contain_text("notes[0]addedpack boots")
+    expect(part(page, "Changed before this step")).to_contain_text("notes[0]addedpack boots")
     expect(part(page, "Changed while this step ran")).to_have_count(0)
     page.get_by_role("tab", name="JSON").click()
     expect(part(page, "Record")).to_contain_text("parent_id1")
@@ -178,12 +159,12 @@ def test_recorded_text_stays_text(page, show):
         assert page.evaluate("window.hijacked") is None
 
     is_harmless()
-    assert names(page).all_text_contents() == [HOSTILE, HOSTILE]
+    assert names(page).all_text_contents() == [HOSTILE.replace("\u202e", r"\u202e")] * 2
     page.keyboard.press("j")
     expect(page.locator(".prose")).to_have_count(2)
-    assert page.locator(".prose").all_text_contents() == [HOSTILE, HOSTILE]
+    assert page.locator(".prose").all_text_contents() == [HOSTILE.replace("\u202e", r"\u202e")] * 2
     is_harmless()
-    for key, shown in ("j", "Error"), ("2", "Latest change before this step"), ("3", "Record"):
+    for key, shown in ("j", "Error"), ("2", "Changed before this step"), ("3", "Record"):
         page.keyboard.press(key)
         expect(part(page, shown)).to_contain_text("<img src=x onerror=")
         is_harmless()
@@ -368,8 +349,9 @@ def test_a_conversation_that_steps_share_shows_whole_and_is_searched(page, show)
     show(run, step=20)
 
     expect(part(page, "Input").locator(".message").last).to_contain_text("Question 20. " * 29)
+    page.get_by_role("button", name="39 earlier messages").click()
     expect(part(page, "Input").locator(".message").first).to_have_attribute("data-role", "system")
     page.get_by_role("tab", name="Memory").click()
-    expect(part(page, "Latest change before this step")).to_contain_text("memory.history[38]")
+    expect(part(page, "Changed before this step")).to_contain_text("memory.history[38]")
     page.get_by_role("searchbox").fill("question 1. ")
-    expect(page.get_by_role("status")).to_have_text("24 of 26 steps")
+    expect(page.get_by_role("status")).to_have_text("24 of 26 steps, also in the overview")

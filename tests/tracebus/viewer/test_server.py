@@ -10,6 +10,7 @@ import pytest
 from viewer_runs import book_trip
 
 import acp
+from tracebus.viewer._folder import ServedFolder
 from tracebus.viewer._run_list import RunList
 from tracebus.viewer.app import TokenNeeded, create_app
 
@@ -170,14 +171,13 @@ def test_no_kind_of_damage_hides_another_run(connect):
         "run_a b%?#é": json.dumps(meta),
     }
     for name, content in contents.items():
-        Path("traces", name).mkdir()
+        shutil.copytree(sound.path, Path("traces", name))
         Path("traces", name, "meta.json").write_text(content)
     Path("traces/run_empty").mkdir()
     os.utime("traces/run_empty", (0, 0))
     Path("traces/run_loop").symlink_to("run_loop")
     client = connect()
 
-    client.get("/api/runs", params={"cursor": client.get("/api/runs").json()["cursor"]})  # Prices.
     statuses = {run["name"]: run["status"] for run in client.get("/api/runs").json()["runs"]}
 
     readable = [sound.id, "run_odd", "run_vast", "run_a%20b%25%3F%23%C3%A9"]
@@ -189,10 +189,10 @@ def test_no_kind_of_damage_hides_another_run(connect):
 
 def test_a_folder_without_meta_json_is_damaged_only_after_a_while(monkeypatch):
     Path("traces/run_new").mkdir(parents=True)
-    made, runs = Path("traces/run_new").stat().st_mtime, RunList(Path("traces"))
+    made, runs = Path("traces/run_new").stat().st_mtime, RunList(ServedFolder(Path("traces")))
     for age, statuses in (0.5, []), (60, ["damaged"]):
         monkeypatch.setattr("time.time", lambda age=age: made + age)
-        assert [run["status"] for run in runs.changes("")["runs"]] == statuses
+        assert [run["status"] for run in runs.window({})["runs"]] == statuses
 
 
 def test_only_news_is_sent_until_the_run_is_rewritten(connect):

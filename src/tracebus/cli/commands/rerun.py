@@ -2,7 +2,7 @@ import math
 import os
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from msgspec.structs import replace
@@ -89,8 +89,12 @@ def command(
     origins = [path for path in origins if call or not _continues_a_program(path)]
     if not origins:
         raise UserError(f"No recording in {folder} passes the filters. `tracebus ls` lists them.")
-    how = {"live": live and live.value, "ignore": ignore or [], "allow": allow or []}
-    how["on_miss"] = on_miss.value
+    how: dict[str, Any] = {
+        "live": live and live.value,
+        "ignore": ignore or [],
+        "allow": allow or [],
+    }
+    how |= {"on_miss": on_miss.value, "overrides": {}, "live_from": None, "strict": False}
     options = RerunOptions(
         call=call, command=program or [], tools=hold_back or [], replay=how, timeout=timeout
     )

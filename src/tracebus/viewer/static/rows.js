@@ -49,7 +49,7 @@ export class Rows {
     const { height } = this.#options;
     const { clientHeight, scrollTop } = this.element;
     const [row, now] = [index * height, scrollTop * this.#speed];
-    let top = Math.min(row, Math.max(now, row + height - clientHeight));
+    let top = Math.min(row, Math.max(now, row + height - clientHeight + 1)); // That is rounded.
     if (Math.abs(top - now) > 2 * height) top = row - clientHeight / 2;
     this.element.scrollTop = top / this.#speed;
     this.refresh();

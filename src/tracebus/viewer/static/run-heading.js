@@ -18,7 +18,7 @@ export function runHeading({ onfailure, onfindings, onlabel }) {
       ["Duration", (isCutOff ? "at least " : "") + duration(run.duration ?? (now || null))],
       ["Steps", count(tree.ordered.length)],
       ["Tokens", run.tokens ? count(run.tokens) : "", tokenBreakdown(details.usage)],
-      ["Cost", analysis?.cost, details.price_hint],
+      [run.replay_of ? "Cost if live" : "Cost", analysis?.cost, details.price_hint],
     ];
     redraw(figures, [run, entries], () => [
       h(

@@ -123,6 +123,7 @@ export function runsPage(frame) {
     if (value) query.set(key, value);
     else query.delete(key);
     amendAddress(runsLink(String(query)));
+    drawHead();
     load(0);
   }
 
