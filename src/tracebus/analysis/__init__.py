@@ -2,9 +2,9 @@
 
 from tracebus.analysis._analysis import Analysis, analyze_run
 from tracebus.analysis._checks.assertions import Subject
+from tracebus.analysis._checks.documents import CheckFileError
 from tracebus.analysis._checks.parsing import Case, build_assertion, read_cases
 from tracebus.analysis._checks.report import CheckReport, incompleteness, run_cases
-from tracebus.analysis._checks.yaml import CheckFileError
 from tracebus.analysis._diff.ignored import Ignored
 from tracebus.analysis._diff.long_lists import ValueComparer
 from tracebus.analysis._diff.runs import Row, RunDiff, diff_runs

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
-from tracebus.analysis._checks.yaml import CheckFileError, Mapping, read_yaml
+from tracebus.analysis._checks.documents import CheckFileError, Mapping
 from tracebus.store import printable
 
 VARIABLE = "TRACEBUS_PRICES"
@@ -57,6 +57,8 @@ def _read(name: str) -> dict[str, Rates]:
     if not path.is_file():
         raise PriceFileError(f"{VARIABLE} names {path}, which is not a file.")
     try:
+        from tracebus.analysis._checks.yaml import read_yaml  # PyYAML is slow to import.
+
         models = read_yaml(path)
     except CheckFileError as error:
         raise PriceFileError(f"{VARIABLE} cannot be used. {error}") from error

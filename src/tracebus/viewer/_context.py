@@ -15,7 +15,7 @@ _MOST_DROPPED = 50
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
 
 
-class Prompt(NamedTuple):
+class SentPrompt(NamedTuple):
     """The JSON of each message, and that of a system prompt which stands apart from them."""
 
     step_id: int
@@ -23,18 +23,18 @@ class Prompt(NamedTuple):
     system: bytes
 
 
-def prompt_of(step: store.Step) -> Prompt | None:
+def prompt_of(step: store.Step) -> SentPrompt | None:
     tree, _ = store.stored_tree(step, "input")
     members = tree if isinstance(tree, dict) else {"messages": tree}
     for value in members.values():
         if isinstance(value, list | SharedItems):
             items = value.items if isinstance(value, SharedItems) else [*map(tree_json, value)]
             if any(models.is_conversation([msgspec.json.decode(each)]) for each in items[-3:]):
-                return Prompt(step.step_id, items, tree_json([*map(members.get, _SYSTEM_KEYS)]))
+                return SentPrompt(step.step_id, items, tree_json([*map(members.get, _SYSTEM_KEYS)]))
     return None
 
 
-def context_changes(now: Prompt, earlier: Iterable[Prompt]) -> dict[str, Any] | None:
+def context_changes(now: SentPrompt, earlier: Iterable[SentPrompt]) -> dict[str, Any] | None:
     """Against the one of *earlier*, latest first, that it continues best. None if there is none.
 
     ``marks`` pairs a position among the ``length`` messages with new, edited or cut.

@@ -14,7 +14,7 @@ from tracebus.analysis import INSTALL_HINT, have_prices, step_cost
 from tracebus.events import OPEN_STATUSES
 from tracebus.viewer import _run_facts
 from tracebus.viewer._chat import chat_in_step
-from tracebus.viewer._context import Prompt, context_changes, prompt_of
+from tracebus.viewer._context import SentPrompt, context_changes, prompt_of
 from tracebus.viewer._folder import NotFound
 from tracebus.viewer._memory import MemoryHistory
 from tracebus.viewer._values import UNREADABLE, Wrap, joined_packet, split_packet
@@ -160,7 +160,7 @@ class RunPage:
         earlier = reversed(self._model_calls[max(0, at - _EARLIER_CALLS) : at])
         return context_changes(now, filter(None, map(self._prompt, earlier))) if now else None
 
-    def _read_prompt(self, step_id: int) -> Prompt | None:
+    def _read_prompt(self, step_id: int) -> SentPrompt | None:
         step = self._follower.step(step_id)
         return prompt_of(step) if step else None
 

@@ -76,7 +76,7 @@ def test_nothing_of_this_loads_until_it_is_used():
         with contextlib.suppress(SystemExit):
             tracebus.cli.main()
         assert "tracebus.cli.commands.ls" in sys.modules
-        lazy = ("yaml", "genai_prices", "starlette", "tracebus.testing", "tracebus.analysis")
+        lazy = ("yaml", "genai_prices", "starlette", "tracebus.testing")
         print([name for name in lazy if name in sys.modules])
     """
     assert run_program(source).stdout == "[]\n"

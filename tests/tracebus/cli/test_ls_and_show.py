@@ -81,10 +81,11 @@ def test_a_very_deep_run_is_shown_and_a_closed_pipe_is_no_error():
 def test_ls_lists_the_latest_first_and_a_damaged_run_hides_no_other(runs):
     old, new = runs
     Path("traces/run_broken").mkdir()
+    os.utime("traces/run_broken", (0, 0))  # A new, empty folder may be a run that is starting.
     Path("traces/notes.txt").touch()
     listed = cli("ls")
     assert [line.split() for line in without_times(listed.stdout)][1:] == [
-        [new.id, "success", "6", "1,205", "v2"],
+        [new.id, "success", "6", "1,205", "unknown", "v2"],
         [old.id, "success", "0", "old"],
         ["run_broken", "damaged"],
     ]

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from tracebus.analysis._checks.assertions import ASSERTIONS, ParameterError, Subject, normalise
-from tracebus.analysis._checks.yaml import CheckFileError, Mapping, Sequence, read_yaml
+from tracebus.analysis._checks.documents import CheckFileError, Mapping, Sequence
 from tracebus.analysis._diff.values import show_value
 
 Assertion = Callable[[Subject], str | None]
@@ -58,6 +58,8 @@ def _camel_case(name: str) -> str:
 
 def read_cases(path: Path) -> list[Case]:
     """Raises CheckFileError."""
+    from tracebus.analysis._checks.yaml import read_yaml  # PyYAML is slow to import.
+
     return _CheckFileParser(path).cases(read_yaml(path))
 
 

@@ -7,24 +7,14 @@ from typing import Any, ClassVar
 import yaml
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from tracebus.analysis._checks.documents import CheckFileError, Mapping, Sequence
+
 _MOST_BYTES = 2**20
 _MOST_LEVELS = 100
 # Counted with aliases written out, since a few of them can stand for billions.
 _MOST_VALUES = 1_000_000
 
 _TAG = "tag:yaml.org,2002:"
-
-
-class CheckFileError(Exception):
-    """A file of checks cannot be used. The message names the line, the cause and the remedy."""
-
-
-class Mapping(dict[str, Any]):
-    lines: dict[str, int]
-
-
-class Sequence(list[Any]):
-    lines: list[int]
 
 
 def read_yaml(path: Path) -> Any:

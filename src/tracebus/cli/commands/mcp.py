@@ -7,7 +7,11 @@ def command(directory: DirectoryArgument = None, directory_option: DirectoryOpti
     """Let a coding assistant read runs: a read-only MCP server on standard input and output.
 
     \b
-    Example, in the assistant's settings:
+    Examples:
+      tracebus mcp --dir /path/to/traces
+
+    \b
+    The same, in the assistant's settings:
       {"command": "tracebus", "args": ["mcp", "--dir", "/path/to/traces"]}
     """
     folder = watched_folder(directory, directory_option)
