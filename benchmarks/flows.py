@@ -3,20 +3,24 @@
 Each peer is installed on first use into its own environment under .cache/. Times are medians.
 """
 
+import contextlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import anyio
 from _report import report
 from flows_worker import CHAIN_LENGTH
 
-from agent_runtime import Runtime
+from agent_runtime import RunPaused, Runtime, ask
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 
@@ -93,6 +97,35 @@ def growth(folder):
     report(f"{title}: peak memory", peak_bytes(100_000), peak_bytes(10_000), "B/item", at_most=1.5)
 
 
+def journal(folder):
+    runtime, state = Runtime(), f"{folder}/state.json"
+
+    @runtime.tool("step")
+    def step(value):
+        return {"value": ask("Go on?") if value == "last" else value}
+
+    def median_ms(run):
+        return statistics.median(timeit.repeat(run, number=1, repeat=15)) * 1000
+
+    def resume_per_item(count):
+        bundle, inputs = f"{folder}/map.agent", {"items": [*range(count), "last"]}
+
+        def until_paused(**options):
+            with contextlib.suppress(RunPaused):
+                runtime.run(bundle, checkpoint=state, **options)
+                raise AssertionError("it did not pause")
+
+        until_paused(inputs=inputs)
+        return median_ms(lambda: until_paused(resume=state)) / count * 1000
+
+    for name in ("map", "in_turn"):
+        run = partial(runtime.run, f"{folder}/{name}.agent", {"items": list(range(1000))})
+        kept, bare = median_ms(partial(run, checkpoint=state)), median_ms(run)
+        report(f"{name} of 1,000: with a journal vs without", kept, bare, "ms", at_most=1.5)
+    many, few = resume_per_item(10_000), resume_per_item(1000)
+    report("resume of 10,000 vs 1,000 calls", many, few, "us/call", at_most=1.5)
+
+
 def in_flight(folder):
     runtime = Runtime()
 
@@ -118,4 +151,5 @@ if __name__ == "__main__":
         write_bundles(scratch)
         compare(scratch)
         growth(scratch)
+        journal(scratch)
         in_flight(scratch)

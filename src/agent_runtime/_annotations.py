@@ -14,12 +14,20 @@ import msgspec
 from ._values import Object, admit
 
 _UNSUITABLE = (msgspec.MsgspecError, TypeError, ValueError, NameError, RecursionError)
+_TYPE_NAMED = {
+    "string": str, "integer": int, "number": float, "boolean": bool, "array": list,
+    "object": dict, "null": types.NoneType,
+}  # fmt: skip
 
 
 class Parameters:
-    """The parameters of a function that can be given by name."""
+    """The parameters of a function that can be given by name.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    A *schema* describes them in place of the annotations, and gives those without one a type.
+    """
+
+    def __init__(self, function: Callable[..., Any], schema: Object | None = None) -> None:
+        self._given_schema = schema
         try:
             declared = inspect.signature(function).parameters.values()
         except (TypeError, ValueError):  # Some built-in functions have no signature.
@@ -28,6 +36,9 @@ class Parameters:
         self._required = [p.name for p in named if p.default is p.empty]
         self._hints = {p.name: _resolve(p.annotation, function) for p in named}
         self._options = {name: _options(hint) for name, hint in self._hints.items()}
+        for name, described in (schema or {}).get("properties", {}).items():
+            if self._hints.get(name, Any) is Any:
+                self._options[name] = _options_in(described)
 
     def convert(self, args: Object) -> None:
         """Convert each argument, in place, to its annotation, where that can be done."""
@@ -38,6 +49,8 @@ class Parameters:
     @functools.cached_property
     def schema(self) -> Object:
         """The JSON Schema of the arguments."""
+        if self._given_schema is not None:
+            return self._given_schema
         definitions: Object = {}
 
         def model_schema(kind: Any) -> Object:
@@ -85,6 +98,15 @@ def _options(hint: Any) -> tuple[Any, ...]:
     if hint is object:
         return (Any,)
     return (dict if typing.is_typeddict(hint) else hint,)  # msgspec would drop undeclared keys.
+
+
+def _options_in(schema: Any) -> tuple[Any, ...]:
+    if not isinstance(schema, dict):
+        return (Any,)
+    if members := schema.get("anyOf") or schema.get("oneOf"):
+        return tuple(option for member in members for option in _options_in(member))
+    names = schema.get("type") or ("object" if "$ref" in schema else "")
+    return tuple(_TYPE_NAMED.get(name, Any) for name in ([names] if type(names) is str else names))
 
 
 def _convert(value: Any, options: tuple[Any, ...]) -> Any:

@@ -1,18 +1,24 @@
 """Where a run's events go: to the recording at once, and to `on_event` in order."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import anyio
 
+from tracebus.recorder import active_interceptor
+
 from ._concurrency import task_group
+from ._failure import printable
 from ._recording import FlowSteps
 from ._types import TraceEvent, event_arguments
 from ._values import Object, export
 
 T = TypeVar("T")
 Deliver = Callable[[list[TraceEvent]], Awaitable[None]]
+
+_log = logging.getLogger("agent_runtime")
 
 
 class Feed:
@@ -25,12 +31,20 @@ class Feed:
         self._arrived = anyio.Event()
         self._last_batch_seen: anyio.Event | None = None
 
+    @property
+    def can_leave_loop(self) -> bool:
+        """Whether events and calls need no loop, since nothing is waited for."""
+        return not (self._deliver or self.recording.waits or active_interceptor())
+
     def emit(self, event: Object) -> None:
         self.recording.add(event)
         self.notify(event)
 
     def notify(self, event: Object) -> None:
         """Pass *event* to `on_event` alone."""
+        if event["event"] == "call_interrupted":
+            note = "%s at %s was in flight when the run stopped, so it may now run a second time"
+            _log.warning(note, printable(event["text"]), printable(event["call"]))
         if self._deliver:
             if not self._batch:
                 self._last_batch_seen = anyio.Event()

@@ -1,7 +1,7 @@
 """One run of a bundle, as either engine is asked for it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ._types import PriorOutputs
@@ -22,6 +22,8 @@ class Job:
     advisory_inputs: Sequence[str] = ()
     checkpoint: Path | None = None
     resume: Path | None = None
+    answers: Object = field(default_factory=dict)
+    stream_tokens: bool = False
 
 
 def is_run_id(text: str) -> bool:
@@ -33,3 +35,7 @@ def is_run_id(text: str) -> bool:
 SIGNATURES_VARIABLE = "AGENT_RUNTIME_TOOL_SIGNATURES"
 # By this header our executable says which `tool_start` event a call belongs to.
 SPAN_HEADER = "x-agent-runtime-span"
+KEY_HEADER = "idempotency-key"
+ANSWERS_HEADER = "x-agent-runtime-answers"  # A JSON array, of the answers that the call has had.
+# A variable too: if it is set, our executable has a model's tokens among its events.
+TOKENS_VARIABLE = "AGENT_RUNTIME_STREAM_TOKENS"

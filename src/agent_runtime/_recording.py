@@ -17,7 +17,8 @@ from tracebus.recorder import Call, InterceptorError, OpenStep, Scope, active_in
 from ._failure import Failure, describe
 from ._job import Job
 from ._providers.exchange import ModelReply
-from ._tools import tool_output
+from ._tools import Toolbox, tool_output
+from ._types import RunPaused
 from ._values import Object
 
 _ENVELOPE = frozenset({"event", "ts", "run_id", "span_id", "parent_id", "node"})
@@ -43,6 +44,10 @@ _STARTS = {
     "llm_request": ("reason", "model", "inputs"),
 }
 
+_NO_NOTICES = frozenset(
+    {"flow_done", "flow_error", "flow_paused", "unpaired_events", "llm_token", "llm_restart"}
+)
+
 _Error = BaseException | ErrorInfo
 
 
@@ -57,13 +62,16 @@ class _OpenSpan:
     #: Why a call failed. Its step stays open until the node says whether it will retry.
     error: _Error | None = None
     input: object = None
+    #: A tool's arguments before they were converted, which is how format 1 recorded them.
+    unconverted: object = None
     charges: tuple[Charge, ...] = ()
 
 
 class FlowSteps:
     """The steps of one run of a flow."""
 
-    def __init__(self, scope: Scope, job: Job) -> None:
+    def __init__(self, scope: Scope, job: Job, tools: Toolbox) -> None:
+        self._tools = tools
         self._scope = scope
         self._job = job
         # Steps are only made for a folder, a sink, a watcher or an interceptor.
@@ -89,12 +97,14 @@ class FlowSteps:
             if key in event:
                 step.metadata[key] = event[key]
 
-        if kind in _STARTS or kind in ("flow_done", "flow_error", "unpaired_events"):
+        if kind in _STARTS or kind in _NO_NOTICES:
             return
-        if kind == "node_done" and event.get("error"):
+        if kind == "node_paused":
+            self._paused(span, None)
+        elif kind == "node_done" and event.get("error"):
             step.output, step.metadata["skipped"] = {}, True
             self._finish(span, "failure", _info(event))
-        elif kind in ("node_done", "tool_done", "llm_response"):
+        elif kind in ("node_done", "tool_done", "tool_paused", "llm_response"):
             step.output = event.get("output") or {}
             if kind == "llm_response":
                 step.usage = replace(msgspec.convert(event, Usage), charges=span.charges)
@@ -115,6 +125,7 @@ class FlowSteps:
             return await run()
         step, given, is_model = span.step, span.input, span.step.phase == "reason"
         call = Call("model" if is_model else "tool", step.name, given, source="flow", step=step)
+        call.former_request = span.unconverted
         ran = False
 
         def run_for_real() -> Awaitable[Any]:
@@ -147,7 +158,10 @@ class FlowSteps:
 
     async def close(self, outcome: Object | BaseException) -> None:
         root = self._root()
-        if isinstance(outcome, BaseException):
+        if isinstance(outcome, RunPaused):
+            root.step.output = {"questions": outcome.questions}
+            self._paused(root, outcome)
+        elif isinstance(outcome, BaseException):
             status = "failure" if isinstance(outcome, Exception) else "cancelled"
             self._finish(root, status, outcome)
         else:
@@ -171,11 +185,21 @@ class FlowSteps:
         phase, name_key, input_key = _STARTS[event["event"]]
         span_id, given = event["span_id"], event.get(input_key, {})
         parent = self._open.get(event.get("parent_id", "")) or self._root()
-        step = OpenStep(parent.step, phase, event.get(name_key, ""), given, source="flow")
+        name, unconverted = event.get(name_key, ""), None
+        if phase == "tool":
+            unconverted, given = given, self._tools.arguments_for(name, given, span_id)
+        step = OpenStep(parent.step, phase, name, given, source="flow")
         step.model = event.get("model")
-        span = self._open[span_id] = _OpenSpan(span_id, step.start(), parent, input=given)
+        if event.get("reused"):
+            step.metadata["from_journal"] = True
+        span = _OpenSpan(span_id, step.start(), parent, input=given, unconverted=unconverted)
+        self._open[span_id] = span
         parent.children[span] = None
         return span
+
+    def _paused(self, span: _OpenSpan, pause: RunPaused | None) -> None:
+        span.step.metadata["control_flow"] = True
+        self._finish(span, "cancelled", pause)
 
     def _failed(self, span: _OpenSpan, event: Object) -> None:
         error = span.error or _info(event)

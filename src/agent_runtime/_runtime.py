@@ -9,17 +9,24 @@ import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 
+from tracebus import sinks
 from tracebus.bus import is_async
 from tracebus.concurrency import defer_ctrl_c, run_in_thread
-from tracebus.recorder import ask_to_run, joined_run
+from tracebus.recorder import active_interceptor, ask_to_run, joined_run
 
 from . import _engine
 from ._blocking import HandBack, run_blocking
-from ._bundle.load import InvalidBundle, cached_bundle, load_bundle
+from ._bundle.load import (
+    InvalidBundle,
+    cached_bundle,
+    load_bundle,
+    refuse_warnings,
+    validate_bundle,
+)
 from ._bundle.model import Bundle
 from ._command import choose_command, validate_with
 from ._concurrency import call_user
@@ -27,9 +34,13 @@ from ._failure import printable
 from ._feed import Deliver, Feed
 from ._job import Job
 from ._recording import FlowSteps
+from ._replaying import use_copies
 from ._tools import Tool, Toolbox
 from ._types import FileInput, PriorOutputs, TraceEvent
 from ._values import Object, admit
+
+if TYPE_CHECKING:
+    from ._mcp import McpConnection
 
 F = TypeVar("F", bound=Callable[..., Any])
 StrPath = str | os.PathLike[str]
@@ -59,30 +70,82 @@ class Runtime:
         self._env = collections.ChainMap(_checked_env(env or {}), os.environ)
         self._trace_dir = trace_dir
         self._tools: dict[str, Tool] = {}
+        self._connections: list[McpConnection] = []
 
-    def tool(self, name: str, version: str = "v1") -> Callable[[F], F]:
+    def tool(
+        self,
+        name: str,
+        version: str = "v1",
+        *,
+        schema: Mapping[str, Any] | None = None,
+        description: str = "",
+    ) -> Callable[[F], F]:
         """Return a decorator that registers a plain or async function as `name@version`.
 
         The function gets its arguments as keywords, converted to their annotations where they
-        can be, and returns a dict.
+        can be, and returns a dict. A model is shown *description* and *schema*, the JSON Schema of
+        the arguments, or else the function's docstring and annotations.
         """
+        if not isinstance(schema, Mapping | None):
+            raise TypeError(f"schema must be a JSON Schema as a dict, not {schema!r}.")
         if not isinstance(name, str):
             raise TypeError('A tool needs a name: write @rt.tool("name").')
 
         def register(function: F) -> F:
             if not callable(function):
                 raise TypeError(f"The tool {name!r} must be a function, not {function!r}.")
-            self._tools[f"{name}@{version}"] = Tool(function)
+            self._tools[f"{name}@{version}"] = Tool(
+                function, None if schema is None else admit(dict(schema)), description
+            )
             return function
 
         return register
 
-    def validate(self, bundle: StrPath) -> None:
-        """Raise `RuntimeError` listing a bundle's errors. Warnings are logged."""
+    def mcp_tools(
+        self,
+        server: str | Sequence[str],
+        *,
+        prefix: str = "",
+        version: str = "v1",
+        env: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> list[str]:
+        """Register each tool of an MCP server as `{prefix}{name}@{version}`, and list those.
+
+        *server* is a command, which is started with the variables *env*, or a URL, which is sent
+        *headers*. The connection lasts until `close`, or the program's end. It needs the extra
+        `mcp`, and raises `RuntimeError` if the server cannot be reached.
+        """
+        sinks.require_extra("mcp", "mcp")
+        from ._mcp import McpConnection
+
+        connection = McpConnection(server, env or {}, headers or {})
+        self._connections.append(connection)
+        for tool in connection.tools:
+            about = {
+                "schema": tool["inputSchema"],
+                "description": tool.get("description") or tool["name"],
+            }
+            self.tool(prefix + tool["name"], version, **about)(
+                connection.function_for(tool["name"])
+            )
+        return [f"{prefix}{tool['name']}@{version}" for tool in connection.tools]
+
+    def close(self) -> None:
+        """Disconnect from the servers of `mcp_tools`."""
+        while self._connections:
+            self._connections.pop().close()
+
+    def validate(self, bundle: StrPath, *, strict: bool = False) -> None:
+        """Raise `RuntimeError` listing a bundle's errors. Warnings are logged, unless *strict*
+        makes them errors too.
+        """
         if self._command:
-            _warn(bundle, validate_with(self._command, os.path.abspath(bundle), self._env))
+            warnings = validate_with(self._command, os.path.abspath(bundle), self._env)
+            refuse_warnings(warnings, warnings if strict else [])
         else:
-            _load_and_warn(bundle)
+            warnings = validate_bundle(bundle, strict=strict).warnings
+        _warn(bundle, warnings)
 
     def run(
         self,
@@ -98,6 +161,8 @@ class Runtime:
         timeout: float | None = None,
         checkpoint: StrPath | None = None,
         resume: StrPath | None = None,
+        answers: Mapping[str, Any] | None = None,
+        stream_tokens: bool = False,
     ) -> dict[str, Any]:
         """Run the bundle in the folder *bundle* and return its outputs. A loop may be running.
 
@@ -107,14 +172,24 @@ class Runtime:
         *start_at* names the first node, and *seed_outputs* gives the outputs of earlier ones. With
         *stop_after*, the run ends after that node and returns every node's output. *prior_outputs*
         turns on reuse, which ignores the inputs named in *advisory_inputs*. The run is saved to the
-        file *checkpoint* after each step, and goes on from the file *resume*.
+        file *checkpoint* as it goes, and goes on from the file *resume* without repeating a call
+        that has finished. *answers* are to its open questions, by their ids. With *stream_tokens*,
+        *on_event* also gets a model's text as it arrives.
 
-        Raises `RunError` if the flow fails, `TimeoutError` after *timeout* seconds,
+        Raises `RunPaused` if a tool waits for an answer,
+        `RunError` if the flow fails, `TimeoutError` after *timeout* seconds,
         `MissingAPIKeyError` or another `RuntimeError` if the flow cannot start or its engine dies,
         and `TypeError` if an input is not JSON.
         """
         options = (start_at, stop_after, seed_outputs, prior_outputs, advisory_inputs)
-        arun = functools.partial(self.arun, timeout=timeout, checkpoint=checkpoint, resume=resume)
+        arun = functools.partial(
+            self.arun,
+            timeout=timeout,
+            checkpoint=checkpoint,
+            resume=resume,
+            answers=answers,
+            stream_tokens=stream_tokens,
+        )
 
         async def main(hand_back: HandBack) -> Object:
             callback: Any = on_event
@@ -138,6 +213,8 @@ class Runtime:
         timeout: float | None = None,
         checkpoint: StrPath | None = None,
         resume: StrPath | None = None,
+        answers: Mapping[str, Any] | None = None,
+        stream_tokens: bool = False,
     ) -> dict[str, Any]:
         """Like `run`, on asyncio or trio. Cancelling it stops the flow and any child process.
 
@@ -151,6 +228,8 @@ class Runtime:
                 "resume= takes the inputs and the starting point from the checkpoint. "
                 "Leave out inputs, start_at and seed_outputs."
             )
+        if answers and not resume:
+            raise ValueError("answers= needs resume=, the checkpoint of the run that has asked.")
         if isinstance(advisory_inputs, str):
             advisory_inputs = [advisory_inputs]
         given = inputs or {}
@@ -168,28 +247,44 @@ class Runtime:
             advisory_inputs=tuple(advisory_inputs or ()),
             checkpoint=Path(checkpoint).absolute() if checkpoint else None,
             resume=Path(resume).absolute() if resume else None,
+            answers=admit(dict(answers or {})),
+            stream_tokens=stream_tokens and deliver is not None,
         )
+        if (checkpoint or resume) and (replay := active_interceptor()):
+            use_copies(job, replay)
+        tools = Toolbox(self._tools)
         async with joined_run("flow", self._trace_dir) as scope:
-            feed = Feed(FlowSteps(scope, job), deliver)
+            feed = Feed(FlowSteps(scope, job, tools), deliver)
             try:
-                result = await self._drive_within(timeout, job, feed)
+                result = await self._drive_within(timeout, job, tools, feed)
             except BaseException as error:
                 await feed.recording.close(error)
                 raise
             await feed.recording.close(result)
         return result
 
-    async def _drive_within(self, timeout: float | None, job: Job, feed: Feed) -> Object:
+    async def _drive_within(
+        self, timeout: float | None, job: Job, tools: Toolbox, feed: Feed
+    ) -> Object:
         with anyio.move_on_after(timeout):
-            return await feed.accompany(functools.partial(self._drive, job, feed))
+            return await feed.accompany(functools.partial(self._drive, job, tools, feed))
         raise TimeoutError(f"The flow {job.bundle!r} did not finish within {timeout} s.")
 
-    async def _drive(self, job: Job, feed: Feed) -> Object:
-        tools = Toolbox(self._tools)
+    async def _drive(self, job: Job, tools: Toolbox, feed: Feed) -> Object:
         if not self._command:
             loaded = await _obtain_bundle(job.bundle)
-            state = await _engine.prepare(loaded, job, tools)
-            return await _engine.execute(loaded, job, tools, state, feed.emit, feed.perform)
+            with _engine.Journal(job) as journal:
+                state = await _engine.prepare(loaded, job, tools, journal)
+                return await _engine.execute(
+                    loaded,
+                    job,
+                    tools,
+                    state,
+                    journal,
+                    feed.emit,
+                    feed.perform,
+                    can_leave_loop=feed.can_leave_loop,
+                )
 
         ask_to_run("A flow on a subprocess engine")
 
@@ -199,6 +294,8 @@ class Runtime:
             bundle = await _obtain_bundle(job.bundle)
         except InvalidBundle:
             bundle = None  # The executable is the judge of that.
+        if bundle:
+            _engine.refuse_stop_within(bundle.flows[bundle.entry], job)
         return await run_in_subprocess(self._command, job, bundle, tools, feed)
 
 

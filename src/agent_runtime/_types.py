@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
+_MOST_LISTED = 20
+
 
 @dataclass
 class FileInput:
@@ -59,6 +61,8 @@ class TraceEvent:
     fp: str = ""
     span_id: str = ""
     parent_id: str = ""
+    text: str = ""
+    call: str = ""
 
     @classmethod
     def from_json(cls, line: str | bytes) -> Self:
@@ -81,6 +85,32 @@ class RunError(Exception):
     def __init__(self, message: str, run_id: str = "") -> None:
         super().__init__(message)
         self.run_id = run_id
+
+
+@dataclass
+class Question:
+    """What a tool has asked with `ask`. To answer, resume with `answers={question.id: ...}`.
+
+    The id is the call's place in the flow, such as "triage/12/refund" for the twelfth item.
+    """
+
+    id: str
+    text: str
+    choices: list[Any] = field(default_factory=list)
+    details: Any = None
+
+
+class RunPaused(Exception):
+    """The flow has done all that it can without answers to `questions`. It is no failure."""
+
+    def __init__(self, questions: list[Question], run_id: str = "") -> None:
+        listed = "".join(f"\n  {each.id}: {each.text}" for each in questions[:_MOST_LISTED])
+        super().__init__(f"the run waits for answers to {len(questions)} question(s):{listed}")
+        self.questions = questions
+        self.run_id = run_id
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.questions, self.run_id)
 
 
 class MissingAPIKeyError(RuntimeError):

@@ -234,3 +234,12 @@ def test_a_recording_that_cannot_replay_says_so_at_once():
     register_adapter("own", lambda client: Thing(step=lambda text: client.chat()._hidden), "chat")
     with pytest.warns(UserWarning, match=r"does not replay clean.*_hidden"):
         record_fixture("own", Thing(chat=Reply), "x")
+
+
+def test_a_total_counts_only_in_a_fixture_that_has_one():
+    fixture = AdapterFixture.load(FIXTURES / "pydantic_ai_tool_call.json")
+    fixture.expected = {"usage": {k: v for k, v in USAGE.items() if k != "total_tokens"}}
+    assert diff_expected(fixture) == []
+    for wrong in ("total_tokens", "input_tokens"):
+        fixture.expected = {"usage": USAGE | {wrong: 1}}
+        assert len(diff_expected(fixture)) == 1

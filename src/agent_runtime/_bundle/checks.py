@@ -7,6 +7,7 @@ from .._failure import nearest
 from . import model
 from .fields import Findings, shown
 from .model import ValuePath
+from .schemas import schema_warnings
 
 
 def check_bundle(bundle: model.Bundle, findings: Findings) -> None:
@@ -16,6 +17,11 @@ def check_bundle(bundle: model.Bundle, findings: Findings) -> None:
     for flow in bundle.flows.values():
         findings.errors += _flow_errors(flow, bundle)
         findings.warnings += _flow_warnings(flow)
+        findings.warnings += _unreached(flow)
+        findings.warnings += schema_warnings(flow, bundle)
+        lost_targets = list(_lost_targets(flow))
+        findings.warnings += lost_targets
+        findings.mistakes += lost_targets
     findings.errors = list(dict.fromkeys(findings.errors))
     findings.warnings = list(dict.fromkeys(findings.warnings))
 
@@ -114,10 +120,7 @@ def _flow_warnings(flow: model.Flow) -> Iterator[str]:
             if not _root_problem(path, flow.refs):
                 yield from _path_warnings(f"{flow.file}: outputs.{name}", path, flow, ())
     for name, node in flow.nodes.items():
-        paths_by_key = {f"inputs.{key}.from": bound.path for key, bound in node.bindings.items()}
-        if isinstance(node.config, model.Map | model.Loop):
-            paths_by_key["config.over"] = node.config.over
-        for key, path in paths_by_key.items():
+        for key, path in node.paths.items():
             if problem := _root_problem(path, roots):
                 yield f"{node.file}: {key}: {problem}"
             else:
@@ -125,10 +128,9 @@ def _flow_warnings(flow: model.Flow) -> Iterator[str]:
         for child in node.children:
             key = "branches" if isinstance(node.config, model.Parallel) else "do"
             yield from _local_name(f"{node.file}: config.{key}", child, flow)
-        for index, target in enumerate(_targets(node)):
+        for index, target in enumerate(node.targets):
             where = f"{node.file}: config.branches[{index}].goto"
-            yield from _local_name(where, target, flow)
-            if name in _reachable(flow, target):
+            if name in steps_from(flow, target):
                 yield (
                     f"{where}: leads back to {target!r}. A flow ends at a node that has "
                     "already run; to repeat, use a loop node."
@@ -149,15 +151,29 @@ def _path_warnings(
         yield f"{where}: path {path.text!r} must start with '$.{path.root}.output'."
 
 
-def _targets(node: model.Node | None) -> list[str]:
-    if node and isinstance(node.config, model.Router):
-        return [branch.goto for branch in node.config.branches]
-    return []
+def _lost_targets(flow: model.Flow) -> Iterator[str]:
+    for node in flow.nodes.values():
+        for index, target in enumerate(node.targets):
+            yield from _local_name(f"{node.file}: config.branches[{index}].goto", target, flow)
 
 
-def _reachable(flow: model.Flow, start: str) -> list[str]:
+def _unreached(flow: model.Flow) -> Iterator[str]:
+    steps = steps_from(flow, flow.entry)
+    reached = {name for step in steps for name in flow.names_within(step)}
+    # Where settings cannot be read, neither can the nodes that they lead to.
+    if all(n in flow.nodes and not isinstance(flow.nodes[n].config, model.Broken) for n in reached):
+        for name in (name for name in flow.nodes if name not in reached):
+            yield (
+                f"{flow.file}: nodes.{name}: nothing leads to it, so it never runs and its output "
+                "reads as null. Add an edge to it, or remove it."
+            )
+
+
+def steps_from(flow: model.Flow, start: str) -> list[str]:
+    """The nodes that can be steps of *flow* from *start* on, without those that they run."""
     found = [start]
     for name in found:
         edge = [flow.successors[name]] if name in flow.successors else []
-        found += {*(_targets(flow.nodes.get(name)) or edge)}.difference(found)
+        targets = flow.nodes[name].targets if name in flow.nodes else []
+        found += {*(targets or edge)}.difference(found)
     return found

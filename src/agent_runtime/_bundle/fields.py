@@ -26,6 +26,8 @@ class Findings:
 
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    #: The warnings that `validate` counts as errors. A run starts, as it may never meet them.
+    mistakes: list[str] = field(default_factory=list)
     unreadable: bool = False  # Some error is about a file's form, not a rule.
 
 
@@ -97,6 +99,10 @@ class Fields:
 
     def error(self, key: str, message: str) -> None:
         self.findings.errors.append(self._finding(key, message))
+
+    def mistake(self, key: str, problem: str) -> None:
+        self.warn(key, problem)
+        self.findings.mistakes.append(self.findings.warnings[-1])
 
     def warn(self, key: str, message: str) -> None:
         self.findings.warnings.append(self._finding(key, message))

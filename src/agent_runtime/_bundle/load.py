@@ -43,15 +43,30 @@ def load_bundle(path: str | os.PathLike[str]) -> model.Bundle:
         )
     bundle = _Loader(source, findings).load()
     if findings.errors:
-        lines = [f"{len(findings.errors)} validation error(s):", *findings.errors]
-        warnings = "".join(f"\nwarning: {warning}" for warning in findings.warnings)
-        raise InvalidBundle("\n  - ".join(lines) + warnings, findings.unreadable)
-    bundle.warnings = findings.warnings
+        raise _invalid(findings.errors, findings.warnings, findings.unreadable)
+    bundle.warnings, bundle.mistakes = findings.warnings, findings.mistakes
     bundle.models = [(n, node.model) for n, node in bundle.nodes_from(bundle.entry) if node.model]
     if len(_cache) >= _MAX_CACHED:
         _cache.clear()
     _cache[source.root] = bundle
     return bundle
+
+
+def validate_bundle(path: str | os.PathLike[str], *, strict: bool) -> model.Bundle:
+    """Like `load_bundle`, but a mistake is an error too, and if *strict* so is any warning."""
+    bundle = load_bundle(path)
+    refuse_warnings(bundle.warnings, bundle.warnings if strict else bundle.mistakes)
+    return bundle
+
+
+def refuse_warnings(warnings: list[str], as_errors: list[str]) -> None:
+    if as_errors:
+        raise _invalid(as_errors, [warning for warning in warnings if warning not in as_errors])
+
+
+def _invalid(errors: list[str], warnings: list[str], unreadable: bool = False) -> InvalidBundle:
+    listed = "\n  - ".join([f"{len(errors)} validation error(s):", *errors])
+    return InvalidBundle(listed + "".join(f"\nwarning: {each}" for each in warnings), unreadable)
 
 
 class _Loader:
@@ -73,11 +88,11 @@ class _Loader:
         for ref, fields in self._versions("nodes", "node.json"):
             bundle.nodes[ref] = parse_node(fields, ref, self._source)
         for ref, fields in self._versions("tools", "signature.json"):
-            fields.get("output_schema", dict)
             bundle.signatures[ref] = model.Signature(
                 fields.text("description"),
                 admit(fields.get("input_schema", dict) or {}),
                 max(fields.get("timeout_seconds", int) or 0, 0),
+                admit(fields.get("output_schema", dict) or {}),
             )
         for flow in bundle.flows.values():
             flow.nodes = {n: bundle.nodes[r] for n, r in flow.refs.items() if r in bundle.nodes}

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from .._failure import Failure, nearest
 from .._providers.exchange import ModelSettings
-from .._values import Object, as_text
+from .._values import Object, as_text, compact_json
 from .source import Source
 
 _PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}", re.ASCII)
@@ -85,6 +85,10 @@ class Condition(Struct):
     value: Any
     problem: str  # Why it fails if it is tried.
 
+    def __str__(self) -> str:
+        value = "" if self.op == "exists" else f" {compact_json(self.value)}"
+        return f"{self.field} {self.op}{value}"
+
 
 class Branch(Struct):
     goto: str
@@ -156,6 +160,19 @@ class Node(Struct):
         return self.config.model if isinstance(self.config, Prompt) else None
 
     @property
+    def targets(self) -> list[str]:
+        """The local names that a router can go to."""
+        return [b.goto for b in self.config.branches] if isinstance(self.config, Router) else []
+
+    @property
+    def paths(self) -> dict[str, ValuePath]:
+        """Every path that this node reads, by the key that it is written under."""
+        paths = {f"inputs.{name}.from": bound.path for name, bound in self.bindings.items()}
+        if isinstance(self.config, Map | Loop):
+            paths["config.over"] = self.config.over
+        return paths
+
+    @property
     def children(self) -> list[str]:
         """The local names that this node runs."""
         if isinstance(self.config, Map | Loop):
@@ -174,11 +191,20 @@ class Flow(Struct):
     nodes: dict[str, Node] = {}
     successors: dict[str, str] = {}
 
+    def names_within(self, top: str) -> list[str]:
+        """*top*, and the local names that it runs, at any depth."""
+        names = [top]
+        for name in names:
+            children = self.nodes[name].children if name in self.nodes else []
+            names += [child for child in dict.fromkeys(children) if child not in names]
+        return names
+
 
 class Signature(Struct):
     description: str = ""
     input_schema: Object = {}
     timeout_seconds: int = 0
+    output_schema: Object = {}
 
 
 class Bundle(Struct):
@@ -191,6 +217,7 @@ class Bundle(Struct):
     nodes: dict[str, Node] = {}
     signatures: dict[str, Signature] = {}
     warnings: list[str] = []
+    mistakes: list[str] = []  # Those of the warnings that fail validation.
     #: Files that could not be read. They count as present, so that each is reported once.
     unread: set[str] = set()
     #: The local name and settings of each node that asks a model, in any flow a run can enter.

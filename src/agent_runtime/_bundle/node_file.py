@@ -49,6 +49,7 @@ def parse_node(fields: Fields, ref: str, source: Source) -> model.Node:
         config = model.Broken(" ".join(found.errors))
     fields.findings.warnings += [f"{error} The node fails if it runs." for error in found.errors]
     fields.findings.warnings += found.warnings
+    fields.findings.mistakes += found.mistakes
 
     return model.Node(
         ref=ref,

@@ -7,6 +7,7 @@ from typing import Any
 from .._failure import nearest
 from .._files import reason
 from .._providers.exchange import ModelSettings
+from .._providers.families import OPENAI_NEVER_REASONS
 from .._values import Object
 from . import model
 from .fields import Fields
@@ -19,7 +20,8 @@ _HOSTED_TOOLS = {
     "openai": (),
     "gemini": ("code_execution", "google_search", "url_context"),
 }
-_EFFORTS = ("low", "medium", "high")
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_LONGEST_TOOL_NAME = 64
 _ITEM_TYPES = ("text", "image", "image_sequence")
 _LEAST_ANTHROPIC_BUDGET = 1024
 _NEAR_PLACEHOLDER = re.compile(r"\{\{\s*[\w$]+\s*[.|\[-][^{}]{0,80}\}\}")
@@ -58,6 +60,8 @@ def parse_model(fields: Fields, temperature: float | None, max_tokens: int) -> M
     effort = fields.text("reasoning_effort") or None
     if effort and effort not in _EFFORTS:
         fields.error("reasoning_effort", f"{effort!r} is not known.{nearest(effort, _EFFORTS)}")
+    elif effort and provider == "openai" and OPENAI_NEVER_REASONS.match(model_id):
+        fields.warn("reasoning_effort", f"is not sent, since {model_id} takes none.")
     budget = fields.at_least("thinking_budget", 0)
     if provider == "anthropic" and budget and not _LEAST_ANTHROPIC_BUDGET <= budget < max_tokens:
         fields.error(
@@ -139,6 +143,12 @@ def _tools(fields: Fields, provider: str) -> tuple[dict[str, str], list[str]]:
                 fields.error("tools", f"{ref!r} is not a hosted tool of {provider}.{hint}")
             continue
         safe_name = re.sub(r"[^A-Za-z0-9_-]", "_", ref.replace("@", "__"))
+        if len(safe_name) > _LONGEST_TOOL_NAME or not re.match(r"[A-Za-z_]", safe_name):
+            fields.mistake(
+                "tools",
+                f"the model would see {ref!r} as {safe_name!r}, but a name must start with a "
+                f"letter or _ and have at most {_LONGEST_TOOL_NAME} characters. Rename the tool.",
+            )
         if tools.setdefault(safe_name, ref) != ref:
             fields.error(
                 "tools",

@@ -33,6 +33,7 @@ class ToolLoopState(msgspec.Struct):
     iteration: int = 0  # The rounds that are done.
     messages: list[Message] = []
     node_type: str = "prompt"
+    attempt: int = 1  # Under `on_error`. The Go binary has no such key.
 
 
 class Checkpoint(msgspec.Struct):
@@ -78,7 +79,7 @@ def _store(value: set[str] | FileValue | ToolLoopState | Message | Block) -> obj
             text = base64.b64encode(data).decode()
             return {"__type": "file_value", "name": name, "media_type": media_type, "data": text}
         case ToolLoopState():
-            return asdict(value)
+            return {k: v for k, v in asdict(value).items() if (k, v) != ("attempt", 1)}
         case Message(role, content, native):
             text, blocks = (content, None) if isinstance(content, str) else ("", content)
             stored: Object = {"Role": role, "Content": text, "Blocks": blocks}

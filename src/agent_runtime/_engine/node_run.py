@@ -1,7 +1,7 @@
 """One execution of a node: its bindings, reuse, `on_error` and events.
 
-Each `node_start` is followed by exactly one `node_done` or `node_error`, cancellation included.
-An output is stored, and checkpointed, before `node_done` tells anyone of it.
+Each `node_start` is followed by exactly one `node_done`, `node_paused` or `node_error`,
+cancellation included. An output is stored, and checkpointed, before `node_done` tells anyone.
 """
 
 import time
@@ -10,8 +10,10 @@ from typing import Any
 import anyio.lowlevel
 
 from .._bundle import model
-from .._failure import Failure, nearest, within
+from .._commuter import Commuter
+from .._failure import Failure, nearest
 from .._values import Object
+from .journal import place_name
 from .run import Span
 from .scope import FlowScope, load_files
 
@@ -38,11 +40,29 @@ class NodeRun(Span):
         )
         #: A router's target.
         self.goto = ""
+        self.attempt = 1
+        self.commuter: Commuter | None = None
+        #: The calls since the last tool that succeeded. If the node fails, they may be why.
+        self.doubtful_calls: list[str] = []
+        self._parent = parent
+        self._slot: int | str | None = None
+
+    @property
+    def place(self) -> str:
+        """Where in the run this attempt is, as in "triage/12/refund#2" for a second attempt."""
+        own = place_name(self.name) + (f"#{self.attempt}" if self.attempt > 1 else "")
+        if not isinstance(self._parent, NodeRun):
+            return own
+        slot = place_name(self._slot) if isinstance(self._slot, str) else self._slot
+        return (
+            f"{self._parent.place}/{own}" if slot is None else f"{self._parent.place}/{slot}/{own}"
+        )
 
     async def execute(self, **labels: Any) -> Object:
         """Run the node and store its output."""
         node, pool = self.definition, self.run.pool
-        fingerprint = await self._fingerprint()
+        self._slot = labels.get("item_index") or labels.get("branch_name")
+        fingerprint = await self._fingerprint() if pool else ""
         marks: Object = {"fp": fingerprint} if fingerprint else {}
         inputs = self.scope.preview(node.bindings)
         self.emit("node_start", type=node.type, inputs=inputs, **labels, **marks)
@@ -61,18 +81,25 @@ class NodeRun(Span):
                 state = self.run.state
                 state.frontier, state.active_node = self.visit(state.visited), None
                 await self.run.save()
+                self.run.journal.clear()
         except BaseException as error:
             self.fail("node_error", error, type=node.type, **marks)
             if isinstance(error, Failure):
                 error.within(f"node {self.name!r}")
+                if self.doubtful_calls:
+                    self.run.journal.node_failed(self.place, self.doubtful_calls)
             raise
         finally:
             self.run.open_recursions -= recursive
         self.finish("node_done", type=node.type, output=output, **marks)
         if time.monotonic() > self.run.last_yield + _SECONDS_PER_TURN:
+            await self._let_others_run()
+        return output
+
+    async def _let_others_run(self) -> None:
+        if not (self.commuter and self.commuter.is_away):
             await anyio.lowlevel.checkpoint()
             self.run.last_yield = time.monotonic()
-        return output
 
     def visit(self, visited: set[str]) -> list[str]:
         """Add this node to *visited*. List the node that runs next, unless the flow ends here."""
@@ -84,21 +111,29 @@ class NodeRun(Span):
         """Return the value of each of the node's bindings."""
         values: Object = {}
         for name, binding in self.definition.bindings.items():
-            with within(f"input {name!r}"):
-                try:
-                    value = self.scope.resolve(binding.path)
-                except Failure:
-                    if not binding.optional:
-                        raise
-                    value = None
+            try:
+                value = self._resolve(binding)
                 if binding.type in ("file_path", "file_path_array"):
                     self.run.has_files = True
                     value = await load_files(binding, value)
+            except Failure as failure:
+                failure.within(f"input {name!r}")
+                raise
             values[name] = value
         return values
 
+    def _resolve(self, binding: model.Binding) -> Any:
+        try:
+            return self.scope.resolve(binding.path)
+        except Failure:
+            if not binding.optional:
+                raise
+            return None
+
     async def _apply_policy(self, marks: Object) -> Object:
-        node, attempt = self.definition, 1
+        node = self.definition
+        if not self.lineage and (begun := self.run.state.active_node):
+            self.attempt = begun.attempt
         if node.policy_error:
             raise Failure(node.policy_error)
         while True:
@@ -108,17 +143,20 @@ class NodeRun(Span):
                     raise Failure(node.config.reason)
                 return await self.run.handlers[node.type](self, node.config)
             except Failure as failure:
+                attempt = self.attempt
                 if failure.fatal or not (node.skip or attempt <= node.retries):
                     raise
                 state = {"error": str(failure), "attempt": attempt, "max_retries": node.retries}
+            if self.run.journal.is_kept:
+                self.run.journal.failure_handled(self.place)
             if node.skip:
                 self.emit("node_skip", error=state["error"])
                 marks.update(state)
                 return {}
             self.emit("node_retry", **state)
             self.run.state.active_node = None  # A tool loop starts afresh.
-            attempt += 1
-            await anyio.lowlevel.checkpoint()
+            self.attempt += 1
+            await self._let_others_run()
 
     def _check_limits(self) -> None:
         if len(self.lineage) >= MAX_NESTING:

@@ -59,14 +59,14 @@ async def _tool_loop(node: NodeRun, config: Prompt, request: ModelRequest) -> st
     for iteration in range(state.iteration + 1, config.max_tool_iterations + 1):
         node.emit("agent_iteration", attempt=iteration)
         request = dataclasses.replace(request, messages=state.messages, tools=offers)
-        reply = await call_model(node, request, attempt=iteration)
+        reply = await call_model(node, request, f"/{iteration}", attempt=iteration)
         if not reply.tool_calls:
             return reply.text
         said = [Block("text", reply.text)] if reply.text else []
         asked = Message("assistant", said + reply.tool_calls, reply.native)
-        results = [await _answer_call(node, config, call, iteration) for call in reply.tool_calls]
+        results = await _answer_calls(node, config, reply.tool_calls, iteration)
         messages = [*state.messages, asked, Message("user", results)]
-        state = ToolLoopState(node.name, iteration, messages)
+        state = ToolLoopState(node.name, iteration, messages, attempt=node.attempt)
         if not node.lineage:
             checkpoint.active_node = state
             await node.run.save()
@@ -84,16 +84,30 @@ def _offer(node: NodeRun, name: str, ref: str) -> ToolOffer:
     return ToolOffer(name, description, {"type": "object", "properties": {}, **schema})
 
 
-async def _answer_call(node: NodeRun, config: Prompt, call: Block, iteration: int) -> Block:
+async def _answer_calls(
+    node: NodeRun, config: Prompt, calls: list[Block], iteration: int
+) -> list[Block]:
+    """In turn. A call that waits holds up the later ones, which may count on what it does."""
+    return [
+        await _answer_call(node, config, call, f"/{iteration}.{number}", iteration)
+        for number, call in enumerate(calls, 1)
+    ]
+
+
+async def _answer_call(
+    node: NodeRun, config: Prompt, call: Block, turn: str, iteration: int
+) -> Block:
     result = Block("tool_result", call_id=call.call_id, tool=call.tool)
     try:
         if call.tool not in config.tools:
             raise Failure(f"unknown tool {call.tool!r}.{nearest(call.tool, config.tools)}")
         if not isinstance(call.args, dict):
             raise Failure("the arguments must be a JSON object")
-        output = await call_tool(node, config.tools[call.tool], call.args, attempt=iteration)
+        output = await call_tool(node, config.tools[call.tool], call.args, turn, attempt=iteration)
         result.text = compact_json(output)
     except Failure as failure:
+        if failure.fatal:
+            raise
         result.text, result.is_error = str(failure), True
     return result
 
@@ -107,7 +121,7 @@ async def _conforming_output(
         complaint = f"That answer cannot be used: {problems}. Send the corrected JSON object alone."
         turns = [Message("assistant", answer.strip() or "(no answer)"), Message("user", complaint)]
         repair = ModelRequest(config.model, request.system, [*request.messages, *turns])
-        reply = await call_model(node, repair, repair=True)
+        reply = await call_model(node, repair, "/repair", repair=True)
         output, problems = _read_answer(config, reply.text)
     if problems:
         raise Failure(f"the answer does not match output_schema, even after a repair: {problems}")

@@ -26,7 +26,7 @@ async def run_router(node: NodeRun, config: Router) -> Object:
     if config.decide_with:
         values["decision"] = await _decide(node, config.decide_with, values)
     for branch in config.branches:
-        details = {"condition": _show(branch.when)} if branch.when else {}
+        details = {"condition": str(branch.when)} if branch.when else {}
         with within(f"condition {details.get('condition')!r}"):
             matches = branch.when is None or _holds(branch.when, values)
         if matches:
@@ -55,11 +55,6 @@ async def _decide(node: NodeRun, config: Decision, values: Object) -> str:
         raise Failure(f"the decision {decision!r} is not among the choices {config.choices}")
     node.emit("router_llm_decision", model=config.model.name, chosen_target=decision)
     return decision
-
-
-def _show(when: Condition) -> str:
-    value = "" if when.op == "exists" else f" {compact_json(when.value)}"
-    return f"{when.field} {when.op}{value}"
 
 
 def _holds(when: Condition, values: Object) -> bool:

@@ -11,12 +11,16 @@ import anyio
 from tracebus.concurrency import run_in_thread
 
 from .._bundle.model import Bundle, Signature
+from .._commuter import Commuter
+from .._current_call import CallContext
 from .._failure import Failure, describe
 from .._files import reason
 from .._job import Job
 from .._providers import Models
+from .._types import Question
 from .._values import Object, export
 from .checkpoint import Checkpoint, write_checkpoint
+from .journal import Journal
 from .reuse import Pool
 
 #: Makes one attempt at a node, given its `NodeRun` and its config.
@@ -36,7 +40,18 @@ class Tools(Protocol):
 
     def signature(self, ref: str) -> Signature: ...
 
-    async def call(self, ref: str, args: Object, span_id: str) -> Object: ...
+    async def call(self, ref: str, args: Object, context: CallContext) -> Object: ...
+
+    def commuter_for(self, ref: str) -> Commuter | None:
+        """For many calls in turn, if the tool is a plain function."""
+
+
+class Waiting(Exception):
+    """A node cannot finish without answers. The nodes beside it go on."""
+
+    def __init__(self, questions: list[Question]) -> None:
+        super().__init__()
+        self.questions = questions
 
 
 @dataclass
@@ -48,6 +63,9 @@ class FlowRun:
     handlers: Mapping[str, Handler]  # By node type.
     emit: Emit
     perform: Perform
+    journal: Journal
+    #: Whether `emit` and `perform` work on any thread, and never wait.
+    can_leave_loop: bool
 
     def __post_init__(self) -> None:
         job = self.job
@@ -94,7 +112,9 @@ class Span:
         self.emit(event, **fields, duration_ms=int((time.monotonic() - self._started) * 1000))
 
     def fail(self, event: str, error: BaseException, **fields: Any) -> None:
-        if isinstance(error, Exception):
+        if isinstance(error, Waiting):
+            self.finish(event.replace("_error", "_paused"), **fields)
+        elif isinstance(error, Exception):
             self.finish(event, **fields, error=describe(error))
         else:
             self.finish(event, **fields, error="cancelled", cancelled=True)

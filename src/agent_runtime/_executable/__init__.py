@@ -7,18 +7,20 @@ import sys
 from collections.abc import Sequence
 
 import anyio
+from msgspec import to_builtins
 
-from .._bundle.load import InvalidBundle, load_bundle
+from .._bundle.load import InvalidBundle, load_bundle, validate_bundle
+from .._bundle.mermaid import as_mermaid
 from .._bundle.model import Bundle
 from .._failure import printable
-from .._types import MissingAPIKeyError, RunError
-from .console import complain
+from .._types import MissingAPIKeyError, RunError, RunPaused
+from .console import complain, print_json
 from .flags import UsageError, parse_arguments, read_job
 from .running import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Return the exit code: 0, or 1 for any failure."""
+    """Return the exit code: 0, or 1 for any failure, or 3 for a run that waits for answers."""
     logging.basicConfig(format="%(message)s")
     # Collecting a model client's objects at exit would add a quarter of a second to each run.
     atexit.register(gc.freeze)
@@ -29,10 +31,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             print(f"v{version('tracebus')}")
         elif options.command == "validate":
-            print(f'bundle "{printable(_load(options.bundle).name)}" is valid')
+            bundle = _warned_of(validate_bundle(options.bundle, strict=options.strict))
+            print(f'bundle "{printable(bundle.name)}" is valid')
+        elif options.command == "graph":
+            print(as_mermaid(_warned_of(load_bundle(options.bundle))))
         else:
             job = read_job(options)
-            anyio.run(run_command, _load(options.bundle), job, options)
+            anyio.run(run_command, _warned_of(load_bundle(options.bundle)), job, options)
+    except RunPaused as pause:
+        complain(f"paused: {pause}\nGo on with --resume FILE --answer ID=VALUE.")
+        if not options.data_dir:
+            print_json({"questions": to_builtins(pause.questions)})
+        return 3
     except UsageError as error:
         complain(f"error parsing flags: {error}")
     except InvalidBundle as error:
@@ -50,8 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 1
 
 
-def _load(path: str) -> Bundle:
-    bundle = load_bundle(path)
+def _warned_of(bundle: Bundle) -> Bundle:
     for warning in bundle.warnings:
         complain(f"warning: {warning}")
     return bundle

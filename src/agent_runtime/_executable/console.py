@@ -1,5 +1,6 @@
-"""What the command writes for people, on stderr."""
+"""What the command writes: its result on stdout, and for people on stderr."""
 
+import json
 import sys
 
 from .._failure import printable
@@ -19,6 +20,7 @@ _VERBS = {
 _DETAILS = (
     "flow", "type", "tool", "model", "attempt", "item_index", "item_count", "branch_name",
     "condition", "chosen_target", "input_tokens", "output_tokens", "reused", "duration_ms", "error",
+    "call", "text",
 )  # fmt: skip
 
 
@@ -26,7 +28,14 @@ def complain(text: str) -> None:
     sys.stderr.write(printable(text) + "\n")
 
 
+def print_json(value: object) -> None:
+    text = json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False)
+    sys.stdout.buffer.write(f"{text}\n".encode(errors="backslashreplace"))
+
+
 def show_progress(event: Object) -> None:
+    if event["event"] == "llm_token":
+        return
     first, second, *_ = event["event"].split("_")
     tag, verb = f"[{_TAGS.get(first, first.upper())}]", _VERBS.get(event["event"], second)
     subject = event.get("node") or event.get("bundle", "")

@@ -1,22 +1,28 @@
 """The command line, and the files that it names."""
 
 import argparse
+import contextlib
 import os
+import pkgutil
+import sys
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .._failure import nearest
 from .._files import read_object
-from .._job import Job, is_run_id
-from .._values import Object, parse_object
+from .._job import TOKENS_VARIABLE, Job, is_run_id
+from .._runtime import Runtime
+from .._tools import Toolbox
+from .._values import Object, parse_json, parse_object
 
 # Each flag takes the next argument as its value. Those marked True can be repeated.
 _FLAGS = {
     "--input": ("NAME=VALUE", True, "a text input; NAME=@PATH passes a file"),
     "--inputs-file": ("FILE", True, 'typed inputs, as {"inputs": {...}}; --input wins'),
     "--tool": ("REF[=URL|=JSON]", True, "a tool: POSTed to URL, or a stub returning JSON or {}"),
+    "--tools": ("MODULE:NAME", False, "the tools of that Runtime, called in this process"),
     "--trace": ("FILE", False, "write the events to FILE, one JSON object a line"),
     "--data-dir": ("DIR", False, "stream events to stdout, and keep the run in DIR/runs/ID/"),
     "--run-id": ("ID", False, "the run's id; required with --data-dir"),
@@ -25,6 +31,7 @@ _FLAGS = {
     "--seed": ("FILE", False, 'outputs to start with, as {"seed_outputs": {...}}'),
     "--checkpoint": ("FILE", False, "save the run to FILE after each step"),
     "--resume": ("FILE", False, "go on from the checkpoint in FILE"),
+    "--answer": ("ID=VALUE", True, "answer an open question with JSON, text, or @FILE of JSON"),
     "--prior-outputs": ("FILE", False, "reuse prompt and router outputs from this pool"),
     "--prior-outputs-out": ("FILE", False, "write the reusable outputs of this run to FILE"),
     "--advisory": ("INPUT", True, "an input that does not affect reuse"),
@@ -44,7 +51,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="agent-runtime",
         description="Check and run .agent bundles.",
-        epilog="The exit code is 0 for success and 1 for any failure. "
+        epilog="The exit code is 0 for success, 1 for any failure and 3 for a paused run. "
         "See 'agent-runtime run --help' for the flags.",
     )
     commands = parser.add_subparsers(dest="command", required=True)
@@ -58,8 +65,10 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     validate = commands.add_parser("validate", help="list a bundle's errors and warnings")
+    validate.add_argument("--strict", action="store_true", help="fail on warnings too")
+    graph = commands.add_parser("graph", help="print a bundle's flows as a Mermaid chart")
     commands.add_parser("version", help="print the version (also --version, -v)")
-    for command in (run, validate):
+    for command in (run, validate, graph):
         command.add_argument("bundle", metavar="BUNDLE", help="the bundle's folder")
     for flag, (value, repeatable, text) in _FLAGS.items():
         if repeatable:
@@ -111,7 +120,36 @@ def read_job(options: argparse.Namespace) -> Job:
         advisory_inputs=options.advisory,
         checkpoint=Path(options.checkpoint) if options.checkpoint else None,
         resume=Path(options.resume) if options.resume else None,
+        answers=dict(map(_answer, options.answer)),
+        stream_tokens=bool(os.environ.get(TOKENS_VARIABLE)),
     )
+
+
+def _answer(pair: str) -> tuple[str, Any]:
+    name, equals, text = pair.partition("=")
+    if not (name and equals):
+        raise UsageError(f"--answer needs ID=VALUE, not {pair!r}")
+    if text.startswith("@"):
+        try:
+            return name, parse_json(Path(text[1:]).read_bytes())
+        except ValueError as error:
+            raise UsageError(f"--answer {name}: {text[1:]!r} is not JSON: {error}") from None
+    with contextlib.suppress(ValueError):
+        return name, parse_json(text)
+    return name, text
+
+
+def read_functions(options: argparse.Namespace) -> Toolbox:
+    if not options.tools:
+        return Toolbox({})
+    sys.path.insert(0, os.getcwd())
+    try:
+        runtime = pkgutil.resolve_name(options.tools)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"--tools {options.tools}: {error}") from None
+    if not isinstance(runtime, Runtime):
+        raise UsageError(f"--tools must name a Runtime, as in app:rt, not {options.tools!r}")
+    return Toolbox(runtime._tools)
 
 
 def read_tools(options: argparse.Namespace) -> dict[str, str | Object]:
@@ -134,6 +172,8 @@ def _check_combinations(options: argparse.Namespace) -> None:
         raise UsageError(f"--run-id must be usable as one folder's name, unlike {options.run_id!r}")
     if options.advisory and not (options.prior_outputs or options.prior_outputs_out):
         raise RuntimeError("--advisory needs --prior-outputs or --prior-outputs-out")
+    if options.answer and not options.resume:
+        raise UsageError("--answer needs --resume")
     starts = (options.input, options.inputs_file, options.seed, getattr(options, "from"))
     if options.resume and any(starts):
         raise RuntimeError(

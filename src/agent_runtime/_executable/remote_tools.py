@@ -1,4 +1,4 @@
-"""The tools of the command line: HTTP endpoints and fixed stubs."""
+"""The tools of the command line: HTTP endpoints, fixed stubs and a module's functions."""
 
 import itertools
 import json
@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 import anyio
 
 from .._bundle.model import Signature
+from .._current_call import CallContext
 from .._failure import Failure, describe
 from .._files import read_object
-from .._job import SIGNATURES_VARIABLE, SPAN_HEADER
+from .._job import ANSWERS_HEADER, KEY_HEADER, SIGNATURES_VARIABLE, SPAN_HEADER
+from .._tools import Toolbox
 from .._values import Object, parse_object
 
 if TYPE_CHECKING:
@@ -25,9 +27,10 @@ _QUOTED_CHARACTERS = 2000
 
 
 class RemoteTools:
-    def __init__(self, targets: dict[str, str | Object]) -> None:
+    def __init__(self, targets: dict[str, str | Object], functions: Toolbox) -> None:
         self._targets = targets
-        self.refs: Collection[str] = targets.keys()
+        self._functions = functions
+        self.refs: Collection[str] = {*targets, *functions.refs}
         # One client for each call in flight: a shared pool slows down as it grows.
         self._idle: dict[str, list[httpx2.AsyncClient]] = {ref: [] for ref in targets}
         self._tls: ssl.SSLContext | None = None
@@ -35,9 +38,16 @@ class RemoteTools:
         self._signatures = read_object(Path(file), "the tools' signatures") if file else {}
 
     def signature(self, ref: str) -> Signature:
+        if ref not in self._targets:
+            return self._functions.signature(ref)
         return Signature(**self._signatures.get(ref, {}))
 
-    async def call(self, ref: str, args: Object, span_id: str) -> Object:
+    def commuter_for(self, ref: str) -> None:
+        return None
+
+    async def call(self, ref: str, args: Object, context: CallContext) -> Object:
+        if ref not in self._targets:
+            return await self._functions.call(ref, args, context)
         target = self._targets[ref]
         if not isinstance(target, str):
             return target
@@ -46,7 +56,11 @@ class RemoteTools:
 
         url = httpx2.URL(target)
         client = self._idle[ref].pop() if self._idle[ref] else self._connect(url)
-        headers = {"Content-Type": "application/json", SPAN_HEADER: span_id}
+        headers = {"Content-Type": "application/json", SPAN_HEADER: context.span_id}
+        if context.key:
+            headers[KEY_HEADER] = context.key()
+        if context.answers:
+            headers[ANSWERS_HEADER] = json.dumps(context.answers)
         try:
             response = await client.post(url, content=json.dumps(args), headers=headers)
         except httpx2.HTTPError as error:

@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import TextIO
 
 import anyio
+from msgspec import to_builtins
 
 from .. import _engine
 from .._bundle.model import Bundle
 from .._concurrency import task_group
 from .._files import read_object, reason, replace_json
 from .._job import Job
-from .._types import PriorOutputs, RunError
+from .._types import PriorOutputs, RunError, RunPaused
 from .._values import Object
-from .console import complain, show_progress
-from .flags import read_tools
+from .console import complain, print_json, show_progress
+from .flags import read_functions, read_tools
 from .remote_tools import RemoteTools
 
 # Banked outputs are saved during the run, so that even a kill loses only the latest.
@@ -29,10 +30,17 @@ _SECONDS_BETWEEN_SAVES = 0.1
 
 
 async def run_command(bundle: Bundle, job: Job, options: argparse.Namespace) -> None:
+    with _engine.Journal(job) as journal:
+        await _run(bundle, job, journal, options)
+
+
+async def _run(
+    bundle: Bundle, job: Job, journal: _engine.Journal, options: argparse.Namespace
+) -> None:
     if options.prior_outputs or options.prior_outputs_out:
         job.prior_outputs = PriorOutputs(_read_pool(options.prior_outputs))
-    tools = RemoteTools(read_tools(options))
-    state = await _engine.prepare(bundle, job, tools)
+    tools = RemoteTools(read_tools(options), read_functions(options))
+    state = await _engine.prepare(bundle, job, tools, journal)
     if options.data_dir and state.run_id != options.run_id:
         raise RuntimeError(f"to resume, --run-id must be the checkpoint's, {state.run_id!r}")
 
@@ -52,13 +60,14 @@ async def run_command(bundle: Bundle, job: Job, options: argparse.Namespace) -> 
                 stack.callback(_save_pool, path, banked, last=True)
                 group.start_soon(partial(_keep_saved, path, banked))
             emit = partial(_print_event, files)
-            result = await _engine.execute(bundle, job, tools, state, emit, lambda _, call: call())
+            result = await _engine.execute(
+                bundle, job, tools, state, journal, emit, lambda _, call: call()
+            )
             group.cancel()
         if folder:
             replace_json(folder / "output.json", result, indent=2, sort_keys=True)
     if not folder:
-        text = json.dumps(result, indent=2, sort_keys=True, ensure_ascii=False)
-        sys.stdout.buffer.write(f"{text}\n".encode(errors="backslashreplace"))
+        print_json(result)
 
 
 async def _raise_on_first(signals: AsyncIterator[signal.Signals]) -> None:
@@ -85,6 +94,10 @@ def _run_folder(options: argparse.Namespace) -> Iterator[Path]:
     write({**meta, "status": "running"})
     try:
         yield folder
+    except RunPaused as pause:
+        questions = to_builtins(pause.questions)
+        write({**meta, "finished_at": _now_ms(), "status": "paused", "questions": questions})
+        raise
     except Exception as error:
         write({**meta, "finished_at": _now_ms(), "status": "error", "error": str(error)})
         raise

@@ -1,6 +1,7 @@
 """Anthropic's messages."""
 
 import base64
+import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Any
@@ -14,8 +15,18 @@ from tracebus.events import Usage
 from tracebus.models import read_output
 
 from .._failure import Failure
-from .._values import admit
-from .exchange import Block, Complete, Message, ModelReply, ModelRequest, Refusal, token_counts
+from .._values import Object, admit
+from .exchange import (
+    Block,
+    Complete,
+    Message,
+    ModelReply,
+    ModelRequest,
+    ModelSettings,
+    Refusal,
+    token_counts,
+)
+from .families import CLAUDE_ALWAYS_THINKS, CLAUDE_CAN_ADAPT, CLAUDE_ONLY_ADAPTS
 from .network import connection_error, http_options
 
 _HOSTED_TOOLS: dict[str, types.ToolUnionParam] = {
@@ -43,6 +54,11 @@ _STATUS_OF_ERROR = {
 }
 # A long turn of hosted tools is paused, and goes on when it is sent back.
 _MAX_PAUSES = 10
+_WHOLE_ANSWER = ("end_turn", "stop_sequence", "tool_use")
+# How a current model refuses the settings of older ones. A gateway's alias hides which it is.
+_WANTS_ADAPTIVE = re.compile(r"thinking\.type\.enabled|temperature.{0,4} is deprecated")
+# The type of a native entry that is no content block, but names the sandbox of the hosted tools.
+_CONTAINER = "container"
 
 
 def connect(key: str, env: Mapping[str, str], cleanup: AsyncExitStack) -> Complete:
@@ -51,11 +67,18 @@ def connect(key: str, env: Mapping[str, str], cleanup: AsyncExitStack) -> Comple
     client = anthropic.AsyncAnthropic(api_key=key, base_url=url, max_retries=0, http_client=http)
     cleanup.push_async_callback(client.close)
 
+    found_to_adapt: set[str] = set()
+
     async def complete(request: ModelRequest) -> ModelReply:
+        model = request.settings.model
+        only_adapts = model in found_to_adapt or bool(CLAUDE_ONLY_ADAPTS.search(model))
         try:
-            return _reply(await _whole_turn(client.messages, request))
+            return _reply(await _whole_turn(client.messages, request, only_adapts))
         except anthropic.APIStatusError as error:
             status = error.status_code
+            if status == 400 and not only_adapts and _WANTS_ADAPTIVE.search(str(error)):
+                found_to_adapt.add(model)
+                return await complete(request)
             if status == 200:
                 status = _STATUS_OF_ERROR.get(error.type or "", 400)
             raise Refusal(str(error), status, error.response.headers) from error
@@ -65,7 +88,9 @@ def connect(key: str, env: Mapping[str, str], cleanup: AsyncExitStack) -> Comple
     return complete
 
 
-async def _whole_turn(messages: AsyncMessages, request: ModelRequest) -> list[types.Message]:
+async def _whole_turn(
+    messages: AsyncMessages, request: ModelRequest, only_adapts: bool
+) -> list[types.Message]:
     """Return the parts of the model's turn: one, and one more for each pause."""
     settings = request.settings
     turns = [_turn(message) for message in request.messages]
@@ -74,8 +99,16 @@ async def _whole_turn(messages: AsyncMessages, request: ModelRequest) -> list[ty
         for tool in request.tools
     ]
     tools += [_HOSTED_TOOLS[name] for name in request.hosted_tools]
-    # The client has no temperature parameter, and the service refuses one beside thinking.
-    tempered = settings.temperature is not None and not settings.thinking_budget
+    options = _options(settings, only_adapts)
+    if request.response_schema:
+        schema = {**request.response_schema, "additionalProperties": False}
+        options.setdefault("output_config", {})["format"] = {
+            "type": "json_schema",
+            "schema": schema,
+        }
+    for entry in (entry for message in request.messages for entry in message.native):
+        if entry.get("type") == _CONTAINER:
+            options["container"] = entry["id"]
     parts: list[types.Message] = []
     while len(parts) <= _MAX_PAUSES:
         so_far: types.MessageParam = {"role": "assistant", "content": _native(parts)}
@@ -85,31 +118,46 @@ async def _whole_turn(messages: AsyncMessages, request: ModelRequest) -> list[ty
             messages=[*turns, so_far] if parts else turns,
             system=request.system or anthropic.omit,
             tools=tools or anthropic.omit,
-            thinking=_thinking(settings.thinking_budget),
-            output_config=_output_config(request),
-            extra_body={"temperature": settings.temperature} if tempered else None,
+            **options,
         ) as stream:
+            if request.listener:
+                async for text in stream.text_stream:
+                    request.listener.token(text)
             parts.append(await stream.get_final_message())
+        if container := parts[-1].container:
+            options["container"] = container.id
         if parts[-1].stop_reason != "pause_turn":
             return parts
     raise Failure(f"its hosted tools were still running after {_MAX_PAUSES} pauses")
 
 
-def _thinking(budget: int | None) -> types.ThinkingConfigParam | anthropic.Omit:
-    if budget:
-        return {"type": "enabled", "budget_tokens": budget}
-    return anthropic.omit if budget is None else {"type": "disabled"}
-
-
-def _output_config(request: ModelRequest) -> types.OutputConfigParam | anthropic.Omit:
-    if not request.response_schema:
-        return anthropic.omit
-    schema = {**request.response_schema, "additionalProperties": False}
-    return {"format": {"type": "json_schema", "schema": schema}}
+def _options(settings: ModelSettings, only_adapts: bool) -> Object:
+    """The arguments for thinking, effort and temperature."""
+    budget, effort = settings.thinking_budget, settings.reasoning_effort
+    options: Object = {}
+    if only_adapts or (effort and not budget and CLAUDE_CAN_ADAPT.search(settings.model)):
+        if budget == 0 or effort == "none":
+            if not CLAUDE_ALWAYS_THINKS.search(settings.model):
+                options["thinking"] = {"type": "disabled"}
+        elif budget or effort:
+            options["thinking"] = {"type": "adaptive"}
+        if effort:
+            options["output_config"] = {
+                "effort": "low" if effort in ("none", "minimal") else effort
+            }
+    elif budget is not None:
+        enabled = {"type": "enabled", "budget_tokens": budget}
+        options["thinking"] = enabled if budget else {"type": "disabled"}
+    # The client has no temperature parameter, and the service refuses one beside thinking.
+    thinks = options.get("thinking", {}).get("type") in ("enabled", "adaptive")
+    if settings.temperature is not None and not (thinks or only_adapts):
+        options["extra_body"] = {"temperature": settings.temperature}
+    return options
 
 
 def _turn(message: Message) -> types.MessageParam:
-    content: Any = message.native or [_block(block) for block in message.blocks]
+    native = [entry for entry in message.native if entry.get("type") != _CONTAINER]
+    content: Any = native or [_block(block) for block in message.blocks]
     if message.role == "assistant":
         return {"role": "assistant", "content": content}
     return {"role": "user", "content": content}
@@ -154,8 +202,9 @@ def _reply(parts: list[types.Message]) -> ModelReply:
     if stop is None:
         raise Refusal("the stream ended before the answer did")
     truncated = stop in ("max_tokens", "model_context_window_exceeded")
-    if stop == "refusal" or not (blocks or truncated):
+    if not (truncated or (blocks and stop in _WHOLE_ANSWER)):
         raise Failure(f"it gave no answer (stop reason: {stop})")
+    containers = [{"type": _CONTAINER, "id": part.container.id} for part in parts if part.container]
     usages = (read_output({"response": part}).usage for part in parts)
     usage = sum(filter(None, usages), Usage())
     used = [_TOOL_OF_RESULT[block.type] for block in blocks if block.type in _TOOL_OF_RESULT]
@@ -170,5 +219,5 @@ def _reply(parts: list[types.Message]) -> ModelReply:
         usage=token_counts(usage),
         charges=usage.charges,
         hosted_tools_used=list(dict.fromkeys(used)),
-        native=_native(parts),
+        native=_native(parts) + containers[-1:],
     )

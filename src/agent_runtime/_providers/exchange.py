@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from tracebus.events import Charge, Usage
 
@@ -51,6 +51,13 @@ class ModelSettings:
     reasoning_effort: str | None
 
 
+class TokenListener(Protocol):
+    def token(self, text: str) -> None: ...
+
+    def restart(self) -> None:
+        """The request is made again, so the tokens so far are void."""
+
+
 @dataclass(slots=True)
 class ModelRequest:
     settings: ModelSettings
@@ -59,6 +66,7 @@ class ModelRequest:
     tools: list[ToolOffer] = field(default_factory=list)
     hosted_tools: list[str] = field(default_factory=list)
     response_schema: Object | None = None
+    listener: TokenListener | None = None
 
 
 @dataclass(slots=True)

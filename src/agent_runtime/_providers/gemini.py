@@ -1,6 +1,7 @@
 """Google's Gemini API."""
 
 import json
+import math
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
@@ -13,7 +14,17 @@ from tracebus.models import ReplyReader
 
 from .._failure import Failure
 from .._values import admit, parse_object
-from .exchange import Block, Complete, Message, ModelReply, ModelRequest, Refusal, token_counts
+from .exchange import (
+    Block,
+    Complete,
+    Message,
+    ModelReply,
+    ModelRequest,
+    ModelSettings,
+    Refusal,
+    token_counts,
+)
+from .families import GEMINI_TAKES_BUDGET
 from .network import connection_error, http_options
 
 _HOSTED_TOOLS = {
@@ -22,6 +33,9 @@ _HOSTED_TOOLS = {
     "gemini:url_context": types.Tool(url_context=types.UrlContext()),
 }
 _MADE_UP_ID = "gemini-"
+# As Google's own OpenAI-compatible endpoint turns an effort into a budget.
+_BUDGET_OF_EFFORT = {"none": 0, "minimal": 1024, "low": 1024, "medium": 8192}
+_LARGEST_BUDGET = 24_576
 _TIMEOUT_MS = 600_000  # As the other two clients have by default.
 
 
@@ -30,7 +44,10 @@ def connect(key: str, env: Mapping[str, str], cleanup: AsyncExitStack) -> Comple
     # The client's own choice of transport works on asyncio only.
     http = httpx2.AsyncClient(limits=httpx2.Limits(max_connections=1000), **http_options(env, url))
     cleanup.push_async_callback(http.aclose)
-    options = types.HttpOptions(base_url=url, httpx_async_client=http, timeout=_TIMEOUT_MS)
+    # The client's default, v1, has neither the "-latest" names nor the preview models.
+    options = types.HttpOptions(
+        base_url=url, api_version="v1beta", httpx_async_client=http, timeout=_TIMEOUT_MS
+    )
     client = cleanup.enter_context(genai.Client(vertexai=False, api_key=key, http_options=options))
 
     async def complete(request: ModelRequest) -> ModelReply:
@@ -39,13 +56,38 @@ def connect(key: str, env: Mapping[str, str], cleanup: AsyncExitStack) -> Comple
             stream = await client.aio.models.generate_content_stream(
                 model=request.settings.model, contents=contents, config=_config(request)
             )
-            return _reply([chunk async for chunk in stream])
+            chunks = []
+            async for chunk in stream:
+                chunks.append(chunk)
+                if request.listener and (text := _text(_parts([chunk]))):
+                    request.listener.token(text)
+            return _reply(chunks)
         except errors.APIError as error:
-            raise Refusal(str(error), error.code, getattr(error.response, "headers", {})) from error
+            raise Refusal(str(error), error.code, _retry_headers(error)) from error
         except httpx2.TransportError as error:
             raise connection_error(url, error) from error
 
     return complete
+
+
+def _retry_headers(error: errors.APIError) -> Mapping[str, str]:
+    """Google says in the error's body how long to wait, as in "40s"."""
+    details = error.details.get("error", {}) if isinstance(error.details, dict) else {}
+    for detail in details.get("details", []) if isinstance(details, dict) else []:
+        if delay := detail.get("retryDelay"):
+            return {"retry-after": str(math.ceil(float(delay.removesuffix("s"))))}
+    return getattr(error.response, "headers", {})
+
+
+def _thinking(settings: ModelSettings) -> types.ThinkingConfig | None:
+    """The service refuses a budget and a level together."""
+    budget, effort = settings.thinking_budget, settings.reasoning_effort
+    if effort and (effort == "none" or GEMINI_TAKES_BUDGET.match(settings.model)):
+        budget = _BUDGET_OF_EFFORT.get(effort, _LARGEST_BUDGET) if budget is None else budget
+    elif effort:
+        level = "XHIGH" if effort == "max" else effort.upper()
+        return types.ThinkingConfig(thinking_level=types.ThinkingLevel(level))
+    return None if budget is None else types.ThinkingConfig(thinking_budget=budget)
 
 
 def _config(request: ModelRequest) -> types.GenerateContentConfig:
@@ -63,15 +105,12 @@ def _config(request: ModelRequest) -> types.GenerateContentConfig:
         system_instruction=request.system or None,
         max_output_tokens=settings.max_tokens,
         temperature=settings.temperature,
+        thinking_config=_thinking(settings),
         tools=tools or None,
         automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
     )
-    if settings.thinking_budget is not None or settings.reasoning_effort:
-        effort = settings.reasoning_effort
-        config.thinking_config = types.ThinkingConfig(
-            thinking_budget=settings.thinking_budget,
-            thinking_level=types.ThinkingLevel(effort.upper()) if effort else None,
-        )
+    if request.tools and request.hosted_tools:
+        config.tool_config = types.ToolConfig(include_server_side_tool_invocations=True)
     if request.response_schema:
         config.response_mime_type = "application/json"
         config.response_schema = types.Schema.model_validate(request.response_schema)
@@ -99,9 +138,18 @@ def _part(block: Block) -> types.Part:
     return types.Part.from_bytes(data=block.data, mime_type=block.media_type)
 
 
+def _parts(chunks: list[types.GenerateContentResponse]) -> list[types.Part]:
+    contents = [chunk.candidates[0].content for chunk in chunks if chunk.candidates]
+    return [part for content in contents if content for part in content.parts or []]
+
+
+def _text(parts: list[types.Part]) -> str:
+    return "".join(part.text or "" for part in parts if not part.thought)
+
+
 def _reply(chunks: list[types.GenerateContentResponse]) -> ModelReply:
     candidates = [chunk.candidates[0] for chunk in chunks if chunk.candidates]
-    parts = [part for one in candidates if one.content for part in one.content.parts or []]
+    parts = _parts(chunks)
     finish = next((one.finish_reason for one in reversed(candidates) if one.finish_reason), None)
     for chunk in chunks:
         if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
@@ -131,7 +179,7 @@ def _reply(chunks: list[types.GenerateContentResponse]) -> ModelReply:
         reader.add(chunk)
     usage = reader.usage or Usage()
     return ModelReply(
-        text="".join(part.text or "" for part in parts if not part.thought),
+        text=_text(parts),
         tool_calls=calls,
         truncated=truncated,
         usage=token_counts(usage),

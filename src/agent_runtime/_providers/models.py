@@ -89,6 +89,8 @@ class Models:
                 raise Failure(describe(error)) from error
             note = "provider %s: transient error (%s); retrying in %.1f s"
             _log.warning(note, provider, problem, pause)
+            if request.listener:
+                request.listener.restart()
             await anyio.sleep(pause)
             attempt += 1
 

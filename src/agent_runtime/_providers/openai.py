@@ -1,28 +1,40 @@
-"""OpenAI's chat completions, and any server that speaks them."""
+"""OpenAI, and any server that speaks its chat completions.
 
-import base64
+A model's name does not always tell what it takes: it may be a fine-tune's, a deployment's or a
+gateway's. So a request that the server refuses for a known reason is mended and sent again, and
+the run remembers the remedy for that model.
+"""
+
+import logging
 import re
-from collections.abc import AsyncIterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from dataclasses import asdict
-from typing import Any, cast
+from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2
 import openai
-from openai.types import ReasoningEffort, chat
-from openai.types.chat.chat_completion_chunk import ChoiceDeltaToolCall
-from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
-from tracebus.events import Usage
-from tracebus.models import ReplyReader
+from tracebus.models import ReplyReader, server_sent_events
 
 from .._failure import Failure
-from .._values import compact_json, parse_object
-from .exchange import Block, Complete, Message, ModelReply, ModelRequest, Refusal, token_counts
+from .._values import Object
+from . import openai_chat, openai_responses
+from .exchange import Complete, ModelReply, ModelRequest, Refusal
+from .families import OPENAI_NEVER_REASONS, OPENAI_REASONS, OPENAI_TOOLS_NEED_RESPONSES
 from .network import connection_error, http_options
 
-# Reasoning models refuse `max_tokens`, which many compatible servers still need.
-_REASONING_MODEL = re.compile(r"o[1-9]|gpt-[5-9]")
+# Each remedy, and the words by which a refusal asks for it.
+_ASKED_FOR_BY = {
+    "responses": r"v1/responses",
+    "max_completion_tokens": r"Use 'max_completion_tokens'",
+    "no temperature": r"Unsupported (value|parameter): 'temperature'",
+    "no reasoning_effort": r"(Unsupported parameter|argument supplied): '?reasoning[_.]effort",
+}
+_STATUS_OF_ERROR = {"server_error": 500, "rate_limit_exceeded": 429}
+_NO_CREDIT = "insufficient_quota"  # It comes with status 429, but no wait mends it.
+
+_log = logging.getLogger("agent_runtime")
 
 
 def connect(key: str, env: Mapping[str, str], cleanup: AsyncExitStack) -> Complete:
@@ -36,132 +48,84 @@ def connect(key: str, env: Mapping[str, str], cleanup: AsyncExitStack) -> Comple
         http_client=openai.DefaultAsyncHttpxClient(**http_options(env, url)),
     )
     cleanup.push_async_callback(client.close)
-    completions = client.chat.completions  # Imports more, off the loop.
-
-    async def complete(request: ModelRequest) -> ModelReply:
-        try:
-            async with await completions.create(**_parameters(request)) as stream:
-                # The client stops reading at [DONE], losing the connection; trio also warns.
-                await stream.response.aread()
-                return await _assemble(stream, url)
-        except openai.APIStatusError as error:
-            raise Refusal(str(error), error.status_code, error.response.headers) from error
-        except (openai.APIConnectionError, httpx2.TransportError) as error:
-            raise connection_error(url, error) from error
-        except openai.APIError as error:  # Sent within a stream, so it has a type and no status.
-            raise Refusal(str(error), 500 if error.type == "server_error" else 400) from error
-
-    return complete
+    return _Connection(client, url).complete
 
 
-def _parameters(request: ModelRequest) -> CompletionCreateParamsStreaming:
-    settings = request.settings
-    messages = [part for message in request.messages for part in _messages(message)]
-    if request.system:
-        messages.insert(0, {"role": "system", "content": request.system})
-    parameters: CompletionCreateParamsStreaming = {
-        "model": settings.model,
-        "messages": messages,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
-    if _REASONING_MODEL.match(settings.model):
-        parameters["max_completion_tokens"] = settings.max_tokens
-        if settings.reasoning_effort:
-            parameters["reasoning_effort"] = cast(ReasoningEffort, settings.reasoning_effort)
-    else:
-        parameters["max_tokens"] = settings.max_tokens
-    if settings.temperature is not None:
-        parameters["temperature"] = settings.temperature
-    if request.tools:
-        functions: list[Any] = [asdict(tool) for tool in request.tools]
-        parameters["tools"] = [{"type": "function", "function": each} for each in functions]
-    if request.response_schema:
-        schema = {**request.response_schema, "additionalProperties": False}
-        parameters["response_format"] = {
-            "type": "json_schema",
-            "json_schema": {"name": "response", "strict": True, "schema": schema},
+class _Connection:
+    def __init__(self, client: openai.AsyncOpenAI, url: str) -> None:
+        self._url = url
+        # These import more, which is done here, off the loop.
+        self._chat: Any = client.chat.completions.with_streaming_response
+        self._responses: Any = client.responses.with_streaming_response
+        self._learned: dict[str, set[str]] = {}
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        model = request.settings.model
+        learned = self._learned.setdefault(model, set())
+        while True:
+            remedies = self._known_remedies(request) | learned
+            try:
+                return await self._ask(request, remedies)
+            except openai.APIStatusError as error:
+                text, status = str(error), error.status_code
+                if _NO_CREDIT in (error.code, error.type):
+                    raise Failure(text) from error
+                asked = {name for name, words in _ASKED_FOR_BY.items() if re.search(words, text)}
+                if status not in (400, 404) or asked <= remedies:
+                    raise Refusal(text, status, error.response.headers) from error
+                for remedy in asked - learned:
+                    if remedy.startswith("no "):
+                        _log.warning("model %r takes %s, so none is sent", model, remedy)
+                learned |= asked
+            except (openai.APIConnectionError, httpx2.TransportError) as error:
+                raise connection_error(self._url, error) from error
+
+    def _known_remedies(self, request: ModelRequest) -> set[str]:
+        model = request.settings.model
+        is_openai = (urlsplit(self._url).hostname or "").endswith("api.openai.com")
+        applies = {
+            "responses": is_openai and request.tools and OPENAI_TOOLS_NEED_RESPONSES.match(model),
+            # Many compatible servers know only `max_tokens`.
+            "max_completion_tokens": OPENAI_REASONS.match(model),
+            "no reasoning_effort": OPENAI_NEVER_REASONS.match(model),
         }
-    return parameters
+        return {remedy for remedy, is_needed in applies.items() if is_needed}
+
+    async def _ask(self, request: ModelRequest, remedies: set[str]) -> ModelReply:
+        uses_responses = "responses" in remedies
+        form: Any = openai_responses if uses_responses else openai_chat
+        endpoint = self._responses if uses_responses else self._chat
+        reader, errors, unfinished = ReplyReader(self._url), [], b""
+
+        def take(whole_events: bytes) -> None:
+            for event in server_sent_events(whole_events)[0]:
+                errors.extend(_errors_in(event))
+                if request.listener and (text := form.text_in(event)):
+                    request.listener.token(text)
+                reader.add(event)
+
+        # The client's own reader stops at [DONE], which loses the connection.
+        async with endpoint.create(**form.parameters(request, remedies)) as response:
+            async for chunk in response.iter_bytes():
+                received = (unfinished + chunk).replace(b"\r\n", b"\n")
+                whole_events, _, unfinished = received.rpartition(b"\n\n")
+                take(whole_events)
+        take(unfinished)
+        if errors:
+            raise _refusal_for(errors[0])
+        reply: ModelReply = form.reply(reader)
+        return reply
 
 
-def _messages(message: Message) -> Iterator[chat.ChatCompletionMessageParam]:
-    if message.role == "assistant":
-        yield _assistant_message(message.blocks)
-    elif isinstance(message.content, str):
-        yield {"role": "user", "content": message.content}
-    elif any(block.type == "tool_result" for block in message.content):
-        for block in message.content:
-            yield {"role": "tool", "tool_call_id": block.call_id, "content": block.text}
-    else:
-        yield {"role": "user", "content": [_user_part(block) for block in message.content]}
+def _errors_in(event: Object) -> list[Object]:
+    """An error that comes within a stream, under status 200."""
+    places = [event, event.get("response") or {}, *(event.get("choices") or [])]
+    errors = [place["error"] for place in places if place.get("error")]
+    errors = errors or ([event] if event.get("type") == "error" else [])
+    return [error if isinstance(error, dict) else {"message": str(error)} for error in errors]
 
 
-def _user_part(block: Block) -> chat.ChatCompletionContentPartParam:
-    if block.type == "text":
-        return {"type": "text", "text": block.text}
-    if block.type != "image":
-        raise Failure(
-            f"OpenAI models are sent images only, not a document ({block.media_type}). "
-            "Use an Anthropic or Gemini model."
-        )
-    url = f"data:{block.media_type};base64,{base64.b64encode(block.data).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
-def _assistant_message(blocks: list[Block]) -> chat.ChatCompletionAssistantMessageParam:
-    if any(block.type in ("image", "document") for block in blocks):
-        raise Failure("OpenAI takes no image or document in an assistant turn.")
-    text = "".join(block.text for block in blocks)
-    calls: list[chat.ChatCompletionMessageFunctionToolCallParam] = [
-        {
-            "type": "function",
-            "id": block.call_id,
-            "function": {"name": block.tool, "arguments": compact_json(block.args)},
-        }
-        for block in blocks
-        if block.type == "tool_use"
-    ]
-    if calls:
-        return {"role": "assistant", "content": text or None, "tool_calls": calls}
-    return {"role": "assistant", "content": text}
-
-
-def _opens_call(piece: ChoiceDeltaToolCall) -> bool:
-    return bool(piece.id and piece.function and piece.function.name)
-
-
-async def _assemble(stream: AsyncIterable[chat.ChatCompletionChunk], url: str) -> ModelReply:
-    text, refusal = [], []
-    calls: list[Block] = []
-    latest: dict[int, Block] = {}
-    finish, counter = None, ReplyReader(url)
-    async for chunk in stream:
-        if chunk.usage or not chunk.choices or chunk.choices[0].finish_reason:
-            counter.add(chunk)
-        for choice in (chunk.choices or [])[:1]:
-            finish = choice.finish_reason or finish
-            if choice.delta is None:  # As in Azure's content filter notes.
-                continue
-            text.append(choice.delta.content or "")
-            refusal.append(choice.delta.refusal or "")
-            for piece in choice.delta.tool_calls or []:
-                call = latest.get(piece.index)
-                # Some compatible servers give all calls one index, and only their ids differ.
-                if call is None or (_opens_call(piece) and call.call_id not in ("", piece.id)):
-                    call = latest[piece.index] = Block("tool_use", args="")
-                    calls.append(call)
-                call.call_id = piece.id or call.call_id
-                if piece.function:
-                    call.tool = piece.function.name or call.tool
-                    call.args += piece.function.arguments or ""
-    if finish is None:
-        raise Refusal("the stream ended before the answer did")
-    if any(refusal) or finish == "content_filter":
-        raise Failure(f"it refused to answer: {''.join(refusal) or finish}")
-    for call in calls:
-        parsed = parse_object(call.args or "{}")
-        call.args = call.args if parsed is None else parsed
-    usage = counter.usage or Usage()
-    truncated = finish == "length"
-    return ModelReply("".join(text), calls, truncated, token_counts(usage), charges=usage.charges)
+def _refusal_for(error: Object) -> Refusal:
+    code, kind = str(error.get("code")), str(error.get("type"))
+    status = int(code) if code.isdecimal() else _STATUS_OF_ERROR.get(code)
+    return Refusal(str(error.get("message") or error), status or _STATUS_OF_ERROR.get(kind, 400))

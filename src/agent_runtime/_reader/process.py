@@ -19,7 +19,7 @@ from .._bundle.model import Bundle, Prompt
 from .._command import cannot_start
 from .._concurrency import task_group
 from .._feed import Feed
-from .._job import SIGNATURES_VARIABLE, Job
+from .._job import SIGNATURES_VARIABLE, TOKENS_VARIABLE, Job
 from .._tools import Toolbox
 from .._types import RunError
 from .._values import Object
@@ -42,14 +42,14 @@ async def run_in_subprocess(
 ) -> Object:
     """Run *job* on an executable. *bundle* is our own reading of it, if it has one."""
     spans = Spans(bundle, feed.recording.add)
-    callbacks = Callbacks(tools, feed, spans)
+    callbacks = Callbacks(tools, feed, spans, job)
     async with contextlib.AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agent-runtime-"))
         workspace = Workspace(Path(folder), job)
         stack.callback(workspace.collect_banked)
         stack.callback(spans.close)
         command = [*command, *workspace.arguments()]
-        env = dict(job.env)
+        env = {**job.env, TOKENS_VARIABLE: "1"} if job.stream_tokens else dict(job.env)
         if signatures := _offered_signatures(bundle, tools):
             env[SIGNATURES_VARIABLE] = workspace.write("signatures.json", signatures)
 

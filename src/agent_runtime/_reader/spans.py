@@ -68,8 +68,9 @@ class Spans:
     def add(self, event: Object) -> None:
         kind = event["event"]
         if kind == "tool_start":
-            self._note_tool_start(event)
-        elif kind in ("tool_done", "tool_error"):
+            if not event.get("reused"):  # No call follows one that the journal has.
+                self._note_tool_start(event)
+        elif kind in ("tool_done", "tool_error", "tool_paused"):
             return  # Tool steps are recorded where the tool is called.
         elif "span_id" in event:
             self._record(event)
@@ -181,13 +182,11 @@ class Spans:
 
     def _names_within(self, flow: model.Flow, top: str) -> set[str]:
         assert self._bundle
-        own, deeper = [top], set[str]()
-        for name in own:
-            if node := flow.nodes.get(name):
-                own += [child for child in node.children if child not in own]
-                if isinstance(node.config, model.Subflow):
-                    deeper |= {inner for inner, _ in self._bundle.nodes_from(node.config.flow)}
-        return deeper.union(own)
+        names = set(flow.names_within(top))
+        for node in [flow.nodes[name] for name in names if name in flow.nodes]:
+            if isinstance(node.config, model.Subflow):
+                names |= {inner for inner, _ in self._bundle.nodes_from(node.config.flow)}
+        return names
 
     def _add_overlapping(self, frame: _Frame, event: Object) -> bool:
         """Handle an event from inside *frame*, or return False if it is the frame's own."""

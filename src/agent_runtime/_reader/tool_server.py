@@ -23,7 +23,8 @@ from tracebus.concurrency import Signal, current_loop, suspend
 from tracebus.web import BackgroundServer, LimitBody, RequireToken
 
 from .._concurrency import task_group
-from .._job import SPAN_HEADER
+from .._current_call import CallContext
+from .._job import ANSWERS_HEADER, KEY_HEADER, SPAN_HEADER
 from .._values import Object, parse_object
 
 MAX_ARGUMENT_BYTES = 256 << 20
@@ -31,14 +32,14 @@ MAX_ARGUMENT_BYTES = 256 << 20
 _IDLE_SECONDS = 365 * 24 * 3600
 
 Reply = tuple[int, Object]
-Answer = Callable[[str, Object, str], Awaitable[Reply]]
+Answer = Callable[[str, Object, CallContext], Awaitable[Reply]]
 
 
 @dataclass(slots=True)
 class _ToolRequest:
     ref: str
     args: Object
-    span_id: str
+    context: CallContext
     reply: Reply | None = None
     settled: Signal = field(default_factory=Signal)  # There is a reply, or the engine has left.
     abandoned: bool = False
@@ -109,7 +110,7 @@ class ToolServer:
     async def _run(self, call: _ToolRequest) -> None:
         if not call.abandoned:
             with anyio.CancelScope() as call.scope:
-                call.reply = await self._answer(call.ref, call.args, call.span_id)
+                call.reply = await self._answer(call.ref, call.args, call.context)
                 call.settled.set()
 
     def _on_run_loop(self, callback: Callable[[], None]) -> None:
@@ -135,7 +136,10 @@ class ToolServer:
         args = {} if body.strip() == b"null" else parse_object(body)
         if args is None:
             return 400, {"error": "the arguments must be a JSON object"}
-        call = _ToolRequest(ref, args, request.headers.get(SPAN_HEADER, ""))
+        headers = request.headers
+        key = partial(str, headers[KEY_HEADER]) if KEY_HEADER in headers else None
+        answers = json.loads(headers.get(ANSWERS_HEADER, "[]"))
+        call = _ToolRequest(ref, args, CallContext(headers.get(SPAN_HEADER, ""), key, answers))
         self._on_run_loop(partial(self._enqueue, call))
         # An engine cancels a call by dropping its connection.
         dropped = asyncio.ensure_future(request.receive())

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._files import read_object
 from .._job import Job, is_run_id
-from .._types import MissingAPIKeyError, RunError
+from .._types import MissingAPIKeyError, Question, RunError, RunPaused
 from .._values import Object, admit
 
 # The end of stderr says why a process died; before it is a line for each event.
@@ -44,6 +44,8 @@ class Workspace:
             arguments += ["--input", f"{name}=@{path}"]
         if job.seed_outputs:
             arguments += ["--seed", self.write("seed.json", {"seed_outputs": job.seed_outputs})]
+        for name, answer in job.answers.items():
+            arguments += ["--answer", f"{name}=@{self.write(f'answer{len(arguments)}', answer)}"]
         if job.prior_outputs:
             pool = self.write("pool.json", {"v": 1, "entries": admit(job.prior_outputs.entries)})
             arguments += ["--prior-outputs", pool, "--prior-outputs-out", str(self._banked)]
@@ -69,6 +71,8 @@ class Workspace:
         meta = _read(folder / "meta.json")
         if meta.get("status") == "error":
             raise RunError(meta.get("error", ""), self._run_id)
+        if meta.get("status") == "paused":
+            raise RunPaused([Question(**each) for each in meta["questions"]], self._run_id)
         if meta.get("status") == "done":
             return read_object(folder / "output.json", "the flow's output")
         if not meta and code == 0:

@@ -214,6 +214,9 @@ def diff_expected(fixture: AdapterFixture) -> list[str]:
         got = actual.get(key)
         if key in _NULL_IS_UNKNOWN and (expected is None or not (expected or got)):
             continue
+        if key == "usage" and got and isinstance(expected, dict) and "total_tokens" not in expected:
+            # ecp-sdk gives no total where the framework has none, so its fixtures may lack it.
+            got = {name: count for name, count in got.items() if name != "total_tokens"}
         if expected != got:
             differences.append(f"{key}: expected {expected!r}, got {got!r}")
     return differences

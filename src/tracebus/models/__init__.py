@@ -19,6 +19,7 @@ from tracebus.models._conversation import (
     ToolResultPart,
 )
 from tracebus.models._frameworks import COUNT_NAMES, read_usage
+from tracebus.models._framing import server_sent_events
 from tracebus.models._langchain import langchain_usage
 from tracebus.models._providers import maker_of
 from tracebus.models._replies import ReplyReader, beyond_the_text, read_output

@@ -163,6 +163,11 @@ class ReplyReader:
         return outputs + self._wholes
 
     @property
+    def assembled(self) -> Any:
+        """The chunks so far, as the whole reply of their format. None if there were none."""
+        return self._assembler.reply() if self._assembler else None
+
+    @property
     def model(self) -> str | None:
         return self.output.model
 

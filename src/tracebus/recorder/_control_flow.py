@@ -4,6 +4,7 @@ import sys
 
 # By module and class, so that none of them has to be imported.
 _CONTROL_FLOW = (
+    ("agent_runtime._types", "RunPaused"),
     ("langgraph.errors", "GraphBubbleUp"),  # An interrupt, or a command for the parent graph.
     ("pydantic_ai.exceptions", "ModelRetry"),
     ("pydantic_ai.exceptions", "CallDeferred"),

@@ -182,6 +182,8 @@ class Tape:
             # Recordings without identities left these out even where they were plain arguments.
             rest = {key: item for key, item in call.request.items() if key not in ("self", "cls")}
             found = self._find(function, rest, masking) if rest != call.request else None
+        if found is None and call.former_request is not None:
+            found = self._find(function, call.former_request, masking)
         if found is None and function[2] is None and call.left_out:
             found = self._find_with_context(function, call)
         if found:

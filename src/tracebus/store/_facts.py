@@ -41,8 +41,10 @@ def label(step: Step) -> str:
 
 
 def is_replayed(step: Step) -> bool:
-    """Whether a replay supplied its result, so that it took no time and cost nothing."""
+    """Whether a replay or a flow's journal supplied its result, at no cost in time or money."""
     notes = bytes(step._line.metadata)
+    if b'"from_journal":true' in notes:
+        return step.source == "flow"
     if b'"replayed_from"' not in notes and b'"overrides"' not in notes:
         return False
     metadata = step.metadata

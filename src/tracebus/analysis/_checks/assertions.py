@@ -3,7 +3,6 @@
 One that holds returns None. One that fails returns what it expected and found, in printable lines.
 """
 
-from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
 from operator import eq, ge, gt, le, lt
@@ -72,7 +71,7 @@ class Subject(LoadedRun):
     """A run under test. Each public method is the assertion of that name."""
 
     def tool_called(self, tool: _Name, min_times: _Count = 1) -> str | None:
-        count, least = len(self._calls_by_tool.get(tool, ())), max(min_times, 1)
+        count, least = len(self._calls_of(tool)), max(min_times, 1)
         if count >= least:
             return None
         found = f"found {count:,}" if count else self._never_called()
@@ -82,7 +81,7 @@ class Subject(LoadedRun):
         # Strict on purpose: any letter case counts, and so does an attempt that was to be retried.
         name = tool.strip().casefold()
         attempts = (step for step in self.steps if step.phase in ("tool", "retry"))
-        calls = [step for step in attempts if step.name.casefold() == name]
+        calls = [step for step in attempts if _is_named(step.name.casefold(), name)]
         if not calls:
             return None
         return f"expected no call of {_quoted(tool)}, but found {_listed(calls)}"
@@ -90,7 +89,7 @@ class Subject(LoadedRun):
     def tool_called_with(self, tool: _Name, args: _Arguments) -> str | None:
         expected = f"expected a call of {_quoted(tool)} with {show_value(args, 200)}"
         nearest = None
-        for call in self._calls_by_tool.get(tool, ()):
+        for call in self._calls_of(tool):
             given = store.stored_call(call, store.CallHeader).arguments(call.input)
             changes = find_changes(args, {k: given[k] for k in args if k in given})
             if not changes:
@@ -111,11 +110,11 @@ class Subject(LoadedRun):
     def tool_order(self, tools: _Names) -> str | None:
         calls, previous = iter(self._tool_steps), None
         for name in tools:
-            call = next((call for call in calls if call.name == name), None)
+            call = next((call for call in calls if _is_named(call.name, name)), None)
             if call is None:
                 order = store.printable(", ".join(tools))
                 found = f"{_quoted(name)} was never called"
-                if previous and name in self._calls_by_tool:
+                if previous and self._calls_of(name):
                     found = f"no call of {_quoted(name)} follows {store.label(previous)}"
                 return f"expected calls in the order {order}, but {found}"
             previous = call
@@ -219,19 +218,15 @@ class Subject(LoadedRun):
         )
 
     def _never_called(self) -> str:
-        names = store.printable(", ".join(self._calls_by_tool))
+        names = store.printable(", ".join(dict.fromkeys(s.name for s in self._tool_steps)))
         return f"the run called only {names}" if names else "the run called no tool"
 
     @cached_property
     def _tool_steps(self) -> list[store.Step]:
         return [step for step in self.steps if step.phase == "tool"]
 
-    @cached_property
-    def _calls_by_tool(self) -> dict[str, list[store.Step]]:
-        calls = defaultdict(list)
-        for step in self._tool_steps:
-            calls[step.name].append(step)
-        return dict(calls)
+    def _calls_of(self, tool: str) -> list[store.Step]:
+        return [step for step in self._tool_steps if _is_named(step.name, tool)]
 
     def _state_at(self, path: str) -> Any:
         """The final state's value at a dotted *path*, or _MISSING."""
@@ -270,6 +265,11 @@ class Subject(LoadedRun):
 
 
 ASSERTIONS = {name: method for name, method in vars(Subject).items() if not name.startswith("_")}
+
+
+def _is_named(step_name: str, tool: str) -> bool:
+    """A flow's tool is recorded as ``name@version``. The bare name stands for any version."""
+    return step_name == tool or step_name.rpartition("@")[0] == tool
 
 
 def _not_compared(changes: list[Change]) -> list[str]:
