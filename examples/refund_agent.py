@@ -31,7 +31,9 @@ def refund(order_id: str) -> str:
 class StandInModel(BaseChatModel):
     """With a key and langchain-openai, use "openai:gpt-4o-mini" in its place."""
 
-    _llm_type = "stand-in"
+    @property
+    def _llm_type(self):
+        return "stand-in"
 
     def bind_tools(self, tools, **options):
         return self

@@ -1,6 +1,7 @@
 """The distribution, installed with no extra into an empty environment outside the checkout."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -8,7 +9,9 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import environments
 import pytest
+import transcripts
 from recorded import only_folder, run_command
 from requirements import require
 
@@ -93,6 +96,23 @@ def test_the_installed_commands_work(source, request):
                     assert expected in answer.read().decode()
         finally:
             server.kill()
+
+
+@pytest.mark.parametrize("source", ["wheel", "git_url"])
+def test_getting_started_works_as_written(source, request):
+    built = request.getfixturevalue(source)
+    address = built.as_uri() if source == "wheel" else built
+    Path("tracebus").symlink_to(ROOT)
+    commands = [
+        (command.replace("./tracebus[langchain]", f"tracebus[langchain] @ {address}"), shown)
+        for command, shown in transcripts.commands_of(ROOT / "docs/getting-started.md")
+    ]
+    # uv stands in for pip and for venv, which would take a minute more.
+    setup = (
+        f'pip() {{ "{UV}" pip "$@" -q -c "{ROOT}/constraints.txt"; }}\n'
+        f'python3() {{ "{UV}" venv -q --python "{sys.executable}" "$3"; }}'
+    )
+    transcripts.follow(commands, os.environ | environments.OFFLINE, setup)
 
 
 # Each line that ends in a comment must be a type error, and no other.

@@ -65,7 +65,13 @@ def test_a_warning_fails_strict_validation(change, warning, caplog, executable):
     assert (done.returncode, warning in done.stderr) == (1, True)
 
 
-def test_a_goto_that_leads_nowhere_is_not_valid():
+def test_a_goto_that_leads_nowhere_is_not_valid_but_fails_only_a_run_that_takes_it(bundled):
+    branches = [
+        {"when": {"field": "n", "op": "exists"}, "goto": "lost"},
+        {"default": True, "goto": "b"},
+    ]
+    nodes = {"a": node("router", {"n": "$.inputs.n"}, branches=branches), "b": call("echo")}
+    assert bundled.run(write_bundle(nodes, path="lost.agent"), {"n": None}) == {"result": {}}
     with pytest.raises(RuntimeError, match=r"goto: node 'pya' not found.*Did you mean 'pay'"):
         Runtime().validate(routed(goto="pya"))
 

@@ -67,7 +67,6 @@ def route(**branch):
         (each("second", concurency=2), "config.concurency", "'concurrency'"),
         (each("second", concurrency=2.0), "config.concurrency", "an integer"),
         (node("parallel", branches={"x": "secnod"}), "config.branches", "'second'"),
-        (route(default=True, goto="secnod"), "config.branches[0].goto", "'second'"),
         (route(default=True, goto="first"), "config.branches[0].goto", "leads back"),
         (
             route(when={"field": "scor", "op": "eq", "value": 1}, goto="second"),
@@ -88,7 +87,10 @@ def test_what_the_go_binary_accepts_is_a_warning(definition, key, hint, caplog, 
     bundle = write_bundle({"first": definition, "second": call("echo")})
     Runtime(go_binary).validate(bundle)
 
-    (warning,) = warnings_of(bundle, caplog)
+    # No edge leads to the second node, which has a warning of its own.
+    (warning,) = [
+        each for each in warnings_of(bundle, caplog) if "nodes.second: nothing" not in each
+    ]
     assert warning.startswith(f"nodes/first/v1/node.json: {key}: ") and hint in warning
 
 
@@ -96,8 +98,9 @@ def test_a_second_edge_is_a_warning(caplog):
     bundle = write_bundle({name: call("echo") for name in "abc"})
     edges = [{"from": "a", "to": "b"}, {"from": "a", "to": "c"}]
     edit(bundle / "flows/main/v1/flow.json", edges=edges)
-    (warning,) = warnings_of(bundle, caplog)
-    assert "edges[0]: is never followed" in warning
+    of_the_edge, of_the_node = warnings_of(bundle, caplog)
+    assert "edges[0]: is never followed" in of_the_edge
+    assert "nodes.b: nothing leads to it" in of_the_node
 
 
 def test_an_isolated_runtime_warns_too(caplog):

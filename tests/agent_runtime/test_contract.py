@@ -176,7 +176,8 @@ def test_inputs_that_are_not_json_are_refused(runtime, value):
 
 def test_the_public_names():
     names = ["FileInput", "MissingAPIKeyError", "PriorOutputs", "RunError", "Runtime", "TraceEvent"]
-    assert sorted(agent_runtime.__all__) == names
+    ours = ["Question", "RunPaused", "ask", "idempotency_key"]
+    assert sorted(agent_runtime.__all__) == sorted(names + ours)
     positional = (
         "self bundle inputs on_event start_at stop_after seed_outputs prior_outputs advisory_inputs"
     )

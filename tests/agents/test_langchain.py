@@ -1,11 +1,6 @@
 """Unchanged programs on LangChain and LangGraph."""
 
-import shutil
-from pathlib import Path
-
-import environments
 import pytest
-from recorded import run_command
 from unchanged import outline
 
 pytestmark = pytest.mark.frameworks
@@ -53,21 +48,3 @@ def test_a_crash(programs):
 def test_an_interrupt_and_its_answer(programs):
     recorded = programs.reproduce("langgraph_support.py", "approval")
     assert recorded.tool_calls == ["refund", "refund cancelled"]
-
-
-def test_the_example_goes_from_a_crash_to_a_green_test(programs):
-    shutil.copy(Path(__file__).parents[2] / "examples" / "refund_agent.py", "agent.py")
-    recorded = programs.run("record", "agent.py", commands=True)
-    assert recorded.error == "RuntimeError: A-17 was refunded twice" and "bank" in recorded.stdout
-    replayed = programs.run("replay", origin=recorded, commands=True)
-    assert replayed.error == recorded.error and "bank" not in replayed.stdout
-    assert "The output and the exit code are as recorded." in replayed.stderr
-
-    python = environments.program(ENVIRONMENT)
-    offline = {"env": environments.OFFLINE | {"XDG_STATE_HOME": str(Path.cwd() / ".local/state")}}
-    run_command([python, "-m", "tracebus", "keep", "--dir=runs", "--name=refund_twice"], **offline)
-    tests = [python, "-m", "pytest", "-p", "tracebus.pytest_plugin", "tests"]
-    assert "was refunded twice" in run_command(tests, exit_code=1, **offline).stdout
-    source = Path("agent.py").read_text()
-    Path("agent.py").write_text(source.replace("(TICKETS):", "(map(str.upper, TICKETS)):"))
-    run_command(tests, **offline)

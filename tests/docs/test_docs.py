@@ -1,16 +1,18 @@
 """The manual's code runs, and its links lead somewhere.
 
 A page's Python blocks run in order as one program. What they take for granted is defined in the
-file of the page's name in preludes/.
+file of the page's name in preludes/. Its `output` blocks are what that program prints.
 """
 
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
 import environments
 import pytest
+import transcripts
 from receiver import Receiver
 from recorded import run_command
 from requirements import require
@@ -20,8 +22,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEED_FRAMEWORKS = {"ecp-adaptors"}
 
 
-def code_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+def code_of(page, kind="python"):
+    return re.findall(rf"^```{kind}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
 def case_of(page):
@@ -47,9 +49,26 @@ def test_the_code_of_a_page_runs(page, model_server):
         Path("test_page.py").write_text(source, encoding="utf-8")
         if "\ndef test_" in source:
             for options in (["--tracebus-record"], []):
-                run_command([python, "-m", "pytest", *options], env=env | {"CI": "true"})
+                done = run_command(
+                    [python, "-m", "pytest", "-s", *options], env=env | {"CI": "true"}
+                )
         else:
-            assert "Traceback" not in run_command([python, "test_page.py"], env=env).stderr
+            done = run_command([python, "test_page.py"], env=env)
+            assert "Traceback" not in done.stderr
+    transcripts.assert_shows(done.stdout, "".join(code_of(page, "output")).splitlines())
+
+
+def test_the_commands_on_many_runs_print_what_the_page_shows():
+    shutil.copytree(ROOT / "examples/backtest", "examples/backtest")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    commands = transcripts.commands_of(ROOT / "docs/many-runs.md")
+    transcripts.follow(commands, os.environ | {"PATH": path})
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    from api_reference import PAGE, sections
+
+    assert PAGE.read_text(encoding="utf-8") == "\n".join(sections()), "run api_reference.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

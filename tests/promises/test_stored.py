@@ -117,6 +117,7 @@ def test_calls_that_were_stored_without_identities_replay(monkeypatch, caplog):
 
     run, live = load(HERE / "stored/first-calls"), promised_calls.agent()
     promised_calls.ran.clear()
+    caplog.clear()  # After an earlier test's run, the live calls warn that they are in none.
     with acp.replay(run) as replay:
         assert promised_calls.agent() == live
     assert promised_calls.ran == replay.unused == caplog.records == []

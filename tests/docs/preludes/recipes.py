@@ -1,0 +1,2 @@
+def agent(text):
+    return "It is on its way."

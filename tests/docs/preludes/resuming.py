@@ -1,0 +1,3 @@
+from unittest.mock import Mock
+
+bank = Mock()
