@@ -13,6 +13,7 @@ from pathlib import Path
 import environments
 import pytest
 import transcripts
+from api_reference import PAGE, sections
 from receiver import Receiver
 from recorded import run_command
 from requirements import require
@@ -66,8 +67,6 @@ def test_the_commands_on_many_runs_print_what_the_page_shows():
 
 
 def test_the_api_reference_is_that_of_the_docstrings():
-    from api_reference import PAGE, sections
-
     assert PAGE.read_text(encoding="utf-8") == "\n".join(sections()), "run api_reference.py"
 
 

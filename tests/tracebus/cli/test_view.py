@@ -66,10 +66,32 @@ def test_it_does_not_listen_beyond_loopback_without_a_token(monkeypatch):
         view.command(host="0.0.0.0")
 
 
+def test_beyond_loopback_it_names_its_address_and_takes_a_host_with_a_port(monkeypatch, capsys):
+    listen, statuses = view._listen, []
+
+    def listen_on_loopback(app, host, port):
+        server = listen(app, "127.0.0.1", 0)
+
+        def ask():
+            for name in ("proxy.example:8443", "other.example"):
+                answer = get(f"{server.url}/api/runs", Host=name, Authorization="Bearer s3cret")
+                statuses.append(answer.is_success)
+
+        monkeypatch.setattr(type(server), "wait", lambda self: ask())
+        return server
+
+    book_trip()
+    monkeypatch.setattr(view, "_listen", listen_on_loopback)
+    view.command(host="0.0.0.0", token="s3cret", allow_host=["proxy.example:8443"], browser=False)
+    assert statuses == [True, False]
+    assert f"From another machine: http://{socket.gethostname()}:" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "remedy"),
     [
         (["--token", "two words"], "letters, digits"),
+        (["--token", ""], "The token is empty"),
         ([__file__], "is a file"),
     ],
 )

@@ -18,7 +18,7 @@ MODULES = (
 OPENING = """\
 # API reference
 
-Every public name, with its docstring. `python tests/docs/api_reference.py` writes this page.
+Every public name, with its docstring. `python tests/support/api_reference.py` writes this page.
 `acp` has the recording and replay functions of `tracebus` under the same names.
 """
 
