@@ -10,15 +10,12 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from _report import report
 
 import acp
-from tracebus import load_run
-from tracebus.analysis import run_cost
 
 ROUNDS = 2
 STEPS = 100_000
@@ -124,16 +121,6 @@ def time_commands(directory, steps):
     }
 
 
-def time_pricing(directory):
-    runs = [load_run(record(directory, agent, 4, False))]
-    assert run_cost(runs[0]).usd  # This also loads the prices.
-    runs = [load_run(runs[0].path) for _ in range(5_000)]
-    start = time.process_time()
-    for run in runs:
-        run_cost(run)
-    return (time.process_time() - start) * 1000
-
-
 def main():
     with tempfile.TemporaryDirectory() as directory:
         quarter, whole = time_commands(directory, STEPS // 4), time_commands(directory, STEPS)
@@ -151,7 +138,6 @@ def main():
             report(f"diff, {title}", seconds, TARGET_SECONDS, "s", at_most=1)
             seconds = cpu_seconds(0, "analyze", old)
             report("  analyze on one of those runs", seconds, TARGET_SECONDS, "s", at_most=1)
-        report("pricing 5,000 runs", time_pricing(directory), 1000, "ms", at_most=1)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,10 @@
 
 import collections
 import functools
-import inspect
 import logging
 import os
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -29,14 +27,14 @@ from ._bundle.load import (
 )
 from ._bundle.model import Bundle
 from ._command import choose_command, validate_with
-from ._concurrency import call_user
+from ._delivery import OnEvent, ThreadDelivery, delivery_to
 from ._failure import printable
-from ._feed import Deliver, Feed
+from ._feed import Feed
 from ._job import Job
 from ._recording import FlowSteps
 from ._replaying import use_copies
 from ._tools import Tool, Toolbox
-from ._types import FileInput, PriorOutputs, TraceEvent
+from ._types import FileInput, PriorOutputs
 from ._values import Object, admit
 
 if TYPE_CHECKING:
@@ -44,7 +42,6 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 StrPath = str | os.PathLike[str]
-OnEvent = Callable[[TraceEvent], object]
 
 _log = logging.getLogger("agent_runtime")
 
@@ -194,7 +191,7 @@ class Runtime:
         async def main(hand_back: HandBack) -> Object:
             callback: Any = on_event
             if callable(on_event) and not is_async(on_event):
-                callback = _ThreadDelivery(on_event, hand_back)
+                callback = ThreadDelivery(on_event, hand_back)
             return await arun(bundle, inputs, callback, *options)
 
         return run_blocking(main)
@@ -221,7 +218,7 @@ class Runtime:
         Async tools and *on_event*, which may be async, run on the caller's loop.
         """
         defer_ctrl_c(Runtime.arun)
-        deliver = _delivery_to(on_event)
+        deliver = delivery_to(on_event)
         _check_types(inputs, prior_outputs, timeout)
         if resume and (inputs or start_at or seed_outputs):
             raise ValueError(
@@ -330,43 +327,3 @@ def _warn(bundle: StrPath, warnings: list[str]) -> None:
 
 async def _obtain_bundle(path: str) -> Bundle:
     return cached_bundle(path) or await run_in_thread(_load_and_warn, path)
-
-
-@dataclass
-class _ThreadDelivery:
-    """How `run` passes a plain *on_event* to `arun`: to be called on the thread that waits."""
-
-    on_event: OnEvent
-    hand_back: HandBack
-
-    async def deliver(self, events: list[TraceEvent]) -> None:
-        remaining = iter(events)
-        coroutines: list[Awaitable[object]] = []
-
-        def call_for_each() -> None:
-            for event in remaining:
-                if inspect.iscoroutine(outcome := self.on_event(event)):  # As from a lambda.
-                    return coroutines.append(outcome)
-
-        try:
-            await self.hand_back(call_for_each)
-            while coroutines:
-                await coroutines.pop()
-                await self.hand_back(call_for_each)
-        finally:
-            events.clear()  # On a timeout, this ends the loop above.
-
-
-def _delivery_to(on_event: OnEvent | _ThreadDelivery | None) -> Deliver | None:
-    if on_event is None or isinstance(on_event, _ThreadDelivery):
-        return on_event.deliver if on_event else None
-    if not callable(on_event):
-        raise TypeError(
-            f"on_event must be a function of one event, such as events.append, not {on_event!r}."
-        )
-
-    async def deliver(events: list[TraceEvent]) -> None:
-        for event in events:
-            await call_user(on_event, event)
-
-    return deliver

@@ -12,7 +12,7 @@ from recorded import cli, run_command
 
 import acp
 import tracebus
-from agent_runtime import PriorOutputs
+from agent_runtime import PriorOutputs, Runtime, ask, idempotency_key
 from tracebus.runs import walk
 
 HERE = Path(__file__).parent
@@ -165,3 +165,17 @@ def test_a_long_chat_opens_replays_and_compares_in_either_format(monkeypatch, st
         assert promised_chat.agent() == history
     assert promised_chat.ran == []
     cli("diff", run.path, today.path)
+
+
+def test_a_paused_flow_goes_on_from_its_journal():
+    shutil.copytree(HERE / "stored/paused-flow", ".", dirs_exist_ok=True)
+    runtime, keys = Runtime(), []
+
+    @runtime.tool("pay")
+    def pay(n: int):
+        keys.append(idempotency_key())
+        return {"n": n, "approved": ask("Pay?")}
+
+    result = runtime.run("pay.agent", resume="state.json", answers={"all/2/pay": True})
+    assert result["result"]["items"] == [{"n": 1}, {"n": 2, "approved": True}, {"n": 3}]
+    assert keys == [Path("key.txt").read_text()]

@@ -37,7 +37,6 @@ from tracebus.analysis._prices import (
     INSTALL_HINT,
     Cost,
     format_usd,
-    run_cost,
     step_cost,
     total_cost,
 )

@@ -12,7 +12,7 @@ import msgspec
 from tracebus.analysis._list_prices import PriceList, list_prices
 from tracebus.analysis._own_prices import own_rates
 from tracebus.events import Charge, Usage
-from tracebus.store import Run, Step
+from tracebus.store import Step
 
 INSTALL_HINT = 'Prices need the cost extra: run `pip install ".[cost]"` in a clone of tracebus.'
 # A larger count is damage, and may not even fit a float.
@@ -69,23 +69,17 @@ def format_usd(amount: float) -> str:
 
 def step_cost(step: Step) -> Cost | None:
     """The step's own call, without its children. None if it reports no tokens."""
-    return _price(step.model, step.usage, step.start_time, one_call=True) if step.usage else None
+    return _price(step.model, step.usage, step.start_time) if step.usage else None
 
 
 def total_cost(steps: Iterable[Step]) -> Cost:
     return sum(filter(None, map(step_cost, steps)), Cost())
 
 
-def run_cost(run: Run) -> Cost:
-    """Reads no step of a finished run, so the result may be ``estimated``."""
-    totals = run.usage_by_model.items()
-    return sum((_price(*total, run.start_time, one_call=False) for total in totals), Cost())
-
-
-def _price(model: str | None, usage: Usage, time: datetime | None, *, one_call: bool) -> Cost:
+def _price(model: str | None, usage: Usage, time: datetime | None) -> Cost:
     cost = Cost(estimated=usage.incomplete)
     for charge in _shares(usage):
-        cost += _price_share(charge.model or model, charge, time or datetime.now(UTC), one_call)
+        cost += _price_share(charge.model or model, charge, time or datetime.now(UTC))
     return cost
 
 
@@ -100,21 +94,21 @@ def _shares(usage: Usage) -> Iterator[Charge]:
         yield Charge(usage=Usage(given, made, cached, written, reasoning))
 
 
-def _price_share(model: str | None, charge: Charge, time: datetime, one_call: bool) -> Cost:
+def _price_share(model: str | None, charge: Charge, time: datetime) -> Cost:
     if own := own_rates(model or "unknown"):
         lists = [PriceList(own)]
     elif 0 < charge.usd < _MOST_TOKENS:
         return Cost(charge.usd)
     else:
         lists = list_prices(model, charge.provider, charge.tier, time) if model else []
-    costs = [cost for each in lists if (cost := _apply(each, charge, one_call=one_call))]
+    costs = [cost for each in lists if (cost := _apply(each, charge))]
     if not costs:
         return Cost(unknown_models=(model or "unknown",))
     cheapest = min(costs, key=lambda cost: cost.known_usd)
     return Cost(cheapest.known_usd, (), any(cost != cheapest or cost.estimated for cost in costs))
 
 
-def _apply(prices: PriceList, charge: Charge, *, one_call: bool) -> Cost | None:
+def _apply(prices: PriceList, charge: Charge) -> Cost | None:
     """None if the rates are for other units than the charge has, such as hours or pages."""
     # genai-prices' own calc_price takes over 100 µs, so only its rates are used.
     rates, usage = prices.rates, charge.usage
@@ -134,8 +128,7 @@ def _apply(prices: PriceList, charge: Charge, *, one_call: bool) -> Cost | None:
         return None
 
     usd = 0.0
-    estimated = prices.is_lower_bound or (not one_call and "requests_kcount" in rates)
-    estimated |= bool(charge.other_tool_uses)
+    estimated = prices.is_lower_bound or bool(charge.other_tool_uses)
     estimated |= bool(charge.cache_write_1h_tokens) and "cache_write_1h_mtok" not in rates
     for name, count in quantities.items():
         if not count:
@@ -146,8 +139,7 @@ def _apply(prices: PriceList, charge: Charge, *, one_call: bool) -> Cost | None:
             continue
         if hasattr(rate, "tiers"):
             reached = [tier.price for tier in rate.tiers if usage.input_tokens > tier.start]
-            estimated |= bool(reached) and not one_call
-            rate = reached[-1] if reached and one_call else rate.base
+            rate = reached[-1] if reached else rate.base
         usd += float(rate) * count / _UNITS_IN_A_RATE[name.rpartition("_")[2]]
     return Cost(usd, (), estimated)
 

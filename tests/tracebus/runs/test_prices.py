@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from sample_agents import ask, call, record, retimed
 
 from tracebus import Charge, Usage
-from tracebus.analysis import Cost, _prices as prices, format_usd, run_cost, step_cost, total_cost
+from tracebus.analysis import Cost, _prices as prices, format_usd, step_cost, total_cost
 
 
 def library_price(model, input_tokens, output_tokens, time=None, provider=None, **others):
@@ -16,6 +16,10 @@ def library_price(model, input_tokens, output_tokens, time=None, provider=None, 
         usage, model, provider_id=provider, genai_request_timestamp=time
     )
     return float(price.total_price)
+
+
+def run_cost(run):
+    return total_cost(run.steps())
 
 
 def test_cached_tokens_are_charged_once():
@@ -34,7 +38,7 @@ def test_every_model_costs_what_the_library_says(size):
     compared = 0
     for provider, name in {(p.id, model.id) for p in providers for model in p.models}:
         served = replace(usage, charges=(Charge(provider=provider, usage=usage),))
-        cost = prices._price(name, served, time, one_call=True)
+        cost = prices._price(name, served, time)
         if cost.usd and not cost.estimated:
             expected = library_price(
                 name,
@@ -55,16 +59,16 @@ def test_a_call_has_the_price_of_its_day():
     """The price of o3 fell in June 2025."""
     usage = Usage(1_000_000, 0)
     days = (datetime(2025, month, 1, tzinfo=UTC) for month in (5, 7))
-    assert [prices._price("o3", usage, day, one_call=True).usd for day in days] == [10, 2]
+    assert [prices._price("o3", usage, day).usd for day in days] == [10, 2]
 
 
 def test_an_unknown_model_is_unknown_and_not_free():
     run = record(lambda: [ask(model="home-made"), ask()])
     unknown, known = map(step_cost, run.steps())
     assert (unknown.usd, str(unknown), unknown.record()["usd"]) == (None, "unknown", None)
-    for cost in (run_cost(run), total_cost(run.steps())):
-        assert (cost.usd, cost.known_usd) == (None, known.usd)
-        assert (cost.unknown_models, str(cost)) == (("home-made",), "$0.0035 + unknown")
+    cost = run_cost(run)
+    assert (cost.usd, cost.known_usd) == (None, known.usd)
+    assert (cost.unknown_models, str(cost)) == (("home-made",), "$0.0035 + unknown")
 
 
 def test_a_model_that_is_not_priced_by_the_token_is_unknown():
@@ -89,10 +93,7 @@ def test_many_short_calls_do_not_add_up_to_a_long_one():
     run = record(lambda: [ask(model="gemini-2.5-pro", tokens=(150_000, 10)) for _ in range(2)])
     run = retimed(run, chat=(0, 1))  # To a day when it charged more above 200,000 tokens.
     expected = pytest.approx(2 * library_price("gemini-2.5-pro", 150_000, 10, run.start_time))
-    exact, quick = total_cost(run.steps()), run_cost(run)
-    assert (exact.usd, exact.estimated) == (expected, False)
-    assert (quick.usd, quick.estimated) == (expected, True)
-    assert str(quick).startswith("at least $")
+    assert (run_cost(run).usd, run_cost(run).estimated) == (expected, False)
 
 
 def test_a_step_without_tokens_has_no_cost():
