@@ -62,8 +62,8 @@ class _OpenSpan:
     #: Why a call failed. Its step stays open until the node says whether it will retry.
     error: _Error | None = None
     input: object = None
-    #: A tool's arguments before they were converted, which is how format 1 recorded them.
-    unconverted: object = None
+    #: The arguments that were converted for a tool, as the flow sent them.
+    unconverted: Object = field(default_factory=dict)
     charges: tuple[Charge, ...] = ()
 
 
@@ -125,7 +125,7 @@ class FlowSteps:
             return await run()
         step, given, is_model = span.step, span.input, span.step.phase == "reason"
         call = Call("model" if is_model else "tool", step.name, given, source="flow", step=step)
-        call.former_request = span.unconverted
+        call.unconverted = span.unconverted
         ran = False
 
         def run_for_real() -> Awaitable[Any]:
@@ -185,9 +185,11 @@ class FlowSteps:
         phase, name_key, input_key = _STARTS[event["event"]]
         span_id, given = event["span_id"], event.get(input_key, {})
         parent = self._open.get(event.get("parent_id", "")) or self._root()
-        name, unconverted = event.get(name_key, ""), None
+        name, unconverted = event.get(name_key, ""), {}
         if phase == "tool":
-            unconverted, given = given, self._tools.arguments_for(name, given, span_id)
+            sent, given = given, self._tools.arguments_for(name, given, span_id)
+            if given is not sent:
+                unconverted = {k: sent[k] for k in sent if type(sent[k]) is not type(given[k])}
         step = OpenStep(parent.step, phase, name, given, source="flow")
         step.model = event.get("model")
         if event.get("reused"):

@@ -13,7 +13,7 @@ from bundles import call, each, flow, node, write_bundle
 import tracebus
 from agent_runtime import RunError, Runtime
 from agent_runtime._tools import Toolbox
-from tracebus.analysis import Subject
+from tracebus.analysis import Subject, diff_runs
 
 KIND = {"type": "object", "properties": {"kind": {"enum": ["refund", "other"]}}}
 SERVER = '''
@@ -146,11 +146,12 @@ def test_the_tools_of_an_mcp_server(bundled, model_server):
         bundled.mcp_tools([sys.executable, "-c", "pass"])
 
 
-def refunds(runtime):
-    @runtime.tool("pay.refund")
-    def refund(amount: int, urgent: bool):
-        return {"paid": amount}
+def refund(amount: int, urgent: bool):
+    return {"paid": amount}
 
+
+def refunds(runtime, tool=refund):
+    runtime.tool("pay.refund")(tool)
     nodes = {"all": each("pay"), "pay": call("pay.refund", amount="$.item", urgent="$.inputs.u")}
     return runtime.run(write_bundle(nodes), {"items": [8, 9], "u": True})
 
@@ -174,8 +175,17 @@ def test_a_recording_of_unconverted_arguments_still_replays(bundled, monkeypatch
         patch.setattr(Toolbox, "arguments_for", lambda self, ref, args, span_id: args)
         result = refunds(bundled)
     assert '"amount":"8"' in (run.path / "steps.jsonl").read_text()
-    with tracebus.replay(run.path, strict=True):
+    with tracebus.replay(run.path, strict=True) as replay:
         assert refunds(bundled) == result
+    assert diff_runs(tracebus.load_run(run.path), tracebus.load_run(replay.path)).same
+
+
+def test_a_replay_s_stand_in_for_a_tool_needs_no_annotations(bundled):
+    with tracebus.session() as run:
+        result = refunds(bundled)
+    with tracebus.replay(run.path, strict=True) as replay:
+        assert refunds(bundled, lambda **arguments: pytest.fail("the tool ran")) == result
+    assert diff_runs(tracebus.load_run(run.path), tracebus.load_run(replay.path)).same
 
 
 def test_show_tells_a_map_s_items_apart(bundled):

@@ -71,8 +71,8 @@ def test_a_stuck_sink_drops():
         logging.disable()
         stuck = tracebus.subscribe(lambda event: threading.Event().wait(), drain_timeout=0)
         with joined_run("flow"):
-            for _ in range(2000):
-                acp.tool(len)("x" * 2**20)
+            for number in range(2000):
+                acp.tool(len)(f"{number}." + "x" * 2**20)  # An equal text is queued once.
         print(stuck.statistics().dropped > 1900)
     """).split() == ["True"]
 

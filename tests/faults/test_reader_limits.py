@@ -5,7 +5,6 @@ import sys
 
 import pytest
 from capped import capped, sparse
-from recorded import Folder
 
 import acp
 
@@ -24,8 +23,9 @@ def command(*arguments, exit_code=2):
 
 @pytest.fixture
 def run():
+    """Its step's input is a shared piece. Its output, a key that cannot be, is in a side file."""
     with acp.session(tool_logs=False) as session:
-        acp.tool("read")(lambda: "." * 2**22)()
+        acp.tool("read")(lambda text: {text: 1})("." * 2**22)
     return session.path
 
 
@@ -45,16 +45,18 @@ def test_a_huge_file_is_named(run, pattern, size, words):
     assert words in said and file.name in said
 
 
-def test_a_line_that_names_one_side_file_again_and_again_is_refused(run):
-    (step,) = Folder(run).steps
-    step["output"] = [step["output"]] * 1000
-    step["blobs"] = [["output", index] for index in range(1000)]
+@pytest.mark.parametrize(("paths", "field"), [("blobs", "output"), ("shared", "input")])
+def test_a_line_that_names_one_large_value_again_and_again_is_refused(run, paths, field):
+    step = json.loads((run / "steps.jsonl").read_text())
+    ((_, *inside),) = step[paths]
+    step[field] = [step[field]] * 1000
+    step[paths] = [[field, index, *inside] for index in range(1000)]
     (run / "steps.jsonl").write_text(json.dumps(step) + "\n")
     assert "larger than 2 GiB" in command("show", run, "--json")
 
 
 def test_a_run_too_large_for_one_page_is_refused(run):
-    (step,) = Folder(run).steps
+    step = json.loads((run / "steps.jsonl").read_text())
     lines = [json.dumps(step | {"step_id": number}) + "\n" for number in range(1, 1001)]
     (run / "steps.jsonl").write_text("".join(lines))
     assert "more than 400 MiB" in command("export", run, "--to", "html")

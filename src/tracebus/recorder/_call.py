@@ -43,8 +43,8 @@ class Call(Struct):
     step: OpenStep | None = None
     # The arguments that are not in the request, since they are a framework's context.
     left_out: tuple[str, ...] = ()
-    # The request as format 1 recorded it, where that is another.
-    former_request: Any = None
+    # The arguments that were converted to a tool's annotations, as the flow had sent them.
+    unconverted: dict[str, Any] = {}
     # An interceptor that has no answer for it refuses nothing: the producer has another way.
     optional: bool = False
     # An interceptor hands this the `effects` of the recorded call, before it gives the outcome.

@@ -53,6 +53,8 @@ async def aperform(call: Call, run: Callable[[], Awaitable[T]]) -> T:
     """Like :func:`perform`, for work that is awaited."""
     if call.step:
         call.step.record = CallRecord(call.kind, call.identity)
+        if call.unconverted:
+            call.step.record.unconverted = call.step.recording.capture(call.unconverted)
     answer = ask(call)
     result: T
     if answer:

@@ -121,6 +121,11 @@ class Playback:
             return await self._async_override()
         assert step.record
         step.record.failure_text = self._record.failure_text
+        converted_alike = bool(self._record.unconverted) == bool(self._live.unconverted)
+        if not (converted_alike or self._recorded.drifted):
+            # No tool runs, so the arguments keep the types that the recorded one got.
+            step.input_json = self._scope.recording.freeze(original.input)
+            step.record.unconverted = self._record.unconverted
         try:
             await self._wait_turn()
         finally:

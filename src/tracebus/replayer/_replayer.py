@@ -221,9 +221,9 @@ class Replayer(recorder.Interceptor):
                 recorded = self.tape.take_long(as_stored)
                 if not recorded:
                     as_stored.request = msgspec.json.decode(bytes(request.value))
-            if call.former_request is not None:
-                former = capture(call.former_request, masking).value
-                as_stored.former_request = msgspec.json.decode(bytes(former))
+            if call.unconverted:
+                unconverted = capture(call.unconverted, masking).value
+                as_stored.unconverted = msgspec.json.decode(bytes(unconverted))
             recorded = recorded or self._take(as_stored, masking)
             if recorded and self._fork.serves(recorded):
                 if request.shape and name not in self._warned_of_stand_ins:

@@ -107,6 +107,9 @@ class Tape:
             arguments, _ = store.stored_tree(call.first_attempt, "input")
             self._equal[function, self._fingerprint(arguments)].append(call)
             self._of_function[function].append(call)
+            if call.header.unconverted:  # A stand-in for the tool may lack its annotations.
+                sent = call.arguments | msgspec.json.decode(call.header.unconverted.value)
+                self._equal[function, self._fingerprint(sent)].append(call)
 
     def _load(
         self, number: int, run: store.Run, steps: list[store.Step], roots: list[store.Step]
@@ -182,8 +185,8 @@ class Tape:
             # Recordings without identities left these out even where they were plain arguments.
             rest = {key: item for key, item in call.request.items() if key not in ("self", "cls")}
             found = self._find(function, rest, masking) if rest != call.request else None
-        if found is None and call.former_request is not None:
-            found = self._find(function, call.former_request, masking)
+        if found is None and call.unconverted:
+            found = self._find(function, call.request | call.unconverted, masking)
         if found is None and function[2] is None and call.left_out:
             found = self._find_with_context(function, call)
         if found:

@@ -54,6 +54,8 @@ class CallHeader(Struct, omit_defaults=True):
     # For the step of an entry function, which is no call: its "module:qualified name".
     entry: str | None = None
     chance: ChanceRecord | None = None  # Only under `tracebus record`.
+    # The arguments that were converted to a tool's annotations, as the flow had sent them.
+    unconverted: Captured | None = None
 
     def arguments(self, input: object) -> dict[str, Any]:
         """A step's *input* by name, with those that a ``**`` parameter took at the top as well."""
