@@ -48,7 +48,8 @@ test-floors: $(VENV)/.core
 # One test at a time, since some of them go by the clock.
 soak: peers
 	SOAK=1 $(BIN)/pytest --quiet --timeout 900 tests/faults tests/tracebus/runs/test_any_bytes.py \
-		tests/ecp/test_any_message.py
+		tests/ecp/test_any_message.py tests/agent_runtime/test_resuming.py \
+		tests/tracebus/many/test_comparing.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

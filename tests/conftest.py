@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -24,6 +25,18 @@ for name in list(os.environ):
 os.environ.pop("AGENT_RUNTIME_BIN", None)
 os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", DO_NOT_TRACK="1")
 os.environ.update(NO_PROXY="127.0.0.1,localhost", no_proxy="127.0.0.1,localhost")
+# For the pytest that a test starts, as in pyproject.toml.
+os.environ["PYTEST_ADDOPTS"] = "-p no:langsmith_plugin"
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left alone with them at the end."""
+    items.sort(key=lambda item: item.path.name != "test_packaging.py")
+
+
+def pytest_collection_finish():
+    """Each full collection would otherwise walk all that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -58,9 +58,8 @@ def uninstall(name, installer="uv"):
     run_command([*INSTALLERS[installer], "uninstall", *confirm, name], env=ACTIVE)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git_url"])
-def test_the_installed_commands_work(source, request):
-    install(request.getfixturevalue(source))
+def test_the_installed_commands_work(wheel):
+    install(wheel)
     tracebus = "env/bin/tracebus"
 
     assert "#14 reason ask_model" in run_command([tracebus, "demo"]).stdout
@@ -98,6 +97,7 @@ def test_the_installed_commands_work(source, request):
             server.kill()
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("source", ["wheel", "git_url"])
 def test_getting_started_works_as_written(source, request):
     built = request.getfixturevalue(source)
@@ -151,18 +151,21 @@ def runs(source):
     run_command([PYTHON, "program.py"])
 
 
-def is_typed(source, checker="mypy"):
-    Path("program.py").write_text(source, encoding="utf-8")
+def are_typed(checker, *sources):
+    files = [f"program_{number}.py" for number in range(len(sources))]
+    marked = set()
+    for file, source in zip(files, sources, strict=True):
+        Path(file).write_text(source, encoding="utf-8")
+        lines = enumerate(source.splitlines(), 1)
+        marked |= {(file, str(number)) for number, line in lines if "  # " in line}
     if checker == "mypy":
         command = [sys.executable, "-m", "mypy", "--strict", "--python-executable", PYTHON]
     else:
         require(shutil.which("npx"), "npm is missing")
         Path("pyrightconfig.json").write_text('{"typeCheckingMode": "strict"}')
         command = ["npx", "--yes", "pyright@1.1.414", "--pythonpath", PYTHON]
-    said = run_command([*command, "program.py"], exit_code=1, timeout=250).stdout
-    reported = {int(line) for line in re.findall(r"program\.py:(\d+):.* error:", said)}
-    marked = {number for number, line in enumerate(source.splitlines(), 1) if "  # " in line}
-    assert reported == marked, said
+    said = run_command([*command, *files], exit_code=1, timeout=250).stdout
+    assert set(re.findall(r"(program_\d\.py):(\d+):.* error:", said)) == marked, said
 
 
 @pytest.mark.parametrize("installer", INSTALLERS)
@@ -173,7 +176,7 @@ def test_two_owners_of_acp_come_and_go_in_any_order(wheel, first, installer):
     for name in sources:
         uninstall(name)
     for name in sorted(sources, key=lambda name: name != first):
-        install(sources[name], installer=installer)
+        install(sources[name], "--no-deps", "--no-compile", installer=installer)
     runs(USES_THEIR_ACP)
     runs(USES_TRACEBUS)
 
@@ -181,17 +184,18 @@ def test_two_owners_of_acp_come_and_go_in_any_order(wheel, first, installer):
     runs(USES_OUR_ACP if first == THEIRS else USES_THEIR_ACP)
 
 
-@pytest.mark.parametrize("checker", ["mypy", "pyright"])
 @pytest.mark.parametrize("editable", [False, True])
-def test_acp_has_the_types_of_whichever_package_python_imports(wheel, editable, checker):
+def test_acp_has_the_types_of_whichever_package_python_imports(wheel, editable):
     install(*(["--editable", ROOT] if editable else [wheel]))
     runs(USES_OUR_ACP)
-    is_typed(USES_OUR_ACP, checker)
+    for checker in ("mypy", "pyright"):
+        are_typed(checker, USES_OUR_ACP)
 
     install(THEIRS)
     for source in (USES_THEIR_ACP, USES_TRACEBUS):
         runs(source)
-        is_typed(source, checker)
+    for checker in ("mypy", "pyright"):
+        are_typed(checker, USES_THEIR_ACP, USES_TRACEBUS)
 
 
 def test_all_of_tracebus_works_beside_the_other_acp(wheel):

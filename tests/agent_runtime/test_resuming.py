@@ -11,6 +11,7 @@ from pathlib import Path
 import model_server as scripted
 import pytest
 from bundles import call, each, node, write_bundle
+from soak import rounds
 
 import tracebus
 from agent_runtime import RunError, RunPaused, Runtime, ask, idempotency_key
@@ -68,7 +69,7 @@ def test_generated_flows_killed_at_random_end_as_if_unbroken(model_server, monke
     monkeypatch.setattr(model_server, "RequestHandlerClass", Handler)
     monkeypatch.setattr(model_server, "take_reply", two_rounds_of_tools)
     monkeypatch.setattr(model_server, "handle_error", lambda *_: None)  # Its clients are killed.
-    here, flows = Path(__file__).parent, "150" if os.environ.get("SOAK") else "8"
+    here, flows = Path(__file__).parent, str(rounds(8, 150))
     env = os.environ | model_server.environment() | {"PYTHONPATH": str(here.parent / "support")}
     command = [sys.executable, "-W", "ignore", here / "killed_flows.py", flows]
     done = subprocess.run(command, env=env, capture_output=True, text=True)

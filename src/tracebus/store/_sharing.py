@@ -28,6 +28,7 @@ from tracebus.values import (
 # A run is small until its large values add up to this.
 _SMALL_RUN_BYTES = 64 * 2**10
 _FEWEST_SHARED_MEMBERS = 32
+_MOST_SHARED_MEMBERS = 200_000  # More are a table or a series, which is slow to take apart.
 _MOST_KNOWN_IDS = 100_000
 _MOST_TEXT_BYTES = 8 * 2**20
 
@@ -94,6 +95,8 @@ class Sharer:
         if kind not in (b"[", b"{"):
             return value
         members: Any = _members(value)
+        if len(members) > _MOST_SHARED_MEMBERS and not has_leaf:
+            return value
         if kind == b"[" and len(members) >= FEWEST_SHARED_ITEMS:
             return self._marked(path, self._list_id(list(map(bytes, members))))
         if len(members) >= _FEWEST_SHARED_MEMBERS and not has_leaf:

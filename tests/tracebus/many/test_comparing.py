@@ -13,6 +13,7 @@ import pytest
 from many_runs import order
 from markdown_it import MarkdownIt
 from recorded import cli, eventually, run_command
+from soak import rounds
 
 import tracebus
 from tracebus.analysis import compare_trials, read_trial
@@ -122,7 +123,7 @@ def record_tickets(count):
 
 @pytest.mark.timeout(600)
 def test_a_backtest_names_exactly_the_cases_that_regress_and_runs_no_tool():
-    count = 200 if os.environ.get("SOAK") else 26
+    count = rounds(26, 200)
     record_tickets(count)
     refunds = Path("refunds.log").read_text()
     now_refunded = [n for n in range(0, count, 4) if 100 < 20 + n * 37 % 90 <= 106]
