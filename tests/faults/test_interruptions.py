@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import random
-import select
 import signal
 import subprocess
 import sys
@@ -180,6 +179,14 @@ def test_a_signal_ends_the_agent_as_usual_and_its_folder_opens(backend, number):
             assert run.status == "killed"
 
 
+def has_ended(process_id):
+    """An orphan stays a zombie for as long as the system's first process does not collect it."""
+    try:
+        return "State:\tZ" in Path(f"/proc/{process_id}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
 def test_a_signal_leaves_no_engine_behind(backend, number, go_binary):
@@ -197,14 +204,12 @@ def test_a_signal_leaves_no_engine_behind(backend, number, go_binary):
     env = os.environ | {"BINARY": go_binary, "TMPDIR": os.getcwd()}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=env) as agent:
         try:
-            engine = os.pidfd_open(int(agent.stdout.readline()))
+            engine = int(agent.stdout.readline())
             agent.send_signal(number)
             assert agent.wait(60) == -number
         finally:
             agent.kill()
-    ended, _, _ = select.select([engine], [], [], 20)
-    os.close(engine)
-    assert ended
+    eventually(lambda: has_ended(engine))
 
 
 FAULTS = {

@@ -17,6 +17,7 @@ import contextlib
 import inspect
 from collections import deque
 from collections.abc import Awaitable, Iterator
+from itertools import chain, repeat
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -25,7 +26,7 @@ from tracebus import concurrency
 from tracebus.bus._lock import atomic, lock, may_wait
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, logger
 from tracebus.bus._sink import SharedSink, SinkTurn
-from tracebus.events import Event
+from tracebus.events import NULL, Event
 
 T = TypeVar("T")
 
@@ -249,7 +250,7 @@ class Delivery(Generic[T]):
     def _next_batch(self) -> list[Event]:
         """All that was taken, unless its split values would take too much memory once whole."""
         batch = list(self._taken)
-        if self._sink.takes_split_values or not any(event._is_split() for event in batch):
+        if self._sink.takes_split_values or not _has_split_values(batch):
             self._taken.clear()
             return batch
         batch, size = [], 0
@@ -270,6 +271,13 @@ class Delivery(Generic[T]):
                 f": {str(error).rstrip('.')}" if expected else "",
                 exc_info=not expected,
             )
+
+
+def _has_split_values(batch: list[Event]) -> bool:
+    """It runs for every event of every sink, so it makes no Python call for one."""
+    fields = ("input_json", "memory_json")
+    values = chain.from_iterable(map(getattr, batch, repeat(f), repeat(NULL)) for f in fields)
+    return set(map(type, values)) != {type(NULL)}
 
 
 def _interrupts_task(error: BaseException) -> bool:
