@@ -10,6 +10,8 @@ from tracebus.store._run import Run, snapshot_ids
 from tracebus.store._step import Step, stored_tree
 from tracebus.store._text import abridged, counted, printable
 
+_FIELDS = ("input", "output", "metadata")
+
 
 class RunDamage:
     """Add every step of one pass over the run, and then ask for the faults."""
@@ -20,12 +22,12 @@ class RunDamage:
         self._unreadable: list[Step] = []
         self._snapshots: set[str | None] = set()
 
-    def add(self, step: Step, *, is_readable: bool = False) -> bool:
-        """Whether the step's values can be read. With *is_readable*, that is known already."""
+    def add(self, step: Step, fields: Iterable[str] = _FIELDS) -> bool:
+        """Whether the step's *fields* can be read. Its other values are taken to be sound."""
         self._ended += step.status not in OPEN_STATUSES
         self._snapshots.add(step.snapshot_id)
         try:
-            for field in () if is_readable else ("input", "output", "metadata"):
+            for field in fields:
                 stored_tree(step, field)
         except RunFolderError:
             self._unreadable.append(step)
@@ -34,7 +36,8 @@ class RunDamage:
 
     def add_quickly(self, step: Step) -> None:
         """Decodes only the values that lie partly in shared pieces."""
-        self.add(step, is_readable=not step._line.shared)
+        roots = [path[:1] for path in step._line.shared or ()]
+        self.add(step, [field for field in _FIELDS if [field] in roots] if roots else ())
 
     def faults(self, unreadable_snapshots: Iterable[str] = ()) -> list[str]:
         run, found = self.run, []

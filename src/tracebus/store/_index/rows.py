@@ -128,7 +128,10 @@ def _step_rows(run: Run, row: RunRow, price: Price) -> list[list[Any]]:
     failed: list[Step] = []
     for step in run.steps():  # Children end first.
         values = _values(step)
-        damage.add(step, is_readable=None not in values)
+        if None in values:
+            damage.add(step)
+        else:
+            damage.add(step, fields=())  # They have just been read.
         row.has_more |= None in values or bool(step.snapshot_id)
         row.open_steps += step.status in OPEN_STATUSES
         replayed = is_replayed(step)
