@@ -22,18 +22,22 @@ def value_at(value: Any, *path: str) -> Any:
     return value
 
 
-def text_at(value: Any, *path: str) -> str:
-    found = value_at(value, *path)
+# Reading one reply takes some seventy of these three, so the usual case saves a call.
+def text_at(value: Any, name: str, *deeper: str) -> str:
+    is_direct = type(value) is dict and not deeper
+    found = value.get(name) if is_direct else value_at(value, name, *deeper)
     return found if isinstance(found, str) else ""
 
 
-def list_at(value: Any, *path: str) -> list[Any]:
-    found = value_at(value, *path)
+def list_at(value: Any, name: str, *deeper: str) -> list[Any]:
+    is_direct = type(value) is dict and not deeper
+    found = value.get(name) if is_direct else value_at(value, name, *deeper)
     return found if isinstance(found, list) else []
 
 
-def count_at(value: Any, *path: str) -> int:
-    found = value_at(value, *path)
+def count_at(value: Any, name: str, *deeper: str) -> int:
+    is_direct = type(value) is dict and not deeper
+    found = value.get(name) if is_direct else value_at(value, name, *deeper)
     return found if type(found) is int and found > 0 else 0
 
 

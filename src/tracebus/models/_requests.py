@@ -19,6 +19,7 @@ from tracebus.models._conversation import (
     ModelInput,
     OtherPart,
     Part,
+    TextPart,
     ToolCallPart,
     ToolResultPart,
 )
@@ -148,4 +149,6 @@ def _read_item(item: Any, kind: str) -> list[Part] | None:
 
 
 def _read_part(block: Any) -> Part:
+    if isinstance(block, str):
+        return TextPart(block)
     return next(filter(None, (read(block) for read in _PART_READERS)), None) or OtherPart(block)

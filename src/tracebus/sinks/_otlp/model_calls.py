@@ -63,7 +63,7 @@ class ModelCall:
     def span_name(self) -> str:
         return f"{self._operation} {self._requested_model or self._step.model or self._step.name}"
 
-    def attributes(self) -> Attributes:
+    def model_attributes(self) -> Attributes:
         step = self._step
         provider = self._noted("provider") if models.format_named(step.name) else None
         if step.usage and step.usage.charges:
@@ -75,10 +75,12 @@ class ModelCall:
             "gen_ai.provider.name": provider,
             "gen_ai.request.model": self._requested_model,
             "gen_ai.response.model": self._output.model or (None if self._failed else step.model),
-            "gen_ai.response.id": self._output.id,
             "llm.model_name": step.model,
-            **(_token_counts(step.usage) if step.usage else {}),
         }
+
+    def reply_attributes(self) -> Attributes:
+        usage = self._step.usage
+        return {"gen_ai.response.id": self._output.id, **(_token_counts(usage) if usage else {})}
 
     def finish_reasons(self) -> list[str]:
         reasons = [choice.finish_reason for choice in self._output.choices]

@@ -70,7 +70,8 @@ class SpanEncoder:
     def _add_model_call(self, span: Span, step: StepFinished) -> None:
         call = ModelCall(step, self._value_limit, failed=step.status in _ERROR_STATUSES)
         span.name, span.kind = call.span_name(), Span.SPAN_KIND_CLIENT
-        _add(span, call.attributes())
+        span.MergeFromString(_prepared(*call.model_attributes().items()))
+        _add(span, call.reply_attributes())
         _add_list(span, "gen_ai.response.finish_reasons", call.finish_reasons())
         if self._content:
             self._add_messages(span, "gen_ai.input.messages", call.input_messages())
@@ -137,7 +138,8 @@ class SpanEncoder:
         if len(text) > self._value_limit:
             _add(span, {f"tracebus.{side}.cut_from": len(text)})
             text, is_json = text[: self._value_limit], False
-        _add(span, {f"{side}.mime_type": "application/json" if is_json else "text/plain"})
+        mime_type = "application/json" if is_json else "text/plain"
+        span.MergeFromString(_prepared((f"{side}.mime_type", mime_type)))
         for key in filter(None, (f"{side}.value", also_as)):
             span.attributes.add(key=key).value.string_value = text
 
@@ -202,6 +204,14 @@ def _common_fields(kind: str, name: str, phase: str, status: str, source: str) -
         span.name = f"invoke_workflow {name}"
         texts["gen_ai.operation.name"], texts["gen_ai.workflow.name"] = "invoke_workflow", name
     _add(span, texts)
+    return span.SerializeToString()
+
+
+@lru_cache(maxsize=1024)
+def _prepared(*attributes: tuple[str, str | int | None]) -> bytes:
+    """For attributes that many spans have alike."""
+    span = Span()
+    _add(span, dict(attributes))
     return span.SerializeToString()
 
 
