@@ -36,8 +36,11 @@ class RunDamage:
 
     def add_quickly(self, step: Step) -> None:
         """Decodes only the values that lie partly in shared pieces."""
-        roots = [path[:1] for path in step._line.shared or ()]
-        self.add(step, [field for field in _FIELDS if [field] in roots] if roots else ())
+        if paths := step._line.shared:
+            roots = [path[:1] for path in paths]
+            self.add(step, [field for field in _FIELDS if [field] in roots])
+        else:
+            self.add(step, fields=())
 
     def faults(self, unreadable_snapshots: Iterable[str] = ()) -> list[str]:
         run, found = self.run, []

@@ -47,6 +47,7 @@ class RunPage:
         self._rows: list[tuple[Any, ...]] = []
         self._origin = self.run.start_time.timestamp() if self.run.start_time else None
         self._epoch = secrets.token_hex(4)  # A cursor from another epoch means nothing.
+        self._is_replay = bool(store.replay_origin(self.run))
         self._damage = store.RunDamage(self.run)
         self._model_calls: list[int] = []
         self._snapshots_seen: set[str | None] = set()
@@ -127,7 +128,7 @@ class RunPage:
             step.usage.total_tokens if step.usage else 0,
             step.error and store.printable(step.error),
             step.usage.input_tokens if step.usage else 0,
-            _part_in_replay(step) if store.replay_origin(self.run) else None,
+            _part_in_replay(step) if self._is_replay else None,
         )
 
     def _snapshot_count(self) -> int:

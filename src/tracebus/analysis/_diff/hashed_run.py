@@ -141,9 +141,12 @@ class HashedRun:
         kind = (step.phase, "" if step.name == step.model else step.name)
         given, outcome = {"input": fields.pop("input", None)}, fields
         call, result = (hash((kind, self.counted_leaves.of_cleaned(p))) for p in (given, outcome))
-        if _is_suspect([given, outcome]) and (
-            found := find_unrecorded(self.behaviour(step, seen.of))
-        ):
+        try:
+            is_suspect = may_be_unrecorded(canonical_json([given, outcome]))
+            found = find_unrecorded(given | outcome) if is_suspect else []
+        except TypeError:  # It has a leaf, which is searched only where it first appears.
+            found = find_unrecorded(self.behaviour(step, seen.of))
+        if found:
             self._unrecorded[step] = found
         return HashedStep(step, kind, call, result, timing)
 
@@ -156,13 +159,6 @@ class HashedRun:
                 end = max(end, spans[next_attempts[step]][0])
             busy.append((start, end))
         return dict(zip(siblings, timings(busy), strict=True))
-
-
-def _is_suspect(tree: Any) -> bool:
-    try:
-        return may_be_unrecorded(canonical_json(tree))
-    except TypeError:  # It has a leaf.
-        return True
 
 
 def _error_fields(error: ErrorInfo | None) -> dict[str, str] | None:
