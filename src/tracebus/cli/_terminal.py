@@ -134,4 +134,5 @@ def working(activity: str) -> Iterator[None]:
         with progress(activity):
             yield
     finally:
+        gc.freeze()  # Or the next collections would make up for it.
         gc.enable()
