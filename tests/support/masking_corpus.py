@@ -82,6 +82,14 @@ SERVICES = {
     "Notion": ("ntn_", 46),
     "Linear": ("lin_api_", 40),
     "Grafana": ("glsa_", 41),
+    "Grafana, older": ("eyJrIjoi", 90),
+    "Teams webhook": ("https://acme.webhook.office.com/webhookb2/", 150, HEX),
+    "Artifactory": ("AKCp", 69),
+    "Facebook": ("EAAC", 180),
+    "Cloudflare origin": (f"v1.0-{'5e' * 12}-", 146, HEX),
+    "OpenShift": ("sha256~", 43),
+    "SonarQube": ("squ_", 40, HEX),
+    "JWT in base64": ("ZXlKaGJHY2lP", 200),
 }
 BARE_PLACES = ("@@", "Use @@ for this.", "KEY_1=@@\n", '{"note": "first\\n@@"}', ["run", "@@"])
 

@@ -35,6 +35,10 @@ _DISTINCT = {
         "hooks.slack.com/services/ hooks.slack.com/workflows/ hooks.slack.com/triggers/ "
         "discord.com/api/webhooks/ discordapp.com/api/webhooks/"
     ),
+    r"(?P<secret>[\w@/-]{70,})": "webhook.office.com/webhookb2/",
+    r"[A-Za-z0-9]{69}(?![\w+/=-])": "AKCp",
+    r"[A-Za-z0-9]{100,}+(?![+/=_-])": "EAAC EAAM",
+    r"[a-f0-9]{24}-[a-f0-9]{146}": "v1.0-",
     r"[\w~.-]{31,34}(?![\w~-])": "7Q~ 8Q~",
     r"\d{6,12}:(?P<secret>[\w-]{30,})": "api.telegram.org/bot",
 }
@@ -50,17 +54,20 @@ _BEFORE_RANDOM_TEXT = {
         # Clouds and databases.
         "GOCSPX- dop_v1_ doo_v1_ dor_v1_ fo1_ nfp_ sbp_ sb_secret_ pscale_tkn_ pscale_pw_ "
         "pscale_oauth_ pul- HRKU- tskey- hvs. hvb. dp.pt. dp.st. AGE-SECRET-KEY- "
-        ".atlasv1. tk-us- dnkey- ico- AQVN "
+        ".atlasv1. tk-us- dnkey- ico- AQVN sha256~ "
         # Payments and shops.
         "whsec_ sq0atp- sq0csp- shpat_ shpca_ shppa_ shpss_ FLWSECK- FLWSECK_TEST- "
         "EZAK shippo_live_ shippo_test_ duffel_live_ duffel_test_ access-production- "
         # Code and packages.
-        "npm_ pypi- rubygems_ dckr_pat_ dckr_oat_ sgp_ CLOJARS_ "
+        "npm_ pypi- rubygems_ dckr_pat_ dckr_oat_ sgp_ CLOJARS_ squ_ sqp_ sqa_ "
         # Monitoring, mail and work.
         "glsa_ sntryu_ NRAK- PMAK- lin_api_ ntn_ pnu_ xkeysib- figd_ NRII- p8e- "
         "fio-u- rdme_ tfp_"
     ),
-    r"[\w+/=-]{32,}": "glc_ sntrys_ fm1a_ fm1r_ fm2_ ops_eyJ ATATT3 ATCTT3 ATBB",
+    r"[\w+/=-]{32,}": (
+        "glc_ eyJrIjoi sntrys_ fm1a_ fm1r_ fm2_ ops_eyJ ATATT3 ATCTT3 ATBB "
+        "ZXlKaGJHY2lP"  # A JWT in base64, as in a Kubernetes secret.
+    ),
     r"[\w-][\w.-]{30,}(?<!\.)": "ya29. dt0c01.",
 }
 _BODIES = {
