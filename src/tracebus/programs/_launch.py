@@ -88,8 +88,8 @@ def why_unhooked(command: Sequence[str], unhooked: Mapping[str, str]) -> str:
     """Why no process of *command* has turned the hooks on, and what to do."""
     for python, why in unhooked.items():
         return (
-            f"{python} cannot load tracebus ({why}). Install it in that environment, as with: "
-            f"{python} -m pip install tracebus"
+            f"{python} cannot load tracebus ({why}). Install it in that environment: in a clone of "
+            f"tracebus, run `{python} -m pip install .`"
         )
     if flag := isolating_flag(command):
         return f"Python's {flag} keeps tracebus from loading. Leave that flag out."

@@ -13,6 +13,7 @@ import pytest
 from recorded import cli, folders, only_folder, program
 from wire_server import WireServer, completion, json_reply
 
+UV = str(Path(sys.executable).with_name("uv"))
 ASKING = """
     import json, os, sys, urllib.request
 
@@ -68,7 +69,7 @@ def test_a_replay_says_how_the_output_and_the_ending_differ(model):
     assert "ended with exit code 0, but the recording with exit code 1" in report
 
 
-@pytest.mark.parametrize("how", ["module", "console script", "pytest"])
+@pytest.mark.parametrize("how", ["module", "console script", "pytest", "uv run"])
 def test_other_ways_to_start_python(model, how):
     agent("def test_it(): assert ask('hi')\nif __name__ == '__main__': test_it()")
     script = Path("agent")
@@ -77,6 +78,7 @@ def test_other_ways_to_start_python(model, how):
     commands = {
         "module": [sys.executable, "-m", "program"],
         "console script": ["./agent"],
+        "uv run": [UV, "run", "--no-project", "--python", sys.executable, "program.py"],
         "pytest": [Path(sys.executable).with_name("pytest"), "-q", "program.py"],
     }
     record(commands[how], "--dir", "runs")
@@ -152,7 +154,7 @@ def test_a_command_that_another_user_recorded_is_only_shown(monkeypatch, tmp_pat
     [
         (["sh", "-c", "echo ran"], "started no Python program"),
         ([sys.executable, "-I", "-c", "print('ran')"], "-I keeps tracebus from loading"),
-        ([sys._base_executable, "-s", "-c", "print('ran')"], "pip install tracebus"),
+        ([sys._base_executable, "-s", "-c", "print('ran')"], "-m pip install .`"),
     ],
 )
 def test_what_cannot_be_recorded_still_runs(command, cause):
