@@ -142,6 +142,9 @@ class Event(msgspec.Struct, frozen=True, gc=False, tag=True, tag_field="type"):
     def _queued_bytes(self) -> int:
         return _OVERHEAD_BYTES
 
+    def _is_split(self) -> bool:
+        return False
+
     def _joined(self) -> Self:
         """The same event, with its value whole."""
         return self
@@ -182,9 +185,11 @@ class _StepEvent(Event, frozen=True):
         """What the step was given, decoded anew on each read."""
         return _decode(self.input_json)
 
+    def _is_split(self) -> bool:
+        return type(self.input_json) is not Raw
+
     def _joined(self) -> Self:
-        value = self.input_json
-        return self if type(value) is Raw else replace(self, input_json=Raw(bytes(value)))
+        return replace(self, input_json=Raw(bytes(self.input_json))) if self._is_split() else self
 
 
 class StepStarted(_StepEvent, frozen=True):
@@ -240,9 +245,11 @@ class MemoryUpdated(Event, frozen=True):
         """The whole memory, decoded anew on each read."""
         return _decode(self.memory_json)
 
+    def _is_split(self) -> bool:
+        return type(self.memory_json) is not Raw
+
     def _joined(self) -> Self:
-        value = self.memory_json
-        return self if type(value) is Raw else replace(self, memory_json=Raw(bytes(value)))
+        return replace(self, memory_json=Raw(bytes(self.memory_json))) if self._is_split() else self
 
     def _queued_bytes(self) -> int:
         return _OVERHEAD_BYTES + len(self.memory_json)

@@ -17,7 +17,6 @@ import contextlib
 import inspect
 from collections import deque
 from collections.abc import Awaitable, Iterator
-from itertools import chain, repeat
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -26,7 +25,7 @@ from tracebus import concurrency
 from tracebus.bus._lock import atomic, lock, may_wait
 from tracebus.bus._queue import MAX_QUEUE_BYTES, EventTypes, Queue, logger
 from tracebus.bus._sink import SharedSink, SinkTurn
-from tracebus.events import NULL, Event
+from tracebus.events import Event
 
 T = TypeVar("T")
 
@@ -250,7 +249,7 @@ class Delivery(Generic[T]):
     def _next_batch(self) -> list[Event]:
         """All that was taken, unless its split values would take too much memory once whole."""
         batch = list(self._taken)
-        if self._sink.takes_split_values or not _has_split_values(batch):
+        if self._sink.takes_split_values or not any(event._is_split() for event in batch):
             self._taken.clear()
             return batch
         batch, size = [], 0
@@ -271,13 +270,6 @@ class Delivery(Generic[T]):
                 f": {str(error).rstrip('.')}" if expected else "",
                 exc_info=not expected,
             )
-
-
-def _has_split_values(batch: list[Event]) -> bool:
-    """It runs for every event of every sink, so it makes no Python call for one."""
-    fields = ("input_json", "memory_json")
-    values = chain.from_iterable(map(getattr, batch, repeat(f), repeat(NULL)) for f in fields)
-    return set(map(type, values)) != {type(NULL)}
 
 
 def _interrupts_task(error: BaseException) -> bool:
