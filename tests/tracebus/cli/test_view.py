@@ -36,6 +36,17 @@ def test_it_serves_on_loopback_opens_the_browser_and_stops_at_ctrl_c():
         assert viewer.returncode == 0
 
 
+@pytest.mark.parametrize(("flags", "status"), [((), 200), (("--read-only",), 403)])
+def test_read_only_turns_labelling_off(flags, status):
+    label = {"run": book_trip().id, "good": True}
+    with running("view", "--port", 0, "--no-browser", *flags) as viewer:
+        url = viewer.stdout.readline().strip()
+
+        answer = httpx2.post(f"{url}api/label", json=label, trust_env=False, timeout=60)
+
+        assert answer.status_code == status
+
+
 def test_the_address_carries_the_token_and_a_single_run():
     run = book_trip()
     arguments = "view", run.path, "--port", 0, "--no-browser"
