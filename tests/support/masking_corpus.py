@@ -87,6 +87,7 @@ SERVICES = {
     "Artifactory": ("AKCp", 69),
     "Facebook": ("EAAC", 180),
     "Cloudflare origin": (f"v1.0-{'5e' * 12}-", 146, HEX),
+    "1Password secret key": ("A3-ASWWYB-798JRY-LJVD4-23DC2-86TVM-", 5, "ABCDEFGHJK23456789"),
     "OpenShift": ("sha256~", 43),
     "SonarQube": ("squ_", 40, HEX),
     "JWT in base64": ("ZXlKaGJHY2lP", 200),
