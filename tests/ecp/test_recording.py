@@ -11,7 +11,7 @@ from recorded import Folder, only_folder, program
 import acp
 import ecp
 import tracebus
-from agent_runtime import Runtime
+from agent_runtime import Runtime, ask as ask_a_person
 from ecp.adaptors import ECPFlowAdapter
 
 pytestmark = pytest.mark.anyio
@@ -297,6 +297,18 @@ def test_a_bundle_with_one_input_and_one_output_needs_no_settings(runtime):
         evaluation_context='{"answer":"{É}"}',
         tool_calls=[{"name": "text.shout", "arguments": {"text": "{é}"}}],
     )
+
+
+def test_a_bundle_that_asks_a_person_is_paused_and_no_failure(runtime):
+    path = bundle(["question"], {"answer": "$.n.output.loud"})
+    runtime.tool("text.shout")(lambda text: {"loud": ask_a_person(f"Shout {text}?")})
+    adaptor = ECPFlowAdapter(runtime, path, output_key="answer", run_kwargs={"checkpoint": "state"})
+    with acp.session() as run:
+        for text in ("hi", "bye"):
+            result = adaptor.step(text)
+            assert (result.status, result.public_output) == ("paused", f"Shout {text}?")
+            assert result.tool_calls == [{"name": "text.shout", "arguments": {"text": text}}]
+    assert "failure" not in {step.status for step in tracebus.load_run(run.path).steps()}
 
 
 @pytest.mark.parametrize("text", ['["a"]', '{"question": ["a"]}'])

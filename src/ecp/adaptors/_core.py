@@ -115,6 +115,7 @@ class TurnOutcome:
     thoughts: list[str]
     calls: list[ToolCall]
     usage: Usage | None
+    status: str = "done"
 
 
 class Adaptor:
@@ -160,6 +161,7 @@ class Adaptor:
             turn.close(reading.usage, None)
         self.captured_thoughts, self.captured_tool_calls = reading.thoughts, reading.calls
         result = Result(
+            status=reading.status,
             public_output=reading.output,
             evaluation_context="\n".join(reading.thoughts) or self._EMPTY_CONTEXT,
             tool_calls=list(reading.calls) or None,

@@ -6,9 +6,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ecp._calls import CallLog
 from ecp.adaptors._core import Adaptor, Turn, TurnOutcome, mapped_inputs
 from ecp.adaptors._reading import calls_in, structured_text
+from tracebus.recorder import is_control_flow
 
 __all__ = ["ECPFlowAdapter"]
 
@@ -20,6 +23,8 @@ class ECPFlowAdapter(Adaptor):
     A flow with one input gets the step's text as that. Any other takes a JSON object of inputs, or
     what *input_mapper* makes of the text. The answer is the output *output_key*, else the only
     output, else all of them as JSON. A bundle with errors is refused here.
+
+    A flow that waits for a person gives the status ``paused``, with its questions as the answer.
     """
 
     def __init__(
@@ -73,6 +78,12 @@ class ECPFlowAdapter(Adaptor):
         turn.step.watchers += (calls,)
         try:
             outputs = self.runtime.run(self.bundle, inputs=inputs, **self.run_kwargs)
+        except Exception as error:
+            if not (is_control_flow(error) and hasattr(error, "questions")):
+                raise
+            for question in error.questions:
+                turn.report("question", question.text)
+            outputs = {"questions": msgspec.to_builtins(error.questions)}
         finally:
             calls.closed = True
         turn.report("tool_calls", calls.tool_calls())
@@ -80,12 +91,16 @@ class ECPFlowAdapter(Adaptor):
         return outputs
 
     def _read(self, response: Any, turn: Turn) -> TurnOutcome:
+        thoughts, calls = [structured_text(response)], calls_in(turn.reported("tool_calls")[0])
+        if questions := turn.reported("question"):
+            return TurnOutcome(
+                "\n".join(questions), thoughts, calls, turn.reported_usage(), status="paused"
+            )
         key = self.output_key or (next(iter(response)) if len(response) == 1 else None)
         answer = response if key is None else response[key]
         if not isinstance(answer, str):
             answer = json.dumps(answer, ensure_ascii=False, separators=(",", ":"))
-        calls = calls_in(turn.reported("tool_calls")[0])
-        return TurnOutcome(answer, [structured_text(response)], calls, turn.reported_usage())
+        return TurnOutcome(answer, thoughts, calls, turn.reported_usage())
 
 
 def _read_fields(path: Path) -> dict[str, Any]:
