@@ -5,6 +5,7 @@ from tracebus.integrations._escapes import NETWORK_EVENTS, PROCESS_EVENTS, Escap
 from tracebus.integrations._hand_written import offered_names
 from tracebus.integrations._hooks import hook_library, is_instrumented
 from tracebus.integrations._http._client_call import is_unrecorded, unrecorded
+from tracebus.integrations._imports import when_imported
 from tracebus.integrations._input import showing_prompt
 from tracebus.integrations._instrument import instrument, instrumented_meanwhile, uninstrument
 from tracebus.integrations._state import is_programs_own

@@ -3,7 +3,7 @@
 - Nothing here may change what the program does. It starts no thread until there is a step.
 - The runs that the program opens are its runs. Steps outside them go to the process's *own* run,
   which opens with the first of them.
-- A process has a name that the same process of a replay will have too. Its `random` seed is made of
+- A process has a name that the same process of a replay will have too. Its random seeds are made of
   that name, so that workers do not all draw the same numbers.
 """
 
@@ -12,7 +12,6 @@ import contextlib
 import itertools
 import json
 import os
-import random
 import sys
 import zlib
 from pathlib import Path
@@ -33,6 +32,7 @@ from tracebus.programs._launch import (
     identity_of,
 )
 from tracebus.programs._output import OutputCopier
+from tracebus.programs._seeding import ProcessSeeds
 from tracebus.programs._variables import variables_to_store
 from tracebus.values import describe_error, freeze, freeze_text
 
@@ -45,6 +45,7 @@ def start_inside(scratch: str) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=process.count_fork, after_in_child=process.continue_in_child)
     process.begin(_claim_name(scratch), parent=os.environ.get(PARENT_VARIABLE))
+    process.seeds.watch_numpy()
     instrument(tools=request["tools"])
     if request["replay_of"]:
         recorder.active_interceptor()  # Starts the replay now, and with it the clock and the guard.
@@ -71,6 +72,7 @@ class _ProgramProcess:
         self._request = request
         self._name = ""
         self._forks = 0
+        self.seeds = ProcessSeeds()
         self._lock = os_rlock()
         self._own: recorder.Scope | None = None
         self._masking = recorder.resolve_masking(True)
@@ -87,8 +89,7 @@ class _ProgramProcess:
             command=self._masked_command(),
             variables=variables_to_store(self._masking),
         )
-        random.seed(f"{self._request['random_seed']} {name}")
-        self._seeded_block = recorder.block_name(recorder.current_block()[0])
+        self.seeds.seed(f"{self._request['random_seed']} {name}")
 
     def count_fork(self) -> None:
         self._forks += 1
@@ -99,7 +100,7 @@ class _ProgramProcess:
         self.begin(f"{self._name}.{self._forks}", parent=self._name)
 
     def run_opened(self, recording: recorder.Recording) -> None:
-        recording.chance = recorder.ChanceLog(self._seeded_block)
+        recording.chance = recorder.ChanceLog(self.seeds.first_block)
         if not isinstance(recording.settings.masking, bool):
             self._masking = recording.masking  # The program's own rules hold for its output too.
         # A replay that the program itself runs, as a test does, is no part of its recording.

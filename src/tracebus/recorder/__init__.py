@@ -15,7 +15,13 @@ Values are frozen and masked here, and not at all for a run with no folder and n
 from tracebus.recorder._binding import bind
 from tracebus.recorder._call import Call, StepOptions
 from tracebus.recorder._calls import Attempts, aperform, ask, begin, perform
-from tracebus.recorder._chance import BLOCK_LAYOUT, ChanceLog, block_name, current_block
+from tracebus.recorder._chance import (
+    BLOCK_LAYOUT,
+    ChanceLog,
+    TwisterState,
+    numpy_state,
+    random_state,
+)
 from tracebus.recorder._control_flow import is_control_flow
 from tracebus.recorder._decorators import boundary, llm_wrapper, retry_block, tool
 from tracebus.recorder._entry import entry, is_entry

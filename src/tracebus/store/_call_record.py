@@ -41,6 +41,7 @@ class ChanceRecord(Struct, array_like=True, omit_defaults=True):
     after: int = 0
     position: int | None = None
     block: bytes = b""  # The numbers of the block *after*, if no earlier call of the run has them.
+    numpy: "ChanceRecord | None" = None  # The same for `numpy.random`, if the call drew from it.
 
 
 class CallHeader(Struct, omit_defaults=True):

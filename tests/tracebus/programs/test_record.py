@@ -186,9 +186,40 @@ def test_chance_and_generated_values_in_a_prompt_replay(model):
     assert second[1].split()[:2] != first[1].split()[:2]
 
 
-def test_another_seed_in_the_code_shows(model):
-    source = "import random; random.seed({}); ask('hi'); ask(str(random.random()))"
-    record(agent(source.format(1)))
+def test_examples_sampled_with_numpy_and_pandas_replay(model):
+    source = """
+        import numpy, pandas
+
+        def shuffle():
+            return [numpy.random.rand(1000)[0].item(), numpy.random.default_rng().random()]
+
+        examples = pandas.DataFrame({"id": range(10_000)})
+        for _ in range(2):
+            drawn = f"{examples.sample(3).id.tolist()}|{numpy.random.default_rng().random()}|"
+            print(drawn, shuffle(), ask(drawn))
+    """
+    done = record(agent(source), "--tool", "program:shuffle")
+    assert cli("replay").stdout == done.stdout
+    again = record(agent(source), "--tool", "program:shuffle")
+    lines = (done.stdout + again.stdout).splitlines()
+    assert len({part for line in lines for part in line.split("|")[:2]}) == 8
+
+
+def test_a_seed_of_the_programs_own_draws_the_same_as_without_recording():
+    command = program("""
+        import numpy
+        numpy.random.seed(7)
+        print(numpy.random.rand(), numpy.random.default_rng(7).random())
+    """)
+    bare = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert record(command).stdout == bare.stdout
+
+
+@pytest.mark.parametrize("imports", ["import random", "from numpy import random"])
+def test_another_seed_in_the_code_shows(model, imports):
+    source = imports + "\ndef roll(): random.random()"
+    source += "\nrandom.seed({}); roll(); ask(str(random.random()))"
+    record(agent(source.format(1)), "--tool", "program:roll")
     cli("replay")
     agent(source.format(2))
     assert "has no recording" in cli("replay", exit_code=1).stderr
