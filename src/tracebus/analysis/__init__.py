@@ -31,7 +31,7 @@ from tracebus.analysis._many.evaluations import ReportError, runs_of_report
 from tracebus.analysis._many.indexing import indexed_cost, latest_run, open_index
 from tracebus.analysis._many.parquet import write_parquet
 from tracebus.analysis._many.stats import STATS_QUERIES, Group, groups_by, run_stats
-from tracebus.analysis._many.trials import COMPLETED, Trial, check_verdicts, read_trial
+from tracebus.analysis._many.trials import COMPLETED, Trial, case_of, check_verdicts, read_trial
 from tracebus.analysis._own_prices import PriceFileError, check_own_prices
 from tracebus.analysis._prices import (
     INSTALL_HINT,

@@ -20,8 +20,10 @@ _FILE_OF = {
     "Rerun": "_rerunning",
     "RerunOptions": "_rerunning",
     "call_again": "_calling",
+    "cases_by_program": "_cases",
     "describe_ending": "_supervising",
     "exit_with": "_supervising",
+    "helpers_of": "_cases",
     "keep": "_keeping",
     "record": "_record",
     "replay_call": "_replay",
@@ -32,6 +34,7 @@ _FILE_OF = {
 
 if TYPE_CHECKING:
     from tracebus.programs._calling import call_again
+    from tracebus.programs._cases import cases_by_program, helpers_of
     from tracebus.programs._inside import start_inside
     from tracebus.programs._keeping import keep
     from tracebus.programs._launch import ProgramError

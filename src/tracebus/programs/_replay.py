@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tracebus.programs._calling import calling_command, calls_to_repeat
+from tracebus.programs._cases import pair_cases, program_runs
 from tracebus.programs._launch import (
     Launch,
     LaunchRequest,
@@ -22,7 +23,7 @@ from tracebus.programs._launch import (
 )
 from tracebus.programs._report import ProcessReports
 from tracebus.programs._stored import RecordedProgram, stored_program
-from tracebus.programs._storing import store_program
+from tracebus.programs._storing import name_origin, store_program
 from tracebus.programs._supervising import supervise
 from tracebus.programs._variables import variables_for_replay
 from tracebus.replayer import (
@@ -33,7 +34,7 @@ from tracebus.replayer import (
     changed_files,
     describe_unused,
 )
-from tracebus.store import Run, Step, entry_result, entry_steps, load_run
+from tracebus.store import Run, Step, entry_result, entry_steps, load_run, replay_origin
 
 # Runs a command in an environment, with its output discarded, and gives its exit code.
 Start = Callable[[Sequence[str], Mapping[str, str]], int]
@@ -45,7 +46,9 @@ class ProgramResult:
 
     exit_code: int
     runs: list[str]
+    pairs: list[tuple[Path, Path]]  # A recorded run, and the run that repeats it.
     problems: list[str]
+    diverged_runs: dict[str, str]  # The first problem in each.
     drifts: list[str]
     unused: list[Step]
     files_written: list[str]
@@ -85,6 +88,11 @@ def replay_program(
         result.recorded_exit_code = program.exit_code
         result.recorded_output = program.lines_outside_calls()
         result.output = replayed.lines_outside_calls()
+        pairs = pair_cases(program_runs(program).cases, program_runs(replayed).cases)
+        result.pairs = [(recorded.path, repeated.path) for recorded, repeated in pairs]
+        for recorded, repeated in pairs:
+            if replay_origin(repeated) != recorded.id:
+                name_origin(str(repeated.path), recorded.id)
     return result
 
 
@@ -184,7 +192,9 @@ def _replay(
     return ProgramResult(
         exit_code=exit_code,
         runs=runs,
+        pairs=[(origin.path, Path(run)) for run in runs[:1]],
         problems=report.problems,
+        diverged_runs=report.diverged_runs,
         drifts=report.drifts,
         unused=unused,
         files_written=changed_files(report.files, [scratch, *report.runs]),

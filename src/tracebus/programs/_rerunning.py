@@ -44,10 +44,13 @@ class RerunOptions(Struct, frozen=True, kw_only=True):
 
 
 class RerunCase(Struct):
-    """A line of the journal. ``replay`` names a run, unless there is a ``problem``."""
+    """A line of the journal, for one process that was started.
+
+    ``replays`` names the replay of each recorded run, unless there is a ``problem``.
+    """
 
     origin: str
-    replay: str | None = None
+    replays: dict[str, str] = {}
     problem: str | None = None
     cost: Cost = Cost()
 
@@ -77,7 +80,8 @@ class Rerun:
         for line in _lines_of(self.folder / _JOURNAL)[1:]:
             with suppress(ValueError):  # The last one may be torn.
                 case = msgspec.json.decode(line, type=RerunCase)
-                if case.replay and (self.folder / case.replay).is_dir():
+                runs = [self.folder / name for name in case.replays.values()]
+                if runs and all(run.is_dir() for run in runs):
                     self.cases[case.origin] = case
         lines = [heading, *map(msgspec.json.encode, self.cases.values()), b""]
         (self.folder / _JOURNAL).write_bytes(b"\n".join(lines))
@@ -125,7 +129,7 @@ class Rerun:
         """Each case that is under way may cost as much as the dearest so far."""
         if max_cost is None:
             return True
-        costs = [case.cost.usd for case in self.cases.values() if case.replay]
+        costs = [case.cost.usd for case in self.cases.values() if case.replays]
         if not costs or None in costs:
             return not (costs or running) and (max_cost > 0 or not self._options.replay["live"])
         known = list(filter(None, costs))
@@ -149,7 +153,8 @@ class Rerun:
             cost = sum((read_trial(run).cost for run in made), Cost())
             for run in made:
                 run.rename(self.folder / run.name)
-            return RerunCase(str(path), Path(result.runs[0]).name, cost=cost)
+            replays = {recorded.name: replay.name for recorded, replay in result.pairs}
+            return RerunCase(str(path), replays, cost=cost)
         except (ProgramError, RunFolderError) as error:
             return RerunCase(str(path), problem=printable(error, 2000))
         finally:
@@ -185,15 +190,26 @@ class Rerun:
 
     def _label(self, result: ProgramResult, scratch: Path) -> None:
         """The agent may have caught a divergence, or have crashed outside its run."""
-        if not result.runs:
+        if not result.pairs:
             raise ProgramError(f"It made no run. {_last_errors(scratch)}")
-        run = load_run(result.runs[0])
-        if result.problems:
-            what, _, _ = result.problems[0].partition("\nIf the change")  # Without the advice.
-            run.label(COMPLETED, False, note=what[:10_000])
-        elif result.exit_code and not result.recorded_exit_code and run.status == "success":
-            note = f"It ended with {describe_ending(result.exit_code)}. {_last_errors(scratch)}"
-            run.label(COMPLETED, False, note=note)
+        replays = {replay.name: replay for _, replay in result.pairs}
+        first = result.pairs[0][1]
+        notes: dict[Path, str] = {}
+        outside_runs = [(first.name, problem) for problem in result.problems]
+        for run, problem in result.diverged_runs.items() or outside_runs:
+            what, _, _ = problem.partition("\nIf the change")  # Without the advice.
+            notes.setdefault(replays.get(Path(run).name, first), what[:10_000])
+        has_crashed = result.exit_code and not result.recorded_exit_code
+        if has_crashed and not notes and not any(map(_has_newly_failed, result.pairs)):
+            ending = describe_ending(result.exit_code)
+            notes[first] = f"It ended with {ending}. {_last_errors(scratch)}"
+        for path, note in notes.items():
+            load_run(path).label(COMPLETED, False, note=note)
+
+
+def _has_newly_failed(pair: tuple[Path, Path]) -> bool:
+    before, after = (load_run(path).status == "failure" for path in pair)
+    return after and not before
 
 
 def _own_command(origin: Run) -> tuple[list[str], str | None]:

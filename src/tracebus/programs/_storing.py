@@ -89,6 +89,14 @@ def _amend_meta(run: str, *, started: float | None, exit_code: int, parent_run: 
     _write_json(run, "meta.json", meta)
 
 
+def name_origin(run: str, origin_id: str) -> None:
+    """A replay's runs open as replays of the first, until it shows which one each repeats."""
+    with open(os.path.join(run, "meta.json"), "rb") as file:
+        meta = json.load(file)
+    meta["metadata"]["replay_of"] = origin_id
+    _write_json(run, "meta.json", meta)
+
+
 def _write_json(folder: str, name: str, value: object) -> None:
     draft = os.path.join(folder, f".{name}.partial")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from tracebus.recorder import INTERCEPTOR_VARIABLE, Call, Recording, Scope
+from tracebus.recorder import INTERCEPTOR_VARIABLE, Call, Recording, Scope, innermost
 from tracebus.replayer._environment import PLACEHOLDER_KEYS
 from tracebus.replayer._errors import ReplayError
 from tracebus.replayer._files import FileState
@@ -31,6 +31,7 @@ class ProgramReport(msgspec.Struct):
     runs: list[str] = []
     own_runs: list[str] = []  # Those of the runs that the program has not opened itself.
     problems: list[str] = []
+    diverged_runs: dict[str, str] = {}  # The first problem in each.
     drifts: list[str] = []
     used: list[tuple[str, int]] = []  # The ids of a recorded run, and of a step in it.
     files: dict[str, FileState] = {}  # As they were before the replay.
@@ -77,6 +78,7 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
             whole.runs += part.runs
             whole.own_runs += part.own_runs
             whole.problems += part.problems
+            whole.diverged_runs |= part.diverged_runs
             whole.drifts += part.drifts
             whole.used += part.used
             whole.files = part.files | whole.files
@@ -98,6 +100,7 @@ class _ReportingReplayer(Replayer):
         )
         self._player.outcomes.typed_overrides = True  # A command line can give nothing but JSON.
         self._report_file = request.report_file
+        self._diverged_runs: set[str] = set()
         self.surroundings.program_start = request.program_start
         self.surroundings.on_file = lambda path, state: self.say(ProgramReport(files={path: state}))
 
@@ -120,6 +123,10 @@ class _ReportingReplayer(Replayer):
     def remember(self, error: E) -> E:
         if self.problem is None:
             self.say(ProgramReport(problems=[str(error)]))
+        scope = innermost() or self._own
+        if scope and (run := str(scope.recording.path)) not in self._diverged_runs:
+            self._diverged_runs.add(run)
+            self.say(ProgramReport(diverged_runs={run: str(error)}))
         return super().remember(error)
 
     def report_drift(self, drift: str) -> None:

@@ -193,3 +193,88 @@ print(double(int(sys.argv[1])))
 
     report = json.loads(cli("rerun", "--json", exit_code=1).stdout)
     assert by_kind(report) == {"regressed": ['[["2"], {"n": 2}]'], "same": ['[["1"], {"n": 1}]']}
+
+
+SESSIONS = """
+import contextlib, tracebus
+@tracebus.tool
+def total(order): return 10 * order
+@tracebus.entry
+def answer(order):
+    return total(order)
+for order in [1, 2, 3, 4]:
+    with contextlib.suppress(Exception), tracebus.session(metadata=METADATA):
+        answer(order)
+"""
+
+
+def rerun_after(source, edits, *flags, exit_code):
+    """Record *source*, make *edits* to it, and give the verdicts of a rerun."""
+    Path("agent.py").write_text(source)
+    cli("record", "--", sys.executable, "agent.py")
+    for old, new in edits.items():
+        assert old in source
+        source = source.replace(old, new)
+    Path("agent.py").write_text(source)
+    return by_kind(json.loads(cli("rerun", "--json", *flags, exit_code=exit_code).stdout))
+
+
+@pytest.mark.parametrize(
+    ("metadata", "title"), [("{'case': order}", "{}"), ("None", '{{"order": {}}}')]
+)
+def test_each_session_of_a_program_is_a_case_in_whatever_order_it_opens(metadata, title):
+    edits = {
+        "[1, 2, 3, 4]": "[4, 3, 2, 1]",
+        "    return total(order)": """\
+    with contextlib.suppress(Exception):
+        return total(order + 100 * (order in (3, 4))) * (100 if order == 2 else 1)""",
+    }
+    verdicts = rerun_after(SESSIONS.replace("METADATA", metadata), edits, exit_code=1)
+    expected = {"regressed": [3, 4], "changed": [2], "same": [1]}
+    assert verdicts == {kind: list(map(title.format, each)) for kind, each in expected.items()}
+
+
+@pytest.mark.parametrize(
+    ("edits", "flags", "exit_code", "verdicts"),
+    [
+        ({"[1, 2, 3, 4]": "[1, 2, 4]"}, (), 2, {"same": ["1", "2", "4"], "undecided": ["3"]}),
+        ({"total(order)\n": "total(order) + 1\n"}, ("--limit", 1), 0, {"changed": ["4"]}),
+        (
+            {"import contextlib": "import missing"},
+            (),
+            1,
+            {"regressed": ["1"], "undecided": ["2", "3", "4"]},
+        ),
+    ],
+    ids=["one is left out", "one is chosen", "it cannot start"],
+)
+def test_a_rerun_passes_over_no_session(edits, flags, exit_code, verdicts):
+    source = SESSIONS.replace("METADATA", "{'case': order}")
+    assert rerun_after(source, edits, *flags, exit_code=exit_code) == verdicts
+
+
+@pytest.mark.parametrize(
+    ("edits", "exit_code", "kind"),
+    [
+        ({"[[1], [2, 3]]": "[[3, 1, 2]]"}, 0, "same"),
+        ({"[[1], [2, 3]]": "[[1], [2]]"}, 0, "changed"),
+        ({"refund(order)\n": "refund(-order)\n"}, 1, "regressed"),
+    ],
+)
+def test_what_workers_did_counts_together_towards_their_program(edits, exit_code, kind):
+    source = """
+import multiprocessing, tracebus
+@tracebus.tool
+def refund(order): return "done"
+def work(orders):
+    for order in orders:
+        refund(order)
+if __name__ == "__main__":
+    tracebus.tool("start")(lambda: None)()
+    for share in [[1], [2, 3]]:
+        worker = multiprocessing.get_context("spawn").Process(target=work, args=[share])
+        worker.start()
+        worker.join()
+"""
+    verdicts = rerun_after(source, edits, exit_code=exit_code)
+    assert {each: len(cases) for each, cases in verdicts.items()} == {kind: 1}

@@ -39,6 +39,7 @@ def test_labels_come_from_a_session_a_run_and_the_command():
     }
     assert json.dumps(labels_of(session.path)) == json.dumps(expected)
     assert "good=false  why" in cli("show").stdout
+    assert "Name a run" in cli("label", "good=true", exit_code=2).stderr
 
 
 @pytest.mark.parametrize("label", [("", 1), ("a", [1]), ("a", float("nan")), ("a", 2**64)])

@@ -98,7 +98,9 @@ def test_python_children_are_recorded_linked_and_replayed(model):
     parent, child = folders()
     assert child.meta["metadata"]["parent_run"] == parent.path.name
     assert "no recorded call" not in done.stderr
-    assert cli("replay").stdout == done.stdout == "answer 0\nanswer 1\n"
+    replay = cli("replay")
+    assert replay.stdout == done.stdout == "answer 0\nanswer 1\n"
+    cli(*replay.stderr.partition("Compare: tracebus ")[2].split())
     assert len(model.requests) == 2
 
 
@@ -111,7 +113,11 @@ def test_a_programs_own_sessions_are_its_runs(model):
     """
     done = record(agent(source))
     assert [folder.meta["tags"] for folder in folders()] == [["a"], ["b"]]
-    assert cli("replay").stdout == done.stdout
+    replay = cli("replay")
+    assert replay.stdout == done.stdout
+    a, b, *again = folders()
+    assert [each.meta["metadata"]["replay_of"] for each in again] == [a.path.name, b.path.name]
+    cli(*replay.stderr.partition("Compare: tracebus ")[2].split())
 
 
 def test_a_signal_reaches_the_program_and_ends_us_too():

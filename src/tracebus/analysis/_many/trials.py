@@ -52,12 +52,12 @@ class Trial(Struct):
         return all(self.verdicts.values())
 
 
-def read_trial(path: Path, checks: Sequence[Case] = ()) -> Trial:
-    """Never raises for a damaged run."""
+def read_trial(path: Path, checks: Sequence[Case] = (), helpers: Sequence[Path] = ()) -> Trial:
+    """*helpers* are runs that did a part of this one's work. Never raises for a damaged run."""
     trial = Trial(path.name, path, key=f"run {path}", title=path.name)
     try:
         subject = Subject(store.load_run(path))
-        _fill(trial, subject)
+        _fill(trial, subject, [Subject(store.load_run(helper)) for helper in helpers])
         if checks and not trial.doubts:
             for name, passed, why in check_verdicts(
                 run_cases(subject, checks, allow_incomplete=True)
@@ -76,20 +76,29 @@ def check_verdicts(report: CheckReport) -> list[tuple[str, bool, str]]:
     return [(name, not lines, "\n".join(lines)) for name, lines in failures.items()]
 
 
-def _fill(trial: Trial, subject: Subject) -> None:
-    run = subject.run
-    trial.run_id, trial.replay_of = run.id, store.replay_origin(run)
-    metadata = run.meta.get("metadata")
+def case_of(subject: Subject) -> tuple[str, str] | None:
+    """The key by which a run is paired, and its title. None if it has no `case` and no input."""
+    metadata = subject.run.meta.get("metadata")
     case = metadata.get("case") if isinstance(metadata, dict) else None
     if case is not None:
-        trial.key, trial.title = f"case {store.printable(case, 10_000)}", store.printable(case)
-    elif (given := _input_of(subject)) is not None:
-        trial.key = f"input {hashlib.sha256(store.canonical_json(given)).hexdigest()}"
-        trial.title = show_value(given, 100)
+        return f"case {store.printable(case, 10_000)}", store.printable(case)
+    if (given := _input_of(subject)) is not None:
+        digest = hashlib.sha256(store.canonical_json(given)).hexdigest()
+        return f"input {digest}", show_value(given, 100)
+    return None
+
+
+def _fill(trial: Trial, subject: Subject, helpers: list[Subject]) -> None:
+    run, parts = subject.run, [subject, *helpers]
+    trial.run_id, trial.replay_of = run.id, store.replay_origin(run)
+    trial.key, trial.title = case_of(subject) or (trial.key, trial.title)
     is_open = run.status in ("active", "unknown")
-    trial.doubts = [*subject.damage, *["it has not ended"] * is_open]
-    trial.verdicts = {STATUS: run.status not in ("failure", "killed")}
-    why = run.error or run.meta.get("termination_reason") or run.status
+    trial.doubts = [damage for part in parts for damage in part.damage]
+    trial.doubts += ["it has not ended"] * is_open
+    # A pool ends its workers abruptly, so a helper that was killed has not failed.
+    ended = next((each.run for each in helpers if each.run.status == "failure"), run)
+    trial.verdicts = {STATUS: ended.status not in ("failure", "killed")}
+    why = ended.error or ended.meta.get("termination_reason") or ended.status
     trial.reasons = {STATUS: store.printable(why, 300)}
     for name, label in store.current_labels(run.path).items():
         name = f"label {name}" if name == STATUS else name
@@ -98,13 +107,15 @@ def _fill(trial: Trial, subject: Subject) -> None:
             trial.verdicts[name], trial.reasons[name] = verdict, label.note
         elif verdict is not None:
             trial.other_labels[name] = verdict
-    outcome = _outcome_of(subject)
+    steps = [step for part in parts for step in part.steps]
+    outcome = _outcome_of(subject, steps)
     trial.outcome = hashlib.sha256(store.canonical_json(outcome)).digest()
     trial.is_outcome_whole = not find_unrecorded(outcome)
     trial.duration_ms = None if trial.replay_of else subject.duration_ms
-    unmetered = [step for step in subject.unmetered_calls if not store.is_replayed(step)]
-    trial.cost = total_cost(step for step in subject.steps if not store.is_replayed(step))
-    trial.cost += Cost(unknown_models=("unknown",) * bool(unmetered))
+    unmetered = (step for part in parts for step in part.unmetered_calls)
+    trial.cost = total_cost(step for step in steps if not store.is_replayed(step))
+    if not all(map(store.is_replayed, unmetered)):
+        trial.cost += Cost(unknown_models=("unknown",))
 
 
 def _requests(subject: Subject) -> list[store.Step]:
@@ -130,7 +141,7 @@ def _first_input(subject: Subject) -> Any:
     return None
 
 
-def _outcome_of(subject: Subject) -> list[Any]:
+def _outcome_of(subject: Subject, steps: list[store.Step]) -> list[Any]:
     if entries := store.entry_steps(subject.roots):
         result: Any = [store.entry_result(step) for step in entries]
     elif requests := _requests(subject):
@@ -144,7 +155,7 @@ def _outcome_of(subject: Subject) -> list[Any]:
             result = result.get("text")
     calls = [
         [step.name, step.input, step.status]
-        for step in subject.steps
+        for step in steps
         if step.phase == "tool" or store.stored_call(step, store.CallHeader).kind == "http"
     ]
     # Parallel calls start in any order.

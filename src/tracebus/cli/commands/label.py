@@ -38,7 +38,7 @@ def command(
     """
     if ecp_report and not run:
         return _attach(ecp_report, watched_folder(None, directory), as_json=as_json)
-    if ecp_report or not run:
+    if ecp_report or not run or ("=" in run and not Path(run).exists()):
         raise UserError("Name a run, as in `tracebus label a1b2 good=false`, or give --ecp-report.")
     if wrong := [text for text in labels or () if "=" not in text]:
         raise UserError(f"{wrong[0]!r} is not NAME=VALUE. Give one such as good=true or score=0.8.")

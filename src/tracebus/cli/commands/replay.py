@@ -29,7 +29,7 @@ from tracebus.programs import (
     stored_program,
 )
 from tracebus.replayer import describe_files, describe_unused
-from tracebus.store import CallHeader, Run, entry_steps, stored_call, trace_directory
+from tracebus.store import CallHeader, Run, entry_steps, load_run, stored_call, trace_directory
 
 _DIVERGED_EXIT_CODE = 1
 _MOST_DIFFERING_LINES_SHOWN = 20
@@ -140,9 +140,11 @@ def _print_report(origin: Run, result: ProgramResult) -> None:
         _print_comparison(result)
     if result.files_written:
         complain(f"warning: {describe_files(result.files_written)}")
-    for path in result.runs[:1]:
-        name = Path(path).name
-        complain(f"Replayed {origin.id} as {name}. Compare: tracebus diff {origin.id} {name}")
+    # Of a program's several runs, the one that was asked for, if it has a replay of its own.
+    asked_for = [pair for pair in result.pairs if pair[0].name == origin.path.name]
+    for recorded, replayed in (asked_for or result.pairs)[:1]:
+        old, new = load_run(recorded).id, replayed.name
+        complain(f"Replayed {old} as {new}. Compare: tracebus diff {old} {new}")
 
 
 def _print_comparison(result: ProgramResult) -> None:

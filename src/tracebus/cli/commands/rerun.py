@@ -22,7 +22,7 @@ from tracebus.cli._options import (
     watched_folder,
 )
 from tracebus.cli._terminal import UserError, complain, progress
-from tracebus.programs import Rerun, RerunOptions, stored_program
+from tracebus.programs import Rerun, RerunOptions, cases_by_program, helpers_of
 
 
 class UnrecordedCalls(StrEnum):
@@ -85,8 +85,10 @@ def command(
         raise UserError("--timeout and --max-cost take a number.")
     tests = _comparing.read_checks(checks, markdown, junit)
     folder = watched_folder(None, directory)
-    origins = selected_paths(folder, replace(selection, with_replays=False))
-    origins = [path for path in origins if call or not _continues_a_program(path)]
+    chosen = selected_paths(folder, replace(selection, with_replays=False))
+    # A program is started once, for all of its runs.
+    cases = {path: [path] for path in chosen} if call else cases_by_program(chosen)
+    origins = list(cases)
     if not origins:
         raise UserError(f"No recording in {folder} passes the filters. `tracebus ls` lists them.")
     how: dict[str, Any] = {
@@ -109,7 +111,7 @@ def command(
     with progress("Replaying", len(origins)) as done:
         early_end = rerun.run(origins, jobs or max(4, os.cpu_count() or 1), max_cost, done)
 
-    a, b = _trials(rerun, origins, tests)
+    a, b = _trials(rerun, cases, tests, with_helpers=not call)
     comparison = analysis.compare_trials((str(folder), str(rerun.folder)), a, b, scores or ())
     further = {"replays": str(rerun.folder), "spent_usd": rerun.cost.usd, "ended_early": early_end}
     _comparing.report(comparison, markdown, junit, show_all=show_all, as_json=as_json, **further)
@@ -119,29 +121,23 @@ def command(
     raise typer.Exit(comparison.exit_code or (2 if early_end else 0))
 
 
-def _continues_a_program(path: Path) -> bool:
-    """A program's first run stands for all of its runs."""
-    try:
-        program = stored_program(store.load_run(path))
-    except store.RunFolderError:
-        return False
-    runs = [run for process in program.processes for run in process.runs] if program else []
-    return path.name in runs[1:]
-
-
 def _trials(
-    rerun: Rerun, origins: list[Path], checks: list[analysis.Case]
+    rerun: Rerun, cases: dict[Path, list[Path]], checks: list[analysis.Case], *, with_helpers: bool
 ) -> tuple[list[analysis.Trial], list[analysis.Trial]]:
-    a = _comparing.read_trials(origins, checks)
-    cases = [rerun.cases.get(str(path)) for path in origins]
-    paths = [rerun.folder / case.replay for case in cases if case and case.replay]
-    replays, b = iter(_comparing.read_trials(paths, checks)), []
-    for origin, case in zip(a, cases, strict=True):
-        if not origin.key.startswith("case "):  # Equal inputs may have met different tool results.
-            origin.key = f"run {origin.path}"
-        if case:
-            failed = analysis.Trial("no replay", origin.path, doubts=[case.problem or ""])
-            b.append(
-                replace(next(replays) if case.replay else failed, key=origin.key, replay_of=None)
-            )
+    def read(path: Path) -> analysis.Trial:
+        return analysis.read_trial(path, checks, helpers_of(path) if with_helpers else ())
+
+    a, b = list[analysis.Trial](), list[analysis.Trial]()
+    runs = [(path, rerun.cases.get(str(first))) for first in cases for path in cases[first]]
+    with progress("Judging", len(runs)) as done:
+        for path, ended in runs:
+            a.append(origin := read(path))
+            if not origin.key.startswith("case "):
+                origin.key = f"run {path}"  # Equal inputs may have met different tool results.
+            if ended and (name := ended.replays.get(path.name)):
+                b.append(replace(read(rerun.folder / name), key=origin.key, replay_of=None))
+            elif ended:
+                doubt = ended.problem or "The program did not open this run again."
+                b.append(analysis.Trial("no replay", path, key=origin.key, doubts=[doubt]))
+            done(len(a))
     return a, b

@@ -1,0 +1,88 @@
+"""The cases among a program's runs, and which run of a replay repeats which of them.
+
+Each run of a program is a *case*, except for its *helpers*: runs of child processes that have
+neither a `case` in their metadata nor an entry function. A pool shares its work out differently
+each time, so helpers count only together, as a part of the program's first run.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from tracebus.analysis import Subject, case_of
+from tracebus.programs._stored import RecordedProgram, stored_program
+from tracebus.store import Run, RunFolderError, entry_steps, load_run
+
+
+class ProgramRuns(NamedTuple):
+    cases: list[Run]
+    helpers: list[Run]
+
+
+def program_runs(program: RecordedProgram) -> ProgramRuns:
+    """Those that a replay repeats, in order."""
+    found = ProgramRuns([], [])
+    for run in program.replayed_runs():
+        (found.helpers if found.cases and _is_helper(run) else found.cases).append(run)
+    return found
+
+
+def _metadata(run: Run) -> dict[str, object]:
+    metadata = run.meta.get("metadata")
+    return metadata if isinstance(metadata, dict) else {}
+
+
+def _is_helper(run: Run) -> bool:
+    metadata = _metadata(run)
+    return "parent_run" in metadata and "case" not in metadata and not entry_steps(run.tree())
+
+
+def pair_cases(recorded: list[Run], replayed: list[Run]) -> list[tuple[Run, Run]]:
+    """By their `case` or input, since runs that overlap open in any order. Then by order."""
+    if len(recorded) == len(replayed) == 1:
+        return [(recorded[0], replayed[0])]
+    waiting: dict[object, deque[Run]] = defaultdict(deque)
+    for run in replayed:
+        waiting[case_of(Subject(run))].append(run)
+    replay_of: dict[Path, Run] = {}
+    for run in recorded:
+        if alike := waiting[case_of(Subject(run))]:
+            replay_of[run.path] = alike.popleft()
+    # An input may hold the time or a fresh id. A `case` is the program's own word, and decides.
+    paired = {*replay_of, *(run.path for run in replay_of.values())}
+    old, new = (
+        [run for run in side if run.path not in paired and "case" not in _metadata(run)]
+        for side in (recorded, replayed)
+    )
+    replay_of |= {origin.path: run for origin, run in zip(old, new, strict=False)}
+    pairs = [(run, replay_of[run.path]) for run in recorded if run.path in replay_of]
+    # A program that crashes as it starts has only the run that holds its error.
+    return pairs or list(zip(recorded[:1], replayed[:1], strict=False))
+
+
+def helpers_of(path: Path) -> list[Path]:
+    """Empty unless *path* is the first run of a program."""
+    try:
+        program = stored_program(load_run(path))
+        if program and len(program.processes) > 1 and program.first_run.name == path.name:
+            return [run.path for run in program_runs(program).helpers]
+    except RunFolderError:
+        pass  # Its replay reports that.
+    return []
+
+
+def cases_by_program(paths: Iterable[Path]) -> dict[Path, list[Path]]:
+    """For each program's first run, the cases that *paths* stand for. Other runs stand alone."""
+    chosen: dict[Path, dict[Path, None]] = defaultdict(dict)
+    names: dict[Path, set[str]] = {}
+    for path in paths:
+        try:
+            program = stored_program(load_run(path))
+            first = program.first_run if program else path
+            if program and first not in names:
+                names[first] = {run.path.name for run in program_runs(program).cases}
+        except RunFolderError:
+            first = path
+        chosen[first][path if path.name in names.get(first, ()) else first] = None
+    return {first: list(cases) for first, cases in chosen.items()}
