@@ -18,6 +18,13 @@ class _Ending(msgspec.Struct):
     exit_code: int | None = None  # Only the program's first run has it.
     stdout: list[_Printed] = []
     command: list[str] = []
+    first_run: str | None = None  # Only the program's other runs have it.
+
+
+def program_name(run: Run) -> str | None:
+    """The folder of its program's first run, by name. None if no program made it."""
+    ending = _read(run)
+    return run.path.name if ending.exit_code is not None else ending.first_run
 
 
 def program_ending(run: Run) -> dict[str, Any]:

@@ -11,10 +11,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tracebus.store._entries import entry_steps
 from tracebus.store._finding import RunFolders
 from tracebus.store._format import META, STEPS, RunFolderError
 from tracebus.store._index.files import clear_from_indexes
 from tracebus.store._index.selection import FilterError
+from tracebus.store._program import program_name
 from tracebus.store._run import Run
 
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) *([kmgt]?)(i?)b?")
@@ -61,6 +63,8 @@ def plan_pruning(
     names = folders.names()
     linked = _link_targets(folders.directory)
     runs: list[tuple[DoomedRun, str | None]] = []
+    programs: dict[str, str] = {}
+    needed_programs: set[str] = set()
     for done, name in enumerate(names, 1):
         path = folders.directory / name
         with contextlib.suppress(RunFolderError, OSError):
@@ -68,6 +72,11 @@ def plan_pruning(
                 run = folders.load(name)
                 why = "linked" if name in linked else _why_spared(run, rule)
                 runs.append((DoomedRun(name, _last_active(run), _size(path)), why))
+                if program := program_name(run):
+                    programs[name] = program
+                    # Only a run with an entry function replays without the rest of its program.
+                    if why and not entry_steps(run.tree()):
+                        needed_programs.add(program)
         progress(done, len(names))
     total = sum(run.bytes for run, _ in runs)
     doomed, spared = [], Counter[str]()
@@ -78,6 +87,8 @@ def plan_pruning(
             continue
         if why:
             spared[why] += 1
+        elif programs.get(entry.name) in needed_programs:
+            spared["needed to replay another"] += 1
         else:
             doomed.append(entry)
             total -= entry.bytes

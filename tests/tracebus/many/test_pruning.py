@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from many_runs import order
 from nats_servers import Server
-from recorded import cli
+from recorded import cli, folders, program
 
 import tracebus
 
@@ -36,6 +36,24 @@ def test_only_old_plain_runs_go_and_only_with_yes():
         assert json.loads(done.stdout)["spared"] == {"linked": 1, "live": 1}
         assert set(os.listdir("traces")) == before - {old.id, labelled.id, recent.id}
     assert tracebus.load_run(outside.path).step_count == 3
+
+
+@pytest.mark.parametrize(("decorator", "left"), [("tool", 3), ("entry", 1)])
+def test_a_labelled_run_keeps_the_runs_that_its_replay_needs(decorator, left):
+    source = f"""
+        import tracebus
+        @tracebus.{decorator}
+        def answer(order): return order
+        for order in range(3) if __name__ == "__main__" else ():
+            with tracebus.session():
+                answer(order)
+    """
+    cli("record", "--", *program(source))
+    kept = folders()[1].path.name
+    cli("label", kept, "good=false")
+    cli("prune", "--max-size", "0B", "--yes")
+    assert len(folders()) == left
+    cli("replay", kept, *["--call", "program:answer"] * (decorator == "entry"))
 
 
 def test_the_oldest_go_until_the_rest_fit():
