@@ -28,6 +28,13 @@ def program_runs(program: RecordedProgram) -> ProgramRuns:
     return found
 
 
+def failure_of(run: Run) -> str | None:
+    """What *run* failed with, if it has."""
+    if run.status != "failure":
+        return None
+    return f"{run.error.type}: {run.error.message}" if run.error else "the status failure"
+
+
 def _metadata(run: Run) -> dict[str, object]:
     metadata = run.meta.get("metadata")
     return metadata if isinstance(metadata, dict) else {}

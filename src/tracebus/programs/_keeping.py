@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tracebus.programs._calling import calls_to_repeat, entry_reference
+from tracebus.programs._cases import failure_of
 from tracebus.programs._launch import PROGRAM_FILE, ProgramError
 from tracebus.programs._stored import RecordedProgram, stored_program
 from tracebus.programs._supervising import describe_ending
@@ -105,8 +106,8 @@ def _recorded_command(run: Run, program: RecordedProgram | None) -> list[str]:
 def _ending(run: Run, program: RecordedProgram | None) -> str | None:
     """None for a good run."""
     error = program.error if program else run.error
-    if program and not program.exit_code:
-        return None
+    if program and not program.exit_code:  # It may have caught a run's failure and gone on.
+        return next(filter(None, map(failure_of, [run, *program.replayed_runs()])), None)
     if error:
         return f"{error.type}: {error.message}"
     if program:

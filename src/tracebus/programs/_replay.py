@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tracebus.programs._calling import calling_command, calls_to_repeat
-from tracebus.programs._cases import pair_cases, program_runs
+from tracebus.programs._cases import failure_of, pair_cases, program_runs
 from tracebus.programs._launch import (
     Launch,
     LaunchRequest,
@@ -34,7 +34,9 @@ from tracebus.replayer import (
     changed_files,
     describe_unused,
 )
-from tracebus.store import Run, Step, entry_result, entry_steps, load_run, replay_origin
+from tracebus.store import Run, Step, entry_result, entry_steps, load_run, printable, replay_origin
+
+_LONGEST_ENDING = 300
 
 # Runs a command in an environment, with its output discarded, and gives its exit code.
 Start = Callable[[Sequence[str], Mapping[str, str]], int]
@@ -57,6 +59,7 @@ class ProgramResult:
     recorded_exit_code: int | None = None
     recorded_output: list[str] | None = None
     output: list[str] | None = None
+    recorded_cases: Sequence[Run] = ()  # Empty unless a whole program was replayed.
 
     def output_difference(self) -> list[str]:
         """The lines of a unified diff, from the recorded output to the replay's."""
@@ -65,6 +68,19 @@ class ProgramResult:
             if old != new and self._differs_only_in_generated_values(old, new):
                 after[index] = old
         return list(difflib.unified_diff(before, after, lineterm="", n=1))[2:]
+
+    def run_differences(self) -> list[str]:
+        """A line for each run that ends otherwise, which the program may have kept to itself."""
+        replays, lines = dict(self.pairs), []
+        for recorded in self.recorded_cases:
+            if recorded.path not in replays:
+                lines.append(f"{recorded.id} was not opened again.")
+                continue
+            old, new = _ending_of(recorded), _ending_of(load_run(replays[recorded.path]))
+            if old != new and not self._differs_only_in_generated_values(old, new):
+                before, after = printable(old, _LONGEST_ENDING), printable(new, _LONGEST_ENDING)
+                lines.append(f"{recorded.id} ended with {before}, but its replay with {after}.")
+        return lines
 
     def _differs_only_in_generated_values(self, recorded: str, live: str) -> bool:
         comparers = (values.comparer(live) for values in self.generated)
@@ -88,7 +104,8 @@ def replay_program(
         result.recorded_exit_code = program.exit_code
         result.recorded_output = program.lines_outside_calls()
         result.output = replayed.lines_outside_calls()
-        pairs = pair_cases(program_runs(program).cases, program_runs(replayed).cases)
+        result.recorded_cases = cases = program_runs(program).cases
+        pairs = pair_cases(cases, program_runs(replayed).cases)
         result.pairs = [(recorded.path, repeated.path) for recorded, repeated in pairs]
         for recorded, repeated in pairs:
             if replay_origin(repeated) != recorded.id:
@@ -116,6 +133,13 @@ def replay_call(
     result.recorded_exit_code = int(any(step.status == "failure" for step in recorded))
     result.recorded_output, result.output = _outcomes(recorded), _outcomes(replayed)
     return result
+
+
+def _ending_of(run: Run) -> str:
+    if failure := failure_of(run):
+        return failure
+    results = [entry_result(step) for step in entry_steps(run.tree())]
+    return ", ".join(json.dumps(each, ensure_ascii=False) for each in results) or "no failure"
 
 
 def _outcomes(entries: list[Step]) -> list[str]:

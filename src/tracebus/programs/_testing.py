@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tracebus.programs._calling import calling_command
+from tracebus.programs._cases import failure_of
 from tracebus.programs._keeping import copy_runs
 from tracebus.programs._launch import ProgramError
 from tracebus.programs._stored import stored_program
@@ -33,19 +34,26 @@ class ProgramUnderTest:
     output: Any
     _log: str
     _differences: list[str]
+    _failures: list[str]  # Of its runs, which a program may catch and go on from.
 
     def expect_success(self) -> None:
-        """Fail, with the program's own error, unless it has ended well."""
+        """Fail, with the program's own error, unless it and all of its runs have ended well."""
         __tracebackhide__ = True
-        if self.exit_code:
-            raise AssertionError(f"The program ended with exit code {self.exit_code}:\n{self._log}")
+        self._expect_exit_code_0()
+        if self._failures:
+            raise AssertionError("\n".join([*self._failures, self._log]).strip())
 
     def expect_as_recorded(self) -> None:
         """Fail unless it has ended well, made all the recorded calls, and given the same output."""
         __tracebackhide__ = True
-        self.expect_success()
+        self._expect_exit_code_0()
         if self._differences:
             raise AssertionError("\n".join([*self._differences, _RENEWAL]))
+
+    def _expect_exit_code_0(self) -> None:
+        __tracebackhide__ = True
+        if self.exit_code:
+            raise AssertionError(f"The program ended with exit code {self.exit_code}:\n{self._log}")
 
 
 @dataclass
@@ -78,6 +86,7 @@ class KeptProgram:
             differences.append(f"These recorded calls were not made: {', '.join(unused)}")
         if report["output_difference"]:
             differences += ["The output differs from the recording:", *report["output_difference"]]
+        differences += report["run_differences"]
         runs = [load_run(path) for path in report["runs"]]
         return self._outcome(runs, report["exit_code"], done.stderr, differences)
 
@@ -141,7 +150,9 @@ class KeptProgram:
             raise AssertionError(log)
         program = None if self.call else stored_program(run)
         output = program.output if program else run.output
-        return ProgramUnderTest(run, exit_code, output, log, differences)
+        failed = filter(None, map(failure_of, program.replayed_runs() if program else runs))
+        failures = [f"A run ended with {failure}" for failure in failed]
+        return ProgramUnderTest(run, exit_code, output, log, differences, failures)
 
 
 def _flags(name: str, value: Any) -> list[str]:

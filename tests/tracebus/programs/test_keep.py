@@ -130,3 +130,37 @@ def test_mistakes_write_nothing(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "other"))
     assert "signature" in cli("keep", "--name", "x", exit_code=2).stderr
     assert not Path("tests").exists()
+
+
+def test_a_failure_that_the_program_catches_still_decides_its_test():
+    good = """
+        import contextlib, pathlib, tracebus
+
+        def charge(order):
+            pathlib.Path("side-effect").touch()
+
+        for order in (1, 2, 3):
+            with contextlib.suppress(KeyError), tracebus.session():
+                charge(order)
+    """
+    bad = good.replace("  charge(order)", "  charge(order), {1: 0, 3: 0}[order]")
+    record(bad)
+    cli("keep", "--name", "failed")
+    record(good)
+    cli("keep", "--name", "good")
+    assert "2 passed" in run_tests()
+
+    program(bad)
+    report = run_tests(exit_code=1)
+    assert "2 failed" in report and "A run ended with KeyError: 2" in report
+    assert "ended with no failure, but its replay with KeyError: 2." in report
+
+
+def test_a_replay_names_a_result_that_changed_and_was_never_printed():
+    source = SERVICE.replace("{more}", "{more} {uuid.uuid4()}").replace(
+        "pathlib,", "pathlib, uuid,"
+    )
+    cli("record", "--", *program(source))
+    assert "its replay with" not in cli("replay").stderr
+    program(source.replace("{price(order.id)}", "{price(order.id) * 100}"))
+    assert 'but its replay with "Refunded 4250.0' in cli("replay").stderr

@@ -138,6 +138,7 @@ def _print_report(origin: Run, result: ProgramResult) -> None:
         if result.unused:
             complain(f"warning: {describe_unused(result.unused)}")
         _print_comparison(result)
+        _print_some(result.run_differences(), indent="")
     if result.files_written:
         complain(f"warning: {describe_files(result.files_written)}")
     # Of a program's several runs, the one that was asked for, if it has a replay of its own.
@@ -156,10 +157,7 @@ def _print_comparison(result: ProgramResult) -> None:
         return complain("The output and the exit code are as recorded.")
     if difference:
         complain("The output differs from the recording:")
-        for line in difference[:_MOST_DIFFERING_LINES_SHOWN]:
-            complain(f"  {line}")
-        if more := len(difference[_MOST_DIFFERING_LINES_SHOWN:]):
-            complain(f"  and {more} more lines")
+        _print_some(difference, indent="  ")
     else:
         complain("The output is as recorded.")
     ending, recorded = map(describe_ending, (result.exit_code, result.recorded_exit_code))
@@ -168,6 +166,13 @@ def _print_comparison(result: ProgramResult) -> None:
         if same_ending
         else f"The program ended with {ending}, but the recording with {recorded}."
     )
+
+
+def _print_some(lines: list[str], indent: str) -> None:
+    for line in lines[:_MOST_DIFFERING_LINES_SHOWN]:
+        complain(indent + line)
+    if more := len(lines[_MOST_DIFFERING_LINES_SHOWN:]):
+        complain(f"{indent}and {more} more lines")
 
 
 def _print_json_report(origin: Run, result: ProgramResult) -> None:
@@ -185,6 +190,7 @@ def _print_json_report(origin: Run, result: ProgramResult) -> None:
             "unused": [{"step_id": step.step_id, "name": step.name} for step in result.unused],
             "same_output": not difference if can_compare else None,
             "output_difference": difference,
+            "run_differences": result.run_differences(),
             "same_exit_code": code == result.recorded_exit_code if can_compare else None,
         }
     )
