@@ -32,7 +32,9 @@ def failure_of(run: Run) -> str | None:
     """What *run* failed with, if it has."""
     if run.status != "failure":
         return None
-    return f"{run.error.type}: {run.error.message}" if run.error else "the status failure"
+    if run.error:
+        return f"{run.error.type}: {run.error.message}"
+    return str(run.meta.get("termination_reason") or "the status failure")
 
 
 def _metadata(run: Run) -> dict[str, object]:

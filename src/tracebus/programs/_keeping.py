@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracebus.programs._calling import calls_to_repeat, entry_reference
+from tracebus.programs._calling import calls_to_repeat, entry_reference, why_unrepeatable
 from tracebus.programs._cases import failure_of
 from tracebus.programs._launch import PROGRAM_FILE, ProgramError
 from tracebus.programs._stored import RecordedProgram, stored_program
@@ -58,8 +58,12 @@ def keep(
         call = entry_reference(entry_steps(run.tree())[0])
     folder = _working_directory(program, tests)
     if call:
+        if problem := why_unrepeatable(run, call):
+            raise ProgramError(problem)
         errors = [step.error for step in calls_to_repeat(run, call) if step.status != "success"]
-        ending = next((f"{error.type}: {error.message}" for error in errors if error), None)
+        ending = next(
+            (f"{error.type}: {error.message}" for error in errors if error), failure_of(run)
+        )
         arguments, runs = [f"call={_literal(call)}"], [run]
         if program and program.tools:
             arguments.append(f"tools={json.dumps(program.tools)}")

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tracebus.programs._calling import calling_command, calls_to_repeat
+from tracebus.analysis import find_unrecorded
+from tracebus.programs._calling import calling_command, calls_to_repeat, why_unrepeatable
 from tracebus.programs._cases import failure_of, pair_cases, program_runs
 from tracebus.programs._launch import (
     Launch,
@@ -60,6 +61,7 @@ class ProgramResult:
     recorded_output: list[str] | None = None
     output: list[str] | None = None
     recorded_cases: Sequence[Run] = ()  # Empty unless a whole program was replayed.
+    doubts: Sequence[str] = ()  # What the comparison cannot tell.
 
     def output_difference(self) -> list[str]:
         """The lines of a unified diff, from the recorded output to the replay's."""
@@ -130,9 +132,17 @@ def replay_call(
     result = _replay(origin, None, command, directory, options, (), quiet, start, variables)
     recorded = calls_to_repeat(origin, reference)
     replayed = [step for path in result.runs for step in entry_steps(load_run(path).tree())]
-    result.recorded_exit_code = int(any(step.status == "failure" for step in recorded))
+    unrepeatable = why_unrepeatable(origin, reference)
+    has_failed = origin.status == "failure" and not unrepeatable
+    result.recorded_exit_code = int(has_failed or any(s.status == "failure" for s in recorded))
+    result.doubts = [*filter(None, [unrepeatable]), *_not_compared(recorded)]
     result.recorded_output, result.output = _outcomes(recorded), _outcomes(replayed)
     return result
+
+
+def _not_compared(entries: list[Step]) -> list[str]:
+    found = (each for step in entries for each in find_unrecorded(entry_result(step), "result"))
+    return [printable(f"{path} could not be compared: {why}.") for path, why in found]
 
 
 def _ending_of(run: Run) -> str:

@@ -21,6 +21,7 @@ import msgspec
 from msgspec import Struct
 
 from tracebus.analysis import COMPLETED, Cost, read_trial
+from tracebus.programs._calling import why_unrepeatable
 from tracebus.programs._launch import ProgramError
 from tracebus.programs._replay import ProgramResult, replay_call, replay_program
 from tracebus.programs._stored import stored_program
@@ -181,6 +182,8 @@ class Rerun:
 
         how: dict[str, Any] = {"directory": scratch, "options": options.replay, "start": start}
         if options.call:
+            if problem := why_unrepeatable(origin, options.call):
+                raise ProgramError(problem)
             result = replay_call(origin, options.call, tools=options.tools, **how)
             if not any(entry_steps(load_run(run).tree()) for run in result.runs):
                 raise ProgramError(f"{options.call} was not called. {_last_errors(scratch)}")

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,6 +82,8 @@ class KeptProgram:
         report = json.loads(done.stdout)
         if report["problems"]:
             raise AssertionError("\n".join([done.stderr, *report["problems"], _RENEWAL]).strip())
+        for doubt in report["doubts"]:
+            warnings.warn(doubt, stacklevel=3)
         differences = []
         if unused := [f"#{call['step_id']} {call['name']}" for call in report["unused"]]:
             differences.append(f"These recorded calls were not made: {', '.join(unused)}")

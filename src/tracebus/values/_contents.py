@@ -132,6 +132,8 @@ def content(value: Any) -> tuple[Any, Shape | None]:
         return {"start": value.start, "stop": value.stop, "step": value.step}, Shape("range")
     if is_http_response(kind) and hasattr(value, "_content"):  # Its body has been read.
         return _response_content(value), Shape("response", class_name(kind))
+    if _is_served_response(kind) and hasattr(value, "body"):  # A stream has none.
+        return _served_content(value), lost("a server's response cannot be made again")
     if kind is timedelta:
         return msgspec.to_builtins(value), Shape("timedelta")
     if is_text_type(kind):
@@ -178,16 +180,33 @@ def _response_content(response: Any) -> dict[str, Any]:
     request = response._request
     # The body is stored decoded, and a cookie would only come back masked.
     left_out = ("content-encoding", "content-length", "set-cookie")
-    try:
-        body = response.content.decode()
-    except UnicodeDecodeError:
-        body = response.content
     return {
         "request": request and {"method": request.method, "url": str(request.url)},
         "status_code": response.status_code,
         "headers": {k: v for k, v in response.headers.items() if k not in left_out},
-        "content": body,
+        "content": _text_or_bytes(response.content),
     }
+
+
+def _is_served_response(kind: type) -> bool:
+    """What a handler of Starlette or FastAPI returns."""
+    return issubclass(kind, getattr(sys.modules.get("starlette.responses"), "Response", ()))
+
+
+def _served_content(response: Any) -> dict[str, Any]:
+    headers = {name.decode(): text.decode("latin-1") for name, text in response.raw_headers}
+    return {
+        "status_code": response.status_code,
+        "headers": {k: v for k, v in headers.items() if k not in ("content-length", "set-cookie")},
+        "content": _text_or_bytes(bytes(response.body)),
+    }
+
+
+def _text_or_bytes(body: bytes) -> str | bytes:
+    try:
+        return body.decode()
+    except UnicodeDecodeError:
+        return body
 
 
 def is_text_type(kind: type) -> bool:

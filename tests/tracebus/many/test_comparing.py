@@ -179,6 +179,22 @@ def test_a_rerun_starts_over_once_the_code_has_changed():
     assert second["replays"] != first["replays"] and by_kind(second)["changed"] == ["order 0"]
 
 
+def test_a_rerun_calls_an_entry_function_only_with_its_own_runs():
+    source = """
+import tracebus
+ask = tracebus.entry(lambda order: order)
+@tracebus.entry
+def cancel(order): return -order
+if __name__ == "__main__":
+    ask(1), cancel(2)
+"""
+    Path("service.py").write_text(source)
+    run_command([sys.executable, "service.py"])
+    done = cli("rerun", "--call", "service:cancel", "--json")
+    assert by_kind(json.loads(done.stdout)) == {"same": ['{"order": 2}']}
+    assert "Leaving out 1 run of other entry functions" in done.stderr
+
+
 def test_recorded_programs_are_rerun_by_their_own_commands():
     source = """
 import sys, tracebus

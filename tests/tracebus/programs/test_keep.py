@@ -1,12 +1,13 @@
 """`tracebus keep` writes a test, and `tracebus replay --call` calls an entry function again."""
 
+import json
 import shutil
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
-from recorded import cli, program, run_command, run_program
+from recorded import cli, only_folder, program, run_command, run_program
 
 AGENT = """
     import pathlib
@@ -164,3 +165,91 @@ def test_a_replay_names_a_result_that_changed_and_was_never_printed():
     assert "its replay with" not in cli("replay").stderr
     program(source.replace("{price(order.id)}", "{price(order.id) * 100}"))
     assert 'but its replay with "Refunded 4250.0' in cli("replay").stderr
+
+
+WEB_SERVICE = """
+    import sys, tracebus
+    from fastapi import FastAPI
+    from fastapi.responses import JSONResponse, StreamingResponse
+
+    app = FastAPI()
+    app.add_middleware(tracebus.ASGIMiddleware)
+
+    @tracebus.tool
+    def price(order):
+        return 42.5
+
+    @app.get("/", response_model=dict[str, float])
+    @tracebus.entry
+    async def answer(order: str):
+        return RESPONSE
+
+    if __name__ == "__main__":
+        import asyncio, httpx2
+        transport = httpx2.ASGITransport(app, raise_app_exceptions=False)
+        asyncio.run(httpx2.AsyncClient(transport=transport).get("http://app/?order=A-17"))
+"""
+CALL = ("--call", "program:answer")
+
+
+def serve_one_request(response):
+    run_program(WEB_SERVICE.replace("RESPONSE", response))
+
+
+def rerun_verdict(exit_code):
+    report = json.loads(cli("rerun", *CALL, "--json", exit_code=exit_code).stdout)
+    kinds = ("regressed", "fixed", "changed", "same", "undecided")
+    (kind,) = filter(report.get, kinds)
+    return kind
+
+
+@pytest.mark.parametrize(
+    ("broken", "error", "mended"),
+    [
+        (
+            "StreamingResponse({'a': 'b'}[key] + str(price(order)) for key in 'ax')",
+            "KeyError: 'x'",
+            "StreamingResponse(str(price(order)) for key in 'a')",
+        ),
+        ("JSONResponse(price(order), 503)", "status 503", "JSONResponse(price(order))"),
+    ],
+    ids=["a stream that crashes", "a server error"],
+)
+def test_a_response_that_fails_is_red_until_it_is_mended(broken, error, mended):
+    serve_one_request(broken)
+    cli("keep", "--name", "web", *CALL)
+    assert error in run_tests(exit_code=1)
+    assert rerun_verdict(0) == "same"
+
+    program(WEB_SERVICE.replace("RESPONSE", mended))
+    assert "1 passed" in run_tests()
+    assert rerun_verdict(0) == "fixed"
+
+    run_tests("--tracebus-record")
+    program(WEB_SERVICE.replace("RESPONSE", broken))
+    assert error in run_tests(exit_code=1)
+
+
+def test_the_body_of_a_response_is_compared():
+    serve_one_request("JSONResponse({'total': price(order)})")
+    assert only_folder().steps[-1]["output"]["result"]["content"] == '{"total":42.5}'
+    assert "warning" not in cli("replay", *CALL).stderr
+    program(WEB_SERVICE.replace("RESPONSE", "JSONResponse({'total': price(order) * 100})"))
+    assert "The output differs" in cli("replay", *CALL).stderr
+    assert rerun_verdict(0) == "changed"
+
+
+def test_a_result_that_cannot_be_compared_is_said_to_be_so():
+    serve_one_request("StreamingResponse(str(price(order)) for _ in 'a')")
+    cli("keep", "--name", "web", *CALL)
+    assert "result could not be compared" in cli("replay", *CALL).stderr
+    assert "result could not be compared" in run_tests()
+    assert "the same only as far as recorded" in cli("rerun", *CALL).stdout
+
+
+def test_a_failure_outside_the_entry_function_never_counts_as_mended():
+    serve_one_request("{'total': f'about {price(order)}'}")
+    refusal = cli("keep", "--name", "web", *CALL, exit_code=2).stderr
+    assert "failed outside its entry function (ResponseValidationError" in refusal
+    assert "failed outside its entry function" in cli("replay", *CALL).stderr
+    assert rerun_verdict(2) == "undecided"

@@ -22,11 +22,17 @@ _REASONS = {
 }
 _STAND_IN = re.compile(r"<([A-Za-z_]\w*(?:\.(?:<locals>|\w[\w\[\], ]*))*)>")
 # Why some values do not replay although their JSON says all about them.
-_SHOWN_WHOLE = ("a view of a dict", "it refers to itself", "only a stand-in for <class ")
+_SHOWN_WHOLE = (
+    "a view of a dict",
+    "a server's response",
+    "it refers to itself",
+    "only a stand-in for <class ",
+)
 # What older recordings have in the place of the values that are now stored.
 _OLD_STAND_IN = re.compile(
     r"<(?:numpy\.(?:ma\.(?:core\.)?)?\w+|PIL\.\w+\.\w*Image\w*|pandas\.(?:\w+\.)*\w*"
-    r"(?:DataFrame|Series|Index|Array|Categorical|Timedelta|Period|Interval|NAType))>"
+    r"(?:DataFrame|Series|Index|Array|Categorical|Timedelta|Period|Interval|NAType)"
+    r"|(?:starlette|fastapi)\.responses\.\w+)>"
 )
 
 

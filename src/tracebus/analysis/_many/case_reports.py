@@ -20,6 +20,9 @@ def summary_of(comparison: VersionComparison) -> Iterator[str]:
     counts = {kind: len(comparison.of_kind(kind)) for kind in CASE_KINDS}
     tally = [f"{count:,} {kind}" for kind, count in counts.items() if count or kind == "regressed"]
     yield f"{counted(len(comparison.cases), 'case')}: {', '.join(tally)}"
+    if unsure := [case.title for case in comparison.of_kind("same") if case.reasons]:
+        where = f"{counted(len(unsure), 'case')} ({abridged(unsure, 5)})"
+        yield f"the same only as far as recorded, since values are masked or left out: {where}"
     if not comparison.cases:
         yield 'No run has a partner. Give them the same input, or metadata={"case": ...}.'
     else:

@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -138,7 +139,8 @@ def _print_report(origin: Run, result: ProgramResult) -> None:
         if result.unused:
             complain(f"warning: {describe_unused(result.unused)}")
         _print_comparison(result)
-        _print_some(result.run_differences(), indent="")
+        _print_some(result.run_differences(), prefix="")
+        _print_some(result.doubts, prefix="warning: ")
     if result.files_written:
         complain(f"warning: {describe_files(result.files_written)}")
     # Of a program's several runs, the one that was asked for, if it has a replay of its own.
@@ -157,7 +159,7 @@ def _print_comparison(result: ProgramResult) -> None:
         return complain("The output and the exit code are as recorded.")
     if difference:
         complain("The output differs from the recording:")
-        _print_some(difference, indent="  ")
+        _print_some(difference, prefix="  ")
     else:
         complain("The output is as recorded.")
     ending, recorded = map(describe_ending, (result.exit_code, result.recorded_exit_code))
@@ -168,11 +170,11 @@ def _print_comparison(result: ProgramResult) -> None:
     )
 
 
-def _print_some(lines: list[str], indent: str) -> None:
+def _print_some(lines: Sequence[str], prefix: str) -> None:
     for line in lines[:_MOST_DIFFERING_LINES_SHOWN]:
-        complain(indent + line)
+        complain(prefix + line)
     if more := len(lines[_MOST_DIFFERING_LINES_SHOWN:]):
-        complain(f"{indent}and {more} more lines")
+        complain(f"{prefix}and {more} more lines")
 
 
 def _print_json_report(origin: Run, result: ProgramResult) -> None:
@@ -191,6 +193,7 @@ def _print_json_report(origin: Run, result: ProgramResult) -> None:
             "same_output": not difference if can_compare else None,
             "output_difference": difference,
             "run_differences": result.run_differences(),
+            "doubts": result.doubts,
             "same_exit_code": code == result.recorded_exit_code if can_compare else None,
         }
     )

@@ -22,7 +22,13 @@ from tracebus.cli._options import (
     watched_folder,
 )
 from tracebus.cli._terminal import UserError, complain, progress
-from tracebus.programs import Rerun, RerunOptions, cases_by_program, helpers_of
+from tracebus.programs import (
+    Rerun,
+    RerunOptions,
+    cases_by_program,
+    helpers_of,
+    runs_of_other_entries,
+)
 
 
 class UnrecordedCalls(StrEnum):
@@ -86,6 +92,9 @@ def command(
     tests = _comparing.read_checks(checks, markdown, junit)
     folder = watched_folder(None, directory)
     chosen = selected_paths(folder, replace(selection, with_replays=False))
+    if call and (others := runs_of_other_entries(chosen, call)):
+        complain(f"Leaving out {store.counted(len(others), 'run')} of other entry functions.")
+        chosen = [path for path in chosen if path not in others]
     # A program is started once, for all of its runs.
     cases = {path: [path] for path in chosen} if call else cases_by_program(chosen)
     origins = list(cases)
