@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from tracebus import analysis, store
-from tracebus.cli._terminal import counting
+from tracebus.cli._terminal import complain, counting
+from tracebus.programs import stored_program
 
 T = TypeVar("T")
 
@@ -17,6 +18,16 @@ def named_run(reference: str | None, directory: Path | None, *, replays: bool = 
     with counting("Indexing") as progress:
         folder = store.trace_directory(directory)
         return analysis.latest_run(folder, with_replays=replays, progress=progress)
+
+
+def warn_of_other_processes(run: store.Run) -> None:
+    """A verdict on one run says nothing of the calls that its program's other processes made."""
+    program = stored_program(run)
+    if program and sum(bool(process.runs) for process in program.processes) > 1:
+        complain(
+            f"warning: {store.printable(run.id)} holds the steps of one process. Those of its "
+            "program's other processes are runs of their own, and were left out."
+        )
 
 
 def selected_rows(folder: Path, selection: "store.Selection") -> list["store.RunRow"]:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracebus.programs._calling import calls_to_repeat, entry_reference, why_unrepeatable
 from tracebus.programs._cases import failure_of
+from tracebus.programs._entries import calls_to_repeat, entry_reference, why_unrepeatable
 from tracebus.programs._launch import PROGRAM_FILE, ProgramError
 from tracebus.programs._stored import RecordedProgram, stored_program
 from tracebus.programs._supervising import describe_ending

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tracebus.analysis import find_unrecorded
-from tracebus.programs._calling import calling_command, calls_to_repeat, why_unrepeatable
 from tracebus.programs._cases import failure_of, pair_cases, program_runs
+from tracebus.programs._entries import calling_command, calls_to_repeat, why_unrepeatable
 from tracebus.programs._launch import (
     Launch,
     LaunchRequest,
@@ -62,6 +62,13 @@ class ProgramResult:
     output: list[str] | None = None
     recorded_cases: Sequence[Run] = ()  # Empty unless a whole program was replayed.
     doubts: Sequence[str] = ()  # What the comparison cannot tell.
+
+    @property
+    def is_as_recorded(self) -> bool:
+        """Whether it made the same calls and ended in the same way, but for generated values."""
+        if self.exit_code != self.recorded_exit_code or self.problems or self.drifts or self.unused:
+            return False
+        return not (self.output_difference() or self.run_differences())
 
     def output_difference(self) -> list[str]:
         """The lines of a unified diff, from the recorded output to the replay's."""

@@ -21,12 +21,12 @@ import msgspec
 from msgspec import Struct
 
 from tracebus.analysis import COMPLETED, Cost, read_trial
-from tracebus.programs._calling import why_unrepeatable
+from tracebus.programs._entries import why_unrepeatable
 from tracebus.programs._launch import ProgramError
 from tracebus.programs._replay import ProgramResult, replay_call, replay_program
 from tracebus.programs._stored import stored_program
 from tracebus.programs._supervising import describe_ending
-from tracebus.store import Run, RunFolderError, entry_steps, load_run, printable
+from tracebus.store import Run, RunFolderError, entry_steps, is_replayed, load_run, printable
 
 _JOURNAL = "rerun.jsonl"
 _CODE_SUFFIXES = (".py", ".prompt", ".j2", ".jinja", ".yaml", ".yml", ".toml", ".env")
@@ -54,6 +54,8 @@ class RerunCase(Struct):
     replays: dict[str, str] = {}
     problem: str | None = None
     cost: Cost = Cost()
+    #: Of a single run: its outcome is the same, even if it holds a fresh id or time.
+    is_as_recorded: bool = False
 
 
 class Rerun:
@@ -150,12 +152,13 @@ class Rerun:
             if self._interrupted.is_set():
                 raise ProgramError("It was interrupted.")
             self._label(result, scratch)
+            is_as_recorded = _is_as_recorded(result)
             made = [run for run in scratch.iterdir() if run.is_dir()]
             cost = sum((read_trial(run).cost for run in made), Cost())
             for run in made:
                 run.rename(self.folder / run.name)
             replays = {recorded.name: replay.name for recorded, replay in result.pairs}
-            return RerunCase(str(path), replays, cost=cost)
+            return RerunCase(str(path), replays, cost=cost, is_as_recorded=is_as_recorded)
         except (ProgramError, RunFolderError) as error:
             return RerunCase(str(path), problem=printable(error, 2000))
         finally:
@@ -208,6 +211,17 @@ class Rerun:
             notes[first] = f"It ended with {ending}. {_last_errors(scratch)}"
         for path, note in notes.items():
             load_run(path).label(COMPLETED, False, note=note)
+
+
+def _is_as_recorded(result: ProgramResult) -> bool:
+    """A tool's step that the replay did not answer was not matched either, so it may differ."""
+    if len(result.pairs) != 1 or not result.is_as_recorded:
+        return False
+    old, new = (
+        [step for step in load_run(path).steps() if step.phase == "tool"]
+        for path in result.pairs[0]
+    )
+    return len(old) == len(new) and all(map(is_replayed, new))
 
 
 def _has_newly_failed(pair: tuple[Path, Path]) -> bool:

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tracebus.programs._calling import calling_command
 from tracebus.programs._cases import failure_of
+from tracebus.programs._entries import calling_command
 from tracebus.programs._keeping import copy_runs
 from tracebus.programs._launch import ProgramError
 from tracebus.programs._stored import stored_program

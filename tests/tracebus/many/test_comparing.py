@@ -294,3 +294,8 @@ if __name__ == "__main__":
 """
     verdicts = rerun_after(source, edits, exit_code=exit_code)
     assert {each: len(cases) for each, cases in verdicts.items()} == {kind: 1}
+
+
+def test_a_tool_step_that_is_only_watched_still_counts():
+    source = "import tracebus\nwith tracebus.step('tool', {'amount': 20}, name='refund'): pass"
+    assert list(rerun_after(source, {"20": "900"}, exit_code=0)) == ["changed"]

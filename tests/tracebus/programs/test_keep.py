@@ -168,16 +168,20 @@ def test_a_replay_names_a_result_that_changed_and_was_never_printed():
 
 
 WEB_SERVICE = """
-    import sys, tracebus
-    from fastapi import FastAPI
+    import tracebus, uuid
+    from fastapi import FastAPI, HTTPException
     from fastapi.responses import JSONResponse, StreamingResponse
 
+    tracebus.instrument()
     app = FastAPI()
     app.add_middleware(tracebus.ASGIMiddleware)
 
     @tracebus.tool
     def price(order):
         return 42.5
+
+    def not_found():
+        raise HTTPException(404)
 
     @app.get("/", response_model=dict[str, float])
     @tracebus.entry
@@ -253,3 +257,18 @@ def test_a_failure_outside_the_entry_function_never_counts_as_mended():
     assert "failed outside its entry function (ResponseValidationError" in refusal
     assert "failed outside its entry function" in cli("replay", *CALL).stderr
     assert rerun_verdict(2) == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("response", "edited", "verdict", "exit_code"),
+    [
+        ("not_found()", "1 / 0", "regressed", 1),
+        ("{str(uuid.uuid4()): price(order)}", "{str(uuid.uuid4()): -price(order)}", "changed", 0),
+    ],
+    ids=["an error that the server answers", "a fresh id"],
+)
+def test_unchanged_code_is_the_same_in_a_rerun(response, edited, verdict, exit_code):
+    serve_one_request(response)
+    assert rerun_verdict(0) == "same"
+    program(WEB_SERVICE.replace("RESPONSE", edited))
+    assert rerun_verdict(exit_code) == verdict

@@ -100,7 +100,10 @@ def test_python_children_are_recorded_linked_and_replayed(model):
     assert "no recorded call" not in done.stderr
     replay = cli("replay")
     assert replay.stdout == done.stdout == "answer 0\nanswer 1\n"
-    cli(*replay.stderr.partition("Compare: tracebus ")[2].split())
+    diff = cli(*replay.stderr.partition("Compare: tracebus ")[2].split())
+    Path("tests.yaml").write_text("tests: [{name: Fine, assertions: [{type: no_failures}]}]")
+    for verdict in (diff, cli("check", parent.path, "tests.yaml")):
+        assert "holds the steps of one process" in verdict.stderr
     assert len(model.requests) == 2
 
 

@@ -11,7 +11,7 @@ from tracebus.analysis import (
     run_cases,
 )
 from tracebus.cli._comparing import JUnitOption, read_checks
-from tracebus.cli._finding import named_run
+from tracebus.cli._finding import named_run, warn_of_other_processes
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, paint, print_json, working, write_file
 from tracebus.store import printable
@@ -67,6 +67,7 @@ def command(
         print(*_lines(report), sep="\n")
     if allow_incomplete and report.gaps:
         complain(f"warning: {run.id} is incomplete: {'; '.join(report.gaps)}.")
+    warn_of_other_processes(run)
     raise typer.Exit(1 if report.failed else 0)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tracebus import analysis
+from tracebus.cli._finding import warn_of_other_processes
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, json_text, paint, paint_status, working
 from tracebus.store import find_run, printable, title
@@ -71,6 +72,7 @@ def command(
         if side.gaps:
             level = "error" if undecided else "warning"
             complain(f"{level}: {side.run.id} is incomplete: {'; '.join(side.gaps)}.")
+    warn_of_other_processes(left)
     if strict and diff.same and diff.not_compared:
         complain("error: not every value could be compared. Leave those out with --ignore KEY.")
         undecided = True

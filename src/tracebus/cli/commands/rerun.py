@@ -145,6 +145,8 @@ def _trials(
                 origin.key = f"run {path}"  # Equal inputs may have met different tool results.
             if ended and (name := ended.replays.get(path.name)):
                 b.append(replace(read(rerun.folder / name), key=origin.key, replay_of=None))
+                if ended.is_as_recorded:
+                    b[-1].outcome = origin.outcome
             elif ended:
                 doubt = ended.problem or "The program did not open this run again."
                 b.append(analysis.Trial("no replay", path, key=origin.key, doubts=[doubt]))
