@@ -151,12 +151,17 @@ class _PoolExecutor(ThreadPoolExecutor):
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
 
-        def run() -> None:
-            if future.set_running_or_notify_cancel():
+        def run() -> T | None:
+            return fn(*args, **kwargs) if future.set_running_or_notify_cancel() else None
+
+        def settle() -> None:
+            if not future.cancelled():
                 try:
-                    future.set_result(fn(*args, **kwargs))
+                    future.set_result(call.result())
                 except BaseException as error:
                     future.set_exception(error)
 
-        self._pool.start(BackgroundCall(run))
+        call = BackgroundCall(run)
+        call.done.then(settle)  # By then its thread is idle, so a fork that follows can end it.
+        self._pool.start(call)
         return future

@@ -20,7 +20,7 @@ from tracebus.concurrency._threads import (
 )
 
 # The longest that a fork waits for a thread which turns out to be busy.
-_PATIENCE_SECONDS = 1.0
+FORK_PATIENCE_SECONDS = 1.0
 
 _pid = os.getpid()
 _resets: list[Callable[[], object]] = [reset_threads]
@@ -72,7 +72,7 @@ def pause_for_forks(dismiss: Callable[[], object], recall: Callable[[], object])
 
 
 def _wait_for_ending_threads() -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + FORK_PATIENCE_SECONDS
     while ending_threads:
         thread: threading.Thread = ending_threads.popleft()
         thread.join(max(0.0, deadline - time.monotonic()))

@@ -9,12 +9,17 @@
 import contextlib
 import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tracebus.concurrency._calls import BackgroundCall
-from tracebus.concurrency._forks import pause_for_forks, reset_in_forked_child
+from tracebus.concurrency._forks import (
+    FORK_PATIENCE_SECONDS,
+    pause_for_forks,
+    reset_in_forked_child,
+)
 from tracebus.concurrency._threads import expect_end, os_lock, start_thread, this_thread
 from tracebus.concurrency._waiting import suspend
 
@@ -38,6 +43,7 @@ class ThreadPool:
         self._calls: deque[BackgroundCall] = deque()
         self._alarms: list[Any] = []  # The lock that each idle thread sleeps on.
         self._owners: dict[Any, threading.Thread | None] = {}  # By alarm, unless dismissed.
+        self._busy: set[Any] = set()  # The alarms of the threads that are making a call.
         self._threads = self._reserved = 0
         self._waking = False
 
@@ -58,12 +64,18 @@ class ThreadPool:
         return call
 
     def _dismiss_idle_threads(self) -> None:
-        with self._lock:
-            while self._alarms:
-                alarm = self._alarms.pop()
-                self._threads -= 1
-                expect_end(self._owners.pop(alarm))
-                alarm.release()
+        """A thread that is just starting or waking is about to be idle, so it is waited for."""
+        deadline = time.monotonic() + FORK_PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            with self._lock:
+                while self._alarms:
+                    alarm = self._alarms.pop()
+                    self._threads -= 1
+                    expect_end(self._owners.pop(alarm))
+                    alarm.release()
+                if self._threads <= len(self._busy):
+                    return
+            time.sleep(0.0002)
 
     def _refill_reserve(self) -> None:
         with contextlib.suppress(RuntimeError):  # It is tried again when there is work.
@@ -115,8 +127,10 @@ class ThreadPool:
 
     def _take_or_idle(self, alarm: Any) -> BackgroundCall | None:
         if not self._calls:
+            self._busy.discard(alarm)
             self._alarms.append(alarm)
             return None
+        self._busy.add(alarm)
         call = self._calls.popleft()
         self._wake_one()
         return call

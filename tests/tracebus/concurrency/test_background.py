@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 
@@ -98,6 +99,21 @@ def test_a_pool_keeps_its_limit_and_only_its_reserve_outlasts_idleness(monkeypat
     refuse_threads(monkeypatch)
     calls = [pool.start(BackgroundCall(abs, -number)) for number in range(5)]
     assert [call.result() for call in calls] == list(range(5))
+
+
+def test_a_fork_ends_threads_that_are_still_starting_and_leaves_busy_ones(monkeypatch):
+    pool, began, finish = _pool.ThreadPool("forked worker"), threading.Event(), threading.Event()
+    busy = pool.start(BackgroundCall(lambda: began.set() or finish.wait()))
+    began.wait()
+    work = pool._work
+    monkeypatch.setattr(pool, "_work", lambda: time.sleep(0.1) or work())
+    monkeypatch.setattr(_pool, "FORK_PATIENCE_SECONDS", 600)
+    pool.reserve(3)
+    pool._dismiss_idle_threads()
+    assert pool._threads == 1
+    pool.reserve(0)
+    finish.set()
+    assert busy.result()
 
 
 def test_a_pool_that_can_get_no_thread_says_so(monkeypatch):
