@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CONSTRAINTS ?= constraints.txt
+OTHER_PYTHONS ?= 3.13 3.14
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints $(CONSTRAINTS)
 PYTEST := $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal
 CORE_TESTS := tests/acp tests/promises $(addprefix tests/tracebus/,bus concurrency recorder sinks/test_files.py web)
@@ -28,11 +29,11 @@ frameworks: $(VENV)/.dev
 	$(BIN)/python tests/support/environments.py runtime frameworks agents
 
 test-core: $(VENV)/.dev
-	$(PYTEST) $(CORE_TESTS)
+	$(PYTEST) --numprocesses 2 $(CORE_TESTS)
 
 # uv finds each interpreter on PATH, or else downloads it.
 test-pythons: $(VENV)/.core
-	for version in 3.13 3.14; do \
+	for version in $(OTHER_PYTHONS); do \
 		test -d .cache/python-$$version || \
 			$(BIN)/uv venv --quiet --seed --python $$version .cache/python-$$version; \
 		$(MAKE) test-core VENV=.cache/python-$$version || exit; \
