@@ -137,7 +137,6 @@ def test_a_uwsgi_worker_continues_the_run_of_its_master_in_one_of_its_own(hook):
         import tracebus
 
         tracebus.init()
-        assert tracebus.flush(60)
 
         def application(environ, start_response):
             tracebus.tool(abs)(-1)
@@ -149,6 +148,24 @@ def test_a_uwsgi_worker_continues_the_run_of_its_master_in_one_of_its_own(hook):
     assert [len(folder.steps) for folder in folders()] == [0, 2, 1]
     assert folders()[0].meta["status"] == "active"  # uWSGI's master runs no Python as it exits.
     assert_all_forwarded(hook, runs=2, after=1)
+
+
+def test_flush_in_uwsgis_master_waits_until_our_threads_rest():
+    app = """
+        import hashlib, time, tracebus
+        from tracebus.concurrency import BackgroundCall, unlimited_pool
+
+        began = time.monotonic()
+        work = unlimited_pool.start(BackgroundCall(hashlib.pbkdf2_hmac, "sha256", b"", b"", 10**6))
+        tracebus.flush()
+        assert work.done.is_set or time.monotonic() - began >= 5
+
+        def application(environ, start_response):
+            start_response("200 OK", [("Content-Length", "0")])
+            return []
+    """
+    write("app.py", app)
+    serve_three_requests(uwsgi)
 
 
 @pytest.mark.parametrize("imported", ["before the fork", "after the fork"])

@@ -4,7 +4,16 @@ import atexit
 
 from tracebus.bus._delivery import DRAIN_TIMEOUT, open_deliveries
 from tracebus.bus._lock import may_wait
-from tracebus.concurrency import Signal, Waits, block, deadline_after, notice_fork, suspend
+from tracebus.concurrency import (
+    Signal,
+    Waits,
+    block,
+    deadline_after,
+    is_uwsgi_master,
+    notice_fork,
+    suspend,
+    wait_until_threads_rest,
+)
 
 
 def _flushing(timeout: float | None, signals: list[Signal], *, blocking: bool) -> Waits:
@@ -33,6 +42,8 @@ def flush(timeout: float | None = DRAIN_TIMEOUT) -> bool:
     """
     signals: list[Signal] = []
     block(_flushing(timeout, signals, blocking=True))
+    if is_uwsgi_master() and may_wait():
+        wait_until_threads_rest()
     return _caught_up(signals)
 
 

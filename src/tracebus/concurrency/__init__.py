@@ -2,7 +2,13 @@
 
 from tracebus.concurrency._background_loop import BackgroundLoop
 from tracebus.concurrency._calls import BackgroundCall
-from tracebus.concurrency._forks import notice_fork, pause_for_forks, reset_in_forked_child
+from tracebus.concurrency._forks import (
+    is_uwsgi_master,
+    notice_fork,
+    pause_for_forks,
+    reset_in_forked_child,
+    wait_until_threads_rest,
+)
 from tracebus.concurrency._interruptions import (
     allow_ctrl_c,
     can_await,

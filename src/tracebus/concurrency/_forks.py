@@ -1,7 +1,8 @@
 """What becomes of our state and our threads when the process forks.
 
 - A child has none of its parent's threads, so whatever counts on them is reset there, once.
-- uWSGI forks without telling Python. `notice_fork` makes up for that.
+- uWSGI forks without telling Python. `notice_fork` makes up for that. But the child can hang for
+  good if a thread was waiting for the GIL, so uWSGI's master lets our threads come to rest.
 - From 3.12 on, Python warns of a fork in a process that has threads. If they are all ours, the idle
   ones end before the fork, and start again after it or when they are next needed.
 """
@@ -16,11 +17,15 @@ from tracebus.concurrency._threads import (
     ending_threads,
     only_our_threads_run,
     os_lock,
+    our_threads,
     reset_threads,
 )
 
 # The longest that a fork waits for a thread which turns out to be busy.
 FORK_PATIENCE_SECONDS = 1.0
+# The looks span more than the pause after which a folder's writer wakes once more.
+_QUIET_LOOKS, _SECONDS_BETWEEN_LOOKS = 3, 0.025
+_LONGEST_WAIT_FOR_REST_SECONDS = 5.0
 
 _pid = os.getpid()
 _resets: list[Callable[[], object]] = [reset_threads]
@@ -44,6 +49,28 @@ def notice_fork() -> None:
             for reset in _resets:
                 reset()
             _pid = pid
+
+
+def is_uwsgi_master() -> bool:
+    """Whether uWSGI has yet to fork its workers from this process."""
+    worker_id = getattr(sys.modules.get("uwsgi"), "worker_id", None)
+    return worker_id is not None and worker_id() == 0
+
+
+def wait_until_threads_rest() -> None:
+    """Our threads go on for a moment after they have said that their work is done."""
+    deadline, quiet_looks = time.monotonic() + _LONGEST_WAIT_FOR_REST_SECONDS, 0
+    while quiet_looks < _QUIET_LOOKS and time.monotonic() < deadline:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        quiet_looks = quiet_looks + 1 if all(map(_is_asleep, our_threads())) else 0
+
+
+def _is_asleep(thread: threading.Thread) -> bool:
+    try:
+        with open(f"/proc/self/task/{thread.native_id}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].split()[0] == b"S"
+    except OSError:  # It has ended, or this is not Linux.
+        return True
 
 
 def pause_for_forks(dismiss: Callable[[], object], recall: Callable[[], object]) -> None:

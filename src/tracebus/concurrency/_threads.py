@@ -63,6 +63,10 @@ def expect_end(thread: threading.Thread | None) -> None:
         ending_threads.append(thread)
 
 
+def our_threads() -> list[threading.Thread]:
+    return [thread for thread in threading.enumerate() if thread in _our_threads]
+
+
 def only_our_threads_run() -> bool:
     """Whether the caller is the one thread that the program itself has."""
     theirs = [thread for thread in threading.enumerate() if thread not in _our_threads]

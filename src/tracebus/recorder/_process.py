@@ -11,7 +11,14 @@ import sys
 import threading
 from typing import Any, Protocol
 
-from tracebus.concurrency import block, inside_sink, notice_fork, reset_in_forked_child
+from tracebus.bus import flush
+from tracebus.concurrency import (
+    block,
+    inside_sink,
+    is_uwsgi_master,
+    notice_fork,
+    reset_in_forked_child,
+)
 from tracebus.recorder._interception import (
     active_interceptor,
     current_interceptor,
@@ -178,6 +185,8 @@ def start_default(settings: Settings) -> None:
         _error_before_init = getattr(sys, "last_value", None)
     current.set(top)
     block(top.recording.lines_written())
+    if is_uwsgi_master():
+        flush()  # The fork may be next, and must find no thread at work.
     top.recording.raise_if_broken()
 
 
