@@ -132,11 +132,13 @@ def test_web_workers_of_a_master_that_has_recorded(hook, server):
     assert_all_forwarded(hook, runs=1 + 3)
 
 
-def test_a_uwsgi_worker_continues_the_run_of_its_master_in_one_of_its_own(hook):
-    app = """
+@pytest.mark.parametrize("then", ["", "assert tracebus.flush(60)"])
+def test_a_uwsgi_worker_continues_the_run_of_its_master_in_one_of_its_own(hook, then):
+    app = f"""
         import tracebus
 
         tracebus.init()
+        {then}
 
         def application(environ, start_response):
             tracebus.tool(abs)(-1)

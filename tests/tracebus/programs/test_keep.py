@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from recorded import cli, only_folder, program, run_command, run_program
 
+from tracebus.analysis._diff.unrecorded import equal_but_for_old_stand_ins
+
 AGENT = """
     import pathlib
 
@@ -237,6 +239,8 @@ def test_a_response_that_fails_is_red_until_it_is_mended(broken, error, mended):
 def test_the_body_of_a_response_is_compared():
     serve_one_request("JSONResponse({'total': price(order)})")
     assert only_folder().steps[-1]["output"]["result"]["content"] == '{"total":42.5}'
+    stored = only_folder().steps[-1]["output"]["result"]
+    assert equal_but_for_old_stand_ins("<starlette.responses.JSONResponse>", stored)
     assert "warning" not in cli("replay", *CALL).stderr
     program(WEB_SERVICE.replace("RESPONSE", "JSONResponse({'total': price(order) * 100})"))
     assert "The output differs" in cli("replay", *CALL).stderr

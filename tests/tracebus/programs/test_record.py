@@ -227,7 +227,7 @@ def test_a_seed_of_the_programs_own_draws_the_same_as_without_recording():
 @pytest.mark.parametrize("imports", ["import random", "from numpy import random"])
 def test_another_seed_in_the_code_shows(model, imports):
     source = imports + "\ndef roll(): random.random()"
-    source += "\nrandom.seed({}); roll(); ask(str(random.random()))"
+    source += "\nrandom.seed({}); ask('hi'); roll(); ask(str(random.random()))"
     record(agent(source.format(1)), "--tool", "program:roll")
     cli("replay")
     agent(source.format(2))
