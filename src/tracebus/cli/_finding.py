@@ -4,9 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from tracebus import analysis, store
+from tracebus import analysis, programs, store
 from tracebus.cli._terminal import complain, counting
-from tracebus.programs import stored_program
 
 T = TypeVar("T")
 
@@ -22,7 +21,7 @@ def named_run(reference: str | None, directory: Path | None, *, replays: bool = 
 
 def warn_of_other_processes(run: store.Run) -> None:
     """A verdict on one run says nothing of the calls that its program's other processes made."""
-    program = stored_program(run)
+    program = programs.stored_program(run)
     if program and sum(bool(process.runs) for process in program.processes) > 1:
         complain(
             f"warning: {store.printable(run.id)} holds the steps of one process. Those of its "

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tracebus.analysis import Subject, case_of
 from tracebus.programs._stored import RecordedProgram, stored_program
-from tracebus.store import Run, RunFolderError, entry_steps, load_run
+from tracebus.store import Run, RunFolderError, entry_steps, load_run, program_name, run_metadata
 
 
 class ProgramRuns(NamedTuple):
@@ -37,13 +37,8 @@ def failure_of(run: Run) -> str | None:
     return str(run.meta.get("termination_reason") or "the status failure")
 
 
-def _metadata(run: Run) -> dict[str, object]:
-    metadata = run.meta.get("metadata")
-    return metadata if isinstance(metadata, dict) else {}
-
-
 def _is_helper(run: Run) -> bool:
-    metadata = _metadata(run)
+    metadata = run_metadata(run)
     return "parent_run" in metadata and "case" not in metadata and not entry_steps(run.tree())
 
 
@@ -61,7 +56,7 @@ def pair_cases(recorded: list[Run], replayed: list[Run]) -> list[tuple[Run, Run]
     # An input may hold the time or a fresh id. A `case` is the program's own word, and decides.
     paired = {*replay_of, *(run.path for run in replay_of.values())}
     old, new = (
-        [run for run in side if run.path not in paired and "case" not in _metadata(run)]
+        [run for run in side if run.path not in paired and "case" not in run_metadata(run)]
         for side in (recorded, replayed)
     )
     replay_of |= {origin.path: run for origin, run in zip(old, new, strict=False)}
@@ -73,8 +68,9 @@ def pair_cases(recorded: list[Run], replayed: list[Run]) -> list[tuple[Run, Run]
 def helpers_of(path: Path) -> list[Path]:
     """Empty unless *path* is the first run of a program."""
     try:
-        program = stored_program(load_run(path))
-        if program and len(program.processes) > 1 and program.first_run.name == path.name:
+        run = load_run(path)
+        program = stored_program(run) if program_name(run) == path.name else None
+        if program and len(program.processes) > 1:
             return [run.path for run in program_runs(program).helpers]
     except RunFolderError:
         pass  # Its replay reports that.
@@ -87,11 +83,11 @@ def cases_by_program(paths: Iterable[Path]) -> dict[Path, list[Path]]:
     names: dict[Path, set[str]] = {}
     for path in paths:
         try:
-            program = stored_program(load_run(path))
-            first = program.first_run if program else path
-            if program and first not in names:
+            first = path.parent / (program_name(load_run(path)) or path.name)
+            if first not in names and (program := stored_program(load_run(first))):
                 names[first] = {run.path.name for run in program_runs(program).cases}
         except RunFolderError:
             first = path
+        first = first if first in names else path
         chosen[first][path if path.name in names.get(first, ()) else first] = None
     return {first: list(cases) for first, cases in chosen.items()}

@@ -17,6 +17,7 @@ from tracebus.store import (
     entry_steps,
     load_run,
     printable,
+    run_metadata,
     stored_call,
 )
 
@@ -72,8 +73,10 @@ def _function_name(reference: str) -> str:
 
 def why_unrepeatable(run: Run, reference: str) -> str | None:
     """Why calling the entry function again cannot show whether *run*'s failure is mended."""
-    steps, failure = calls_to_repeat(run, reference), failure_of(run)
-    if failure is None or any(step.status == "failure" for step in steps):
+    if (failure := failure_of(run)) is None:
+        return None
+    steps = calls_to_repeat(run, reference)
+    if any(step.status == "failure" for step in steps):
         return None
     if request_of(run) and any(_may_fail_when_sent(entry_result(step)) for step in steps):
         return None
@@ -85,8 +88,8 @@ def why_unrepeatable(run: Run, reference: str) -> str | None:
 
 def request_of(run: Run) -> dict[str, Any] | None:
     """Its method and path, if the ASGI middleware made it."""
-    metadata, keys = run.meta.get("metadata"), {"method", "path"}
-    if isinstance(metadata, dict) and keys <= metadata.keys():
+    metadata, keys = run_metadata(run), {"method", "path"}
+    if keys <= metadata.keys():
         return {key: metadata[key] for key in sorted(keys)}
     return None
 

@@ -66,11 +66,6 @@ class RecordedProgram(msgspec.Struct, kw_only=True):
     def output(self) -> str:
         return "".join(stretch.text for stretch in self.stdout)
 
-    @property
-    def first_run(self) -> Path:
-        names = (run for process in self.processes for run in process.runs)
-        return Path(self.folder, next(names, ""))
-
     def runs_of(self, process: RecordedProcess) -> list[Run]:
         return [load_run(Path(self.folder, run)) for run in process.runs]
 

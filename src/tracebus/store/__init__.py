@@ -21,6 +21,7 @@ from tracebus.store._facts import (
     is_replayed,
     label,
     replay_origin,
+    run_metadata,
     shown_name,
     title,
 )
@@ -61,7 +62,7 @@ from tracebus.store._labels import (
 from tracebus.store._lines import parse_line, parse_time
 from tracebus.store._pieces import marked_id, needed_by, read_piece
 from tracebus.store._processes import is_forked_copy
-from tracebus.store._program import program_arguments, program_ending
+from tracebus.store._program import program_arguments, program_ending, program_name
 from tracebus.store._records import run_record, step_record, whole_line
 from tracebus.store._run import (
     Run,

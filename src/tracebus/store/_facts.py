@@ -1,5 +1,7 @@
 """Whether a step failed or called a model, and what to call it."""
 
+from typing import Any
+
 import msgspec
 
 from tracebus.events import FAILED_STATUSES
@@ -53,8 +55,13 @@ def is_replayed(step: Step) -> bool:
     )
 
 
+def run_metadata(run: Run) -> dict[str, Any]:
+    """Empty if its ``meta.json`` has anything else in that place."""
+    metadata = run.meta.get("metadata")
+    return metadata if isinstance(metadata, dict) else {}
+
+
 def replay_origin(run: Run) -> str | None:
     """The id of the run of which this one is a replay."""
-    metadata = run.meta.get("metadata")
-    origin = metadata.get("replay_of") if isinstance(metadata, dict) else None
+    origin = run_metadata(run).get("replay_of")
     return None if origin is None else str(origin)

@@ -132,7 +132,8 @@ def content(value: Any) -> tuple[Any, Shape | None]:
         return {"start": value.start, "stop": value.stop, "step": value.step}, Shape("range")
     if is_http_response(kind) and hasattr(value, "_content"):  # Its body has been read.
         return _response_content(value), Shape("response", class_name(kind))
-    if _is_served_response(kind) and hasattr(value, "body"):  # A stream has none.
+    # What a handler of Starlette or FastAPI returns. A stream has no body.
+    if issubclass(kind, loaded_class("starlette.responses", "Response")) and hasattr(value, "body"):
         return _served_content(value), lost("a server's response cannot be made again")
     if kind is timedelta:
         return msgspec.to_builtins(value), Shape("timedelta")
@@ -188,9 +189,9 @@ def _response_content(response: Any) -> dict[str, Any]:
     }
 
 
-def _is_served_response(kind: type) -> bool:
-    """What a handler of Starlette or FastAPI returns."""
-    return issubclass(kind, getattr(sys.modules.get("starlette.responses"), "Response", ()))
+def loaded_class(module: str, name: str) -> Any:
+    """The class, or else an empty tuple, of which nothing is a subclass."""
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name, ())
 
 
 def _served_content(response: Any) -> dict[str, Any]:

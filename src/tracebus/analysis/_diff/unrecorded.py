@@ -118,7 +118,7 @@ def hidden_state(shape: Shape, value: Any, path: str) -> Iterator[Unrecorded]:
 
 
 def equal_but_for_old_stand_ins(recorded: Any, live: Any) -> bool:
-    """Whether *recorded* has only the class of an array, frame or image that *live* has whole."""
+    """Whether *recorded* has only the class of a value, such as an array, that *live* has whole."""
     if not _OLD_STAND_IN.search(msgspec.json.encode(recorded).decode()):
         return False
     return all(

@@ -78,8 +78,7 @@ def check_verdicts(report: CheckReport) -> list[tuple[str, bool, str]]:
 
 def case_of(subject: Subject) -> tuple[str, str] | None:
     """The key by which a run is paired, and its title. None if it has no `case` and no input."""
-    metadata = subject.run.meta.get("metadata")
-    case = metadata.get("case") if isinstance(metadata, dict) else None
+    case = store.run_metadata(subject.run).get("case")
     if case is not None:
         return f"case {store.printable(case, 10_000)}", store.printable(case)
     if (given := _input_of(subject)) is not None:

@@ -5,10 +5,10 @@
 - Past a size, a digest takes the place of the content. It compares, but cannot be replayed.
 """
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
+from tracebus.values._contents import loaded_class
 from tracebus.values._libraries import arrays, frames, images
 from tracebus.values._shapes import Shape
 
@@ -24,15 +24,10 @@ def library_content(value: Any, *, shapes: bool) -> tuple[Any, Shape] | None:
     kind = type(value)
     if kind is dict or kind is list:
         return None
-    if issubclass(kind, _loaded("numpy", "ndarray")):
+    if issubclass(kind, loaded_class("numpy", "ndarray")):
         return arrays.array_content(value)
-    if issubclass(kind, _loaded("numpy", "generic")):
+    if issubclass(kind, loaded_class("numpy", "generic")):
         return arrays.scalar_content(value)
-    if issubclass(kind, _loaded("PIL.Image", "Image")):
+    if issubclass(kind, loaded_class("PIL.Image", "Image")):
         return images.image_content(value, with_pixels=shapes)
-    return frames.pandas_content(value) if _loaded("pandas", "DataFrame") else None
-
-
-def _loaded(module: str, name: str) -> Any:
-    """The class, or else an empty tuple, of which nothing is a subclass."""
-    return getattr(sys.modules.get(module), "__dict__", {}).get(name, ())
+    return frames.pandas_content(value) if loaded_class("pandas", "DataFrame") else None
