@@ -190,3 +190,9 @@ def test_a_secret_is_masked_even_if_its_first_piece_looks_like_one(finish, decor
 def test_an_item_that_is_a_secret_is_masked_whatever_item_precedes_it(finish):
     list(acp.tool(lambda: (item for item in ["word", KEY]))())
     assert finish().column("output") == [{"items": ["word", "[masked]"]}]
+
+
+@pytest.mark.parametrize("name", ["secrets", "credentials", "api_keys"])
+def test_a_collection_of_secrets_loses_them_and_keeps_what_they_are_for(name):
+    given = {name: {"db": "hunter2-Xq81", "maps": "8f3a1c9e77d2", "region": "eu-west-1"}}
+    assert stored(given) == {name: {"db": "[masked]", "maps": "[masked]", "region": "eu-west-1"}}

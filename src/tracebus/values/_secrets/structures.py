@@ -15,6 +15,11 @@ _DESCRIPTIVE = words(
     "samesite version count length amount currency expires expiresin expiresat created createdat "
     "updatedat maxage ttl"
 )
+# These say whose a secret is, or what it opens. `{"db": ...}` under `secrets` is the secret itself.
+_ACCOMPANYING = words(
+    "user username login email account tenant project host hostname server region endpoint url "
+    "uri database model method mode role text"
+)
 _LABELS = ("name", "Name", "key", "Key")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]++)?")
 _LARGEST_COUNT = 99
@@ -61,4 +66,6 @@ def _secrecy_inside(key: str, item: Any, outer: Secrecy, names: Names) -> Secrec
         return Secrecy.POSSIBLE if is_descriptive and not quotes_a_secret else outer
     if names[key]:
         return max(names[key], Secrecy.LIKELY)
-    return Secrecy.NONE if is_descriptive or normal(key).endswith("id") else Secrecy.POSSIBLE
+    if is_descriptive or normal(key).endswith("id"):
+        return Secrecy.NONE
+    return Secrecy.POSSIBLE if normal(key).endswith(_ACCOMPANYING) else outer
