@@ -1,6 +1,5 @@
 """The tool calls and tokens of one request, gathered from the steps below it."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import msgspec
 
 from ecp._json import encode, snapshot
 from tracebus.events import NOT_RECORDED, Usage
+from tracebus.models import letters_of
 from tracebus.recorder import OpenStep, Scope
 from tracebus.values import Masking
 
@@ -71,7 +71,7 @@ class CallLog:
         name = str(step.name)
         if step.source == "flow":
             name = name.rpartition("@")[0] or name
-        bare_name = re.sub(r"[\W_]", "", name.rpartition(".")[2]).casefold()
+        bare_name = letters_of(name.rpartition(".")[2])
         self._calls[step] = _LoggedCall(
             name,
             arguments if isinstance(arguments, dict) else {"value": arguments},

@@ -63,7 +63,7 @@ class Request:
         self.calls = CallLog(parent.recording.masking)
         self._step = None
         # A step that nobody hears would cost as much as all the rest of a quick request.
-        if parent.recording.channel.heard:
+        if parent.recording.channel.has_receivers:
             self._step = recorder.OpenStep(parent, "act", method, params, source="ecp").start()
             if method == "agent/initialize":
                 self._step.metadata["target"] = scenarios.target

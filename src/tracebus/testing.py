@@ -24,6 +24,7 @@ from tracebus.analysis import (
     read_cases,
     run_cases,
 )
+from tracebus.programs import helpers_of
 from tracebus.recorder import Session, resolve_masking
 from tracebus.store import Run, load_run, printable
 from tracebus.values import capture
@@ -48,7 +49,8 @@ def expect(
             "With the pytest fixture, pass tracebus_run.load()."
         )
     # Loaded afresh, since a Run holds the status that it had when it was opened.
-    expectations = Expectations(Subject(load_run(folder)))
+    loaded = load_run(folder)
+    expectations = Expectations(Subject(loaded, map(load_run, helpers_of(loaded.path))))
     if not allow_incomplete and (problem := incompleteness(expectations._subject)):
         if expectations._subject.run.status == "active":
             problem += "\nCall expect() after the session's block, or after tracebus.stop()."

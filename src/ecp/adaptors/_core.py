@@ -19,10 +19,11 @@ import msgspec
 
 from ecp._calls import token_counts
 from ecp._json import as_text
-from ecp.adaptors._reading import ToolCall, calls_in, tool_call, total, usage_in
+from ecp.adaptors._reading import ToolCall, calls_in, tool_call, total
 from ecp.decorators import Result, on_step
 from tracebus.events import Usage
 from tracebus.integrations import HookRequest, hook_library
+from tracebus.models import read_usage
 from tracebus.recorder import OpenStep, Scope, joined_run
 
 P = ParamSpec("P")
@@ -77,7 +78,7 @@ class Turn(HookRequest):
         return calls_in(self.reported("tool_call"))
 
     def reported_usage(self) -> Usage | None:
-        return total(map(usage_in, self.reported("usage")))
+        return total(map(read_usage, self.reported("usage")))
 
     def text_of(self, value: object, convert: Callable[[object], str] = as_text) -> str:
         """An answer that is no string, as text. A recording of it could not give that again."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from ecp._json import as_text, plain
 from tracebus.events import Usage
-from tracebus.models import read_usage
+from tracebus.models import value_at
 
 ToolCall = dict[str, Any]
 
@@ -26,20 +26,10 @@ NAME_KEYS = ("name", "tool_name", "tool", "tool_used", "id")
 ARGUMENT_KEYS = ("arguments", "args", "parameters", "kwargs", "tool_kwargs", "tool_input", "input")
 
 
-def get(value: Any, *path: str) -> Any:
-    """Follow keys or attributes. None if one is missing or cannot be read."""
-    try:
-        for name in path:
-            value = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
-    except Exception:
-        return None
-    return value
-
-
 def first(value: Any, names: Iterable[str]) -> Any:
     """The first member among *names* that is neither missing nor empty."""
     for name in names:
-        member = get(value, name)
+        member = value_at(value, name)
         if member is not None and not (
             isinstance(member, str | list | tuple | dict) and not member
         ):
@@ -48,7 +38,7 @@ def first(value: Any, names: Iterable[str]) -> Any:
 
 
 def first_text(value: Any, names: Iterable[str]) -> str | None:
-    members = (get(value, name) for name in names)
+    members = (value_at(value, name) for name in names)
     return next((text for text in members if isinstance(text, str) and text.strip()), None)
 
 
@@ -60,22 +50,22 @@ def flatten(content: Any) -> str:
     """The text of a message's content, which is a string or a list of blocks."""
     if isinstance(content, str):
         return str(content)
-    blocks = (block for block in items(content) if get(block, "type") in ("text", None))
-    texts = (block if isinstance(block, str) else get(block, "text") for block in blocks)
+    blocks = (block for block in items(content) if value_at(block, "type") in ("text", None))
+    texts = (block if isinstance(block, str) else value_at(block, "text") for block in blocks)
     return "".join(text for text in texts if isinstance(text, str))
 
 
 def content_of(message: Any) -> str:
-    return flatten(message if isinstance(message, str) else get(message, "content"))
+    return flatten(message if isinstance(message, str) else value_at(message, "content"))
 
 
 def last_content(messages: Any) -> str | None:
-    texts = (flatten(get(message, "content")) for message in reversed(items(messages)))
+    texts = (flatten(value_at(message, "content")) for message in reversed(items(messages)))
     return next(filter(str.strip, texts), None)
 
 
 def thoughts_in(metadata: Any, keys: Iterable[str] = THOUGHT_KEYS) -> list[str]:
-    members = (get(metadata, key) for key in keys)
+    members = (value_at(metadata, key) for key in keys)
     return [text.strip() for text in members if isinstance(text, str) and text.strip()]
 
 
@@ -107,7 +97,7 @@ def calls_in(found: Any) -> list[ToolCall]:
     """The calls of a list, or of one dict. Those with no name are left out."""
     calls = []
     for call in [found] if isinstance(found, Mapping) else items(found):
-        nested = (call, get(call, "function"), get(call, "tool"))
+        nested = (call, value_at(call, "function"), value_at(call, "tool"))
         described = next((each for each in nested if first_text(each, ["name"])), call)
         if name := first_text(described, NAME_KEYS):
             arguments = first(described, ARGUMENT_KEYS)
@@ -115,11 +105,6 @@ def calls_in(found: Any) -> list[ToolCall]:
                 tool_call(name, first(call, ARGUMENT_KEYS) if arguments is None else arguments)
             )
     return calls
-
-
-def usage_in(counts: Any) -> Usage | None:
-    """None if there are no counts, or only zeros, which is how frameworks say "unknown"."""
-    return read_usage(counts)
 
 
 def total(usages: Iterable[Usage | None]) -> Usage | None:

@@ -12,13 +12,12 @@ from ecp.adaptors._reading import (
     content_of,
     first,
     first_text,
-    get,
     growth,
     items,
     thoughts_in,
-    usage_in,
 )
 from tracebus.events import Usage
+from tracebus.models import read_usage, value_at
 
 __all__ = ["ECPCrewAIAdapter"]
 
@@ -54,14 +53,14 @@ class ECPCrewAIAdapter(Adaptor):
     def _invoke(self, input_text: str, turn: Turn) -> Any:
         mapped = mapped_inputs(self.input_mapper, input_text, "input")
         options = {**self.run_kwargs, "inputs": {**(self.run_kwargs.get("inputs") or {}), **mapped}}
-        if isinstance(self.crew, get(sys.modules.get("crewai"), "Crew") or ()):
+        if isinstance(self.crew, value_at(sys.modules.get("crewai"), "Crew") or ()):
             with self._one_at_a_time:  # A crew keeps the state of its run in its tasks and agents.
-                before = usage_in(self.crew.calculate_usage_metrics())
+                before = read_usage(self.crew.calculate_usage_metrics())
                 response = self.crew.kickoff(**options)
-            usage = growth(before, usage_in(get(response, "token_usage")))
+            usage = growth(before, read_usage(value_at(response, "token_usage")))
         else:
             response = self.crew.kickoff(**options)
-            after = usage_in(get(response, "token_usage"))
+            after = read_usage(value_at(response, "token_usage"))
             # It may wrap one crew, whose `token_usage` is a running total, or build a new one.
             usage, self._tokens_so_far = growth(self._tokens_so_far, after) or after, after
         if not turn.reported("usage"):
@@ -72,22 +71,22 @@ class ECPCrewAIAdapter(Adaptor):
         metadata = _metadata(response)
         thoughts = thoughts_in(metadata, _THOUGHT_KEYS)
         calls = calls_in(first(metadata, _CALL_KEYS))
-        for task in items(get(response, "tasks_output")):
-            for message in items(get(task, "messages")):
-                if get(message, "role") == "assistant":
+        for task in items(value_at(response, "tasks_output")):
+            for message in items(value_at(task, "messages")):
+                if value_at(message, "role") == "assistant":
                     thoughts += filter(None, [content_of(message).strip()])
-                    calls += calls_in(get(message, "tool_calls"))
+                    calls += calls_in(value_at(message, "tool_calls"))
         answer = first_text(response, _ANSWER_KEYS) or turn.text_of(response)
         return TurnOutcome(answer, thoughts, turn.reported_calls() or calls, turn.reported_usage())
 
 
 def _metadata(response: Any) -> Mapping[str, Any]:
-    if isinstance(metadata := get(response, "metadata"), Mapping):
+    if isinstance(metadata := value_at(response, "metadata"), Mapping):
         return metadata
     if isinstance(response, Mapping):
         return response
-    merged = {key: get(response, key) for key in (*_THOUGHT_KEYS, *_CALL_KEYS)}
+    merged = {key: value_at(response, key) for key in (*_THOUGHT_KEYS, *_CALL_KEYS)}
     for key in ("raw", "result", "output"):
-        if isinstance(inner := get(response, key), Mapping):
+        if isinstance(inner := value_at(response, key), Mapping):
             merged.update(inner)
     return merged

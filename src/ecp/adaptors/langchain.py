@@ -13,16 +13,14 @@ from ecp.adaptors._reading import (
     first,
     first_text,
     flatten,
-    get,
     items,
     last_content,
     structured_text,
     tool_call,
     total,
-    usage_in,
 )
 from tracebus.events import Usage
-from tracebus.models import langchain_usage
+from tracebus.models import langchain_usage, read_usage, value_at
 
 if TYPE_CHECKING:
     BaseCallbackHandler = object
@@ -65,7 +63,7 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
         self._turns: dict[object, Turn] = {}  # By the id of each of LangChain's open runs.
 
     def _default_input(self, input_text: str) -> Any:
-        channels = get(_unwrapped(self.runnable), "channels")
+        channels = value_at(_unwrapped(self.runnable), "channels")
         if not (isinstance(channels, dict) and "messages" in channels):
             return input_text
         from langchain_core.messages import HumanMessage
@@ -75,8 +73,8 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
     def _invoke(self, input_text: str, turn: Turn) -> Any:
         runnable, mapped = self.runnable, self.input_mapper(input_text)
         config: dict[str, Any] = {"callbacks": [self]}
-        checkpointer = get(_unwrapped(runnable), "checkpointer")
-        if checkpointer and not get(runnable, "config", "configurable", "thread_id"):
+        checkpointer = value_at(_unwrapped(runnable), "checkpointer")
+        if checkpointer and not value_at(runnable, "config", "configurable", "thread_id"):
             config["configurable"] = {"thread_id": str(uuid.uuid4())}
         try:
             if type(checkpointer).__name__.startswith("Async") or _is_async_only(runnable, set()):
@@ -146,7 +144,7 @@ class ECPLangChainAdapter(Adaptor, BaseCallbackHandler):
         if turn is None:
             return
         inputs = details.get("inputs")
-        name = get(serialized, "name") or details.get("name") or "tool"
+        name = value_at(serialized, "name") or details.get("name") or "tool"
         call = tool_call(name, input_str if inputs is None else inputs)
         if not _claim(turn.expected_calls, call, inputs is None or details.get("tool_call_id")):
             turn.report("tool_call", call)
@@ -174,29 +172,32 @@ def _claim(expected: list[ToolCall], call: ToolCall, name_suffices: object) -> b
 
 
 def _generations(response: Any) -> list[Any]:
-    return [each for prompt in items(get(response, "generations")) for each in items(prompt)]
+    return [each for prompt in items(value_at(response, "generations")) for each in items(prompt)]
 
 
 def _texts(response: Any) -> list[str]:
     generations = _generations(response)
-    texts = (flatten(get(each, "text")) or content_of(get(each, "message")) for each in generations)
+    texts = (
+        flatten(value_at(each, "text")) or content_of(value_at(each, "message"))
+        for each in generations
+    )
     return [text for text in texts if text]
 
 
 def _requested_calls(response: Any) -> list[Any]:
     calls = []
     for generation in _generations(response):
-        parsed = get(generation, "message", "tool_calls")
-        raw = get(generation, "message", "additional_kwargs", "tool_calls")
+        parsed = value_at(generation, "message", "tool_calls")
+        raw = value_at(generation, "message", "additional_kwargs", "tool_calls")
         calls += items(raw if parsed is None else parsed)
     return calls
 
 
 def _usage(response: Any) -> Usage | None:
     # Each of several choices for a prompt repeats the usage of the whole request.
-    choices = (items(prompt)[:1] for prompt in items(get(response, "generations")))
-    usage = total(langchain_usage(get(choice, "message")) for one in choices for choice in one)
-    return usage or usage_in(get(response, "llm_output", "token_usage"))
+    choices = (items(prompt)[:1] for prompt in items(value_at(response, "generations")))
+    usage = total(langchain_usage(value_at(choice, "message")) for one in choices for choice in one)
+    return usage or read_usage(value_at(response, "llm_output", "token_usage"))
 
 
 def _role(message: Any) -> str | None:
@@ -225,7 +226,7 @@ def _answer(response: Any, turn: Turn) -> str:
     elif isinstance(response, list | tuple):
         answer = _last_answer(response)
     else:
-        content = get(response, "content")
+        content = value_at(response, "content")
         answer = flatten(content) if isinstance(content, str | list | tuple) else None
     return turn.text_of(response) if answer is None else answer
 
@@ -249,6 +250,6 @@ def _is_async_only(part: Any, seen: set[int]) -> bool:
     if id(part) in seen or not _is_langchain(part):
         return False
     seen.add(id(part))
-    if get(part, "func") is None and first(part, ("coroutine", "afunc")):
+    if value_at(part, "func") is None and first(part, ("coroutine", "afunc")):
         return True
-    return _is_async_only([get(part, name) for name in _PARTS], seen)
+    return _is_async_only([value_at(part, name) for name in _PARTS], seen)

@@ -11,14 +11,12 @@ from ecp.adaptors._reading import (
     content_of,
     first,
     first_text,
-    get,
     last_content,
     structured_text,
     thoughts_in,
-    usage_in,
 )
 from tracebus.events import Usage
-from tracebus.models import ReplyReader
+from tracebus.models import ReplyReader, read_usage, value_at
 
 __all__ = ["ECPLlamaIndexAdapter"]
 
@@ -58,8 +56,8 @@ class ECPLlamaIndexAdapter(Adaptor):
     def _read(self, response: Any, turn: Turn) -> TurnOutcome:
         metadata = _metadata(response)
         found = first(metadata, ("tool_calls", "tools")) or first(response, ["tool_calls"])
-        calls = turn.reported_calls() or calls_in(found or get(metadata, "events"))
-        usage = turn.reported_usage() or _usage(get(response, "raw"))
+        calls = turn.reported_calls() or calls_in(found or value_at(metadata, "events"))
+        usage = turn.reported_usage() or _usage(value_at(response, "raw"))
         return TurnOutcome(_answer(response, turn), thoughts_in(metadata), calls, usage)
 
 
@@ -67,12 +65,12 @@ def _usage(raw: Any) -> Usage | None:
     """LlamaIndex has usage only in the provider's own reply."""
     reply = ReplyReader()
     reply.add(raw)
-    return reply.usage or usage_in(first(raw, ("usage", "usage_metadata")))
+    return reply.usage or read_usage(first(raw, ("usage", "usage_metadata")))
 
 
 def _metadata(response: Any) -> Any:
-    for holder in (response, get(response, "raw")):
-        if isinstance(metadata := get(holder, "metadata"), Mapping):
+    for holder in (response, value_at(response, "raw")):
+        if isinstance(metadata := value_at(holder, "metadata"), Mapping):
             return metadata
         if isinstance(holder, Mapping):
             return holder
@@ -85,8 +83,8 @@ def _answer(response: Any, turn: Turn) -> str:
     keys = _ANSWER_KEYS if isinstance(response, Mapping) else (*_ANSWER_KEYS, "message")
     return (
         last_content(response)
-        or last_content(get(response, "messages"))
+        or last_content(value_at(response, "messages"))
         or first_text(response, keys)
-        or (not isinstance(response, Mapping) and content_of(get(response, "response")))
+        or (not isinstance(response, Mapping) and content_of(value_at(response, "response")))
         or turn.text_of(response)
     )

@@ -10,14 +10,13 @@ from ecp.adaptors._reading import (
     ToolCall,
     first_text,
     flatten,
-    get,
     growth,
     items,
     structured_text,
     tool_call,
-    usage_in,
 )
 from tracebus.events import Usage
+from tracebus.models import read_usage, value_at
 
 __all__ = ["ECPPydanticAIAdapter"]
 
@@ -45,11 +44,11 @@ class ECPPydanticAIAdapter(Adaptor):
 
     def _invoke(self, input_text: str, turn: Turn) -> Any:
         agent, options = self.agent, dict(self.run_kwargs)
-        base = get(sys.modules.get("pydantic_ai.agent"), "AbstractAgent")
+        base = value_at(sys.modules.get("pydantic_ai.agent"), "AbstractAgent")
         if not (base and isinstance(agent, base)):
             return agent.run_sync(input_text, **options)
-        before = usage_in(options.get("usage"))  # The caller's own running total.
-        if get(agent.run_sync, "__func__") is base.run_sync:
+        before = read_usage(options.get("usage"))  # The caller's own running total.
+        if value_at(agent.run_sync, "__func__") is base.run_sync:
             # It would take a loop for each thread, and the model's connections belong to one.
             response = finish_on_hook_loop(agent.run(input_text, **options))
         else:
@@ -59,12 +58,14 @@ class ECPPydanticAIAdapter(Adaptor):
         return response
 
     def _read(self, response: Any, turn: Turn) -> TurnOutcome:
-        read_messages = get(
+        read_messages = value_at(
             response, "all_messages" if self.include_all_messages else "new_messages"
         )
         messages = items(read_messages() if callable(read_messages) else read_messages)
         replies = [
-            items(get(each, "parts")) for each in messages if get(each, "kind") == "response"
+            items(value_at(each, "parts"))
+            for each in messages
+            if value_at(each, "kind") == "response"
         ]
         thoughts, calls = [], []
         for parts in replies:
@@ -72,12 +73,12 @@ class ECPPydanticAIAdapter(Adaptor):
             calls += requested
             is_answer = parts is replies[-1] and not requested
             for part in parts:
-                kind, text = get(part, "part_kind"), flatten(get(part, "content"))
+                kind, text = value_at(part, "part_kind"), flatten(value_at(part, "content"))
                 if text.strip() and kind == "thinking":
                     thoughts.append(text)
                 elif text.strip() and kind == "text" and not is_answer:
                     thoughts.append(text.strip())
-        answer = get(response, "data")
+        answer = value_at(response, "data")
         if answer is None:
             answer = getattr(response, "output", "")
         output = turn.text_of(answer, structured_text)
@@ -86,16 +87,16 @@ class ECPPydanticAIAdapter(Adaptor):
 
 def _usage(response: Any) -> Usage | None:
     """It was a method, and is now a property whose value warns when it is called."""
-    usage = get(response, "usage")
-    is_method = callable(usage) and type(get(usage, "input_tokens")) is not int
-    return usage_in(usage() if is_method else usage)
+    usage = value_at(response, "usage")
+    is_method = callable(usage) and type(value_at(usage, "input_tokens")) is not int
+    return read_usage(usage() if is_method else usage)
 
 
 def _calls(parts: list[Any]) -> list[ToolCall]:
     return [
         tool_call(name, _arguments(part))
         for part in parts
-        if get(part, "part_kind") in ("tool-call", "tool_call")
+        if value_at(part, "part_kind") in ("tool-call", "tool_call")
         and (name := first_text(part, ["tool_name"]))
     ]
 
@@ -104,4 +105,4 @@ def _arguments(part: Any) -> Any:
     try:
         return part.args_as_dict()
     except Exception:
-        return get(part, "args")
+        return value_at(part, "args")

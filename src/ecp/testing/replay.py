@@ -16,9 +16,10 @@ from ecp._agent import Agent
 from ecp._hosts import finish_on_hook_loop
 from ecp._json import plain
 from ecp.adaptors._core import Adaptor, current_turn
-from ecp.adaptors._reading import get, items
+from ecp.adaptors._reading import items
 from ecp.decorators import Result
 from ecp.testing.fixtures import rebuild, record_for_adaptors
+from tracebus.models import value_at
 
 __all__ = [
     "CALL_SITES",
@@ -289,7 +290,7 @@ class _StandIn:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         turn = current_turn.get()
-        callbacks = items(get(kwargs, "config", "callbacks"))
+        callbacks = items(value_at(kwargs, "config", "callbacks"))
         for kind, payload in self._events:
             if kind.startswith("on_"):
                 for handler in callbacks:

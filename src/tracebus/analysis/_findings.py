@@ -10,7 +10,7 @@ from msgspec import Struct
 from tracebus import store
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.events import NOT_RECORDED, OPEN_STATUSES, ErrorInfo
-from tracebus.values import Fingerprints
+from tracebus.values import Fingerprints, canonical_json
 
 Kind = Literal[
     "incomplete", "failure", "handled_failure", "retry_storm", "repeated_calls", "memory_growth"
@@ -50,7 +50,7 @@ def _find_gaps(loaded: LoadedRun) -> Iterator[Finding]:
             if step.status in OPEN_STATUSES
             and not any(child.status in OPEN_STATUSES for child in step.children)
         ]
-        where = f" It got as far as {store.label(stuck[0])}." if stuck else ""
+        where = f" It got as far as {store.step_reference(stuck[0])}." if stuck else ""
         message = f"The recording is incomplete: {'; '.join(loaded.gaps)}.{where}"
         critical = loaded.damage or loaded.run.status != "active"
         yield Finding("incomplete", "critical" if critical else "info", message, _ids(stuck))
@@ -66,7 +66,7 @@ def _find_failures(loaded: LoadedRun) -> Iterator[Finding]:
         yield _fatal(loaded, chain)
     elif run.status == "failure":
         last = sorted(loaded.steps, key=lambda step: loaded.spans[step][1])[-1:]
-        after = f", after {store.label(last[0])}" if last else ""
+        after = f", after {store.step_reference(last[0])}" if last else ""
         cause = run.error or run.meta.get("termination_reason") or "no error was recorded"
         message = f"The run failed outside any step{after}: {store.printable(cause)}"
         yield Finding("failure", "critical", message, _ids(last))
@@ -80,7 +80,9 @@ def _find_failures(loaded: LoadedRun) -> Iterator[Finding]:
                 others[step.name, step.error.type if step.error else ""].append(step)
     for first, *rest in others.values():
         again = f" ({store.counted(len(rest), 'more time')} later)" if rest else ""
-        message = f"{store.label(first)} failed without ending the run{again}: {_error(first)}"
+        message = (
+            f"{store.step_reference(first)} failed without ending the run{again}: {_error(first)}"
+        )
         yield Finding("handled_failure", "warning", message, _ids([first, *rest]))
 
 
@@ -131,11 +133,11 @@ def _is_quoted(inner: ErrorInfo, outer: ErrorInfo) -> bool:
 def _fatal(loaded: LoadedRun, chain: list[store.Step]) -> Finding:
     origin, callers = chain[-1], chain[-2::-1]
     attempts = _earlier_attempts(loaded, origin)
-    message = f"The failure began at {store.label(origin)}"
+    message = f"The failure began at {store.step_reference(origin)}"
     if attempts:
         message += f", the last of {len(attempts) + 1:,} attempts from #{attempts[0].step_id} on"
     if callers:
-        message += f", inside {store.label(callers[0])}"
+        message += f", inside {store.step_reference(callers[0])}"
     message += f": {_error(origin)}"
     final = loaded.run.error
     if final and str(final) != str(origin.error):
@@ -179,7 +181,7 @@ def _find_repeats(loaded: LoadedRun) -> Iterator[Finding]:
         spent = sum(step.duration_ms or 0 for step in steps[1:])
         message = (
             f"{store.printable(steps[0].name, 80)} was called {len(steps):,} times with the input "
-            f"{store.printable(store.canonical_json(steps[0].input).decode(), 80)}"
+            f"{store.printable(canonical_json(steps[0].input).decode(), 80)}"
         )
         message += f"; the repeats took {store.format_duration(spent)}." if spent else "."
         yield Finding("repeated_calls", "warning", message, _ids(steps))
@@ -227,7 +229,7 @@ def _fastest_growing_key(first: Any, last: Any) -> str | None:
     if not (isinstance(first, dict) and isinstance(last, dict) and last):
         return None
     growth: dict[str, int] = {
-        key: len(store.canonical_json(value)) - len(store.canonical_json(first.get(key)))
+        key: len(canonical_json(value)) - len(canonical_json(first.get(key)))
         for key, value in last.items()
     }
     key = max(growth, key=growth.__getitem__)

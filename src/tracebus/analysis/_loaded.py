@@ -1,6 +1,9 @@
 """A run read into memory once, with the facts that diff, check and analyse all need."""
 
 import contextlib
+import heapq
+from collections.abc import Iterable
+from datetime import UTC, datetime
 from functools import cached_property
 from itertools import accumulate
 from operator import attrgetter
@@ -12,6 +15,8 @@ from tracebus import store
 from tracebus.analysis._prices import Cost, total_cost
 from tracebus.events import NULL, OPEN_STATUSES, Usage
 from tracebus.values import Fingerprints, Frozen, size_of, tree_of
+
+_NO_TIME = datetime.min.replace(tzinfo=UTC)
 
 
 class Totals(msgspec.Struct, frozen=True):
@@ -33,7 +38,7 @@ class LoadedRun:
 
     def __init__(self, run: store.Run) -> None:
         self.run = run
-        self.is_upstream = "format_version" not in run.meta
+        self.is_upstream = store.is_upstream(run)
         self.steps: list[store.Step] = []
         self._damage = store.RunDamage(run)
         self._ending_order = {step: position for position, step in enumerate(run.steps())}
@@ -52,7 +57,9 @@ class LoadedRun:
             reason = "it has not ended: it is still running, or tracebus.stop() was never called"
             return [*self.damage, reason]
         still_open = [step for step in self.steps if step.status in OPEN_STATUSES]
-        return self.damage + [f"{store.label(step)} never ended" for step in still_open[-1:]]
+        return self.damage + [
+            f"{store.step_reference(step)} never ended" for step in still_open[-1:]
+        ]
 
     @cached_property
     def damage(self) -> list[str]:
@@ -119,8 +126,8 @@ class LoadedRun:
 
     @cached_property
     def is_replay(self) -> bool:
-        notes = (step.metadata for step in self.steps)
-        return any(isinstance(metadata, dict) and "replayed_from" in metadata for metadata in notes)
+        notes = (store.replay_notes(step) for step in self.steps)
+        return any("replayed_from" in each for each in notes)
 
     @cached_property
     def next_attempts(self) -> dict[store.Step, store.Step]:
@@ -163,8 +170,54 @@ class LoadedRun:
 
     @cached_property
     def totals(self) -> Totals:
-        unpriced = {step.model or "unknown" for step in self.unmetered_calls}
-        cost = total_cost(self.steps) + Cost(unknown_models=tuple(unpriced))
-        usage = sum((step.usage for step in self.steps if step.usage), Usage())
-        unmetered = len(self.unmetered_calls)
-        return Totals(len(self.steps), self.duration_ms, usage.total_tokens, usage, cost, unmetered)
+        return _totals_of(self.steps, self.unmetered_calls, self.duration_ms)
+
+
+class HelpedRun(LoadedRun):
+    """A run with its *helpers*, which are runs that other processes made for a part of its work.
+
+    ``all_steps``, the totals and the damage cover all of them. The rest is the run's own.
+    """
+
+    def __init__(self, run: store.Run, helpers: Iterable[store.Run] = ()) -> None:
+        super().__init__(run)
+        self.helpers = [LoadedRun(helper) for helper in helpers]
+        self._run_of = {step: each.run for each in self.helpers for step in each.steps}
+        steps = [self.steps, *(helper.steps for helper in self.helpers)]
+        self.all_steps = list(heapq.merge(*steps, key=lambda step: step.start_time or _NO_TIME))
+
+    @cached_property
+    def damage(self) -> list[str]:
+        # A pool ends its workers abruptly, so it is no gap that a helper was killed.
+        of_helpers = (
+            f"in {each.run.id}, {fault}" for each in self.helpers for fault in each.damage
+        )
+        return [*super().damage, *of_helpers]
+
+    @cached_property
+    def unmetered_calls(self) -> list[store.Step]:
+        of_helpers = (step for helper in self.helpers for step in helper.unmetered_calls)
+        return [*super().unmetered_calls, *of_helpers]
+
+    @cached_property
+    def totals(self) -> Totals:
+        return _totals_of(self.all_steps, self.unmetered_calls, self.duration_ms)
+
+    @cached_property
+    def failed_runs(self) -> list[store.Run]:
+        runs = [self.run, *(helper.run for helper in self.helpers)]
+        return [run for run in runs if run.status == "failure"]
+
+    def reference_to(self, step: store.Step) -> str:
+        """Each run numbers its steps from 1, so a helper's step is named with its run."""
+        helper = self._run_of.get(step)
+        return store.step_reference(step) + (f" in {store.printable(helper.id)}" if helper else "")
+
+
+def _totals_of(
+    steps: list[store.Step], unmetered: list[store.Step], duration_ms: float | None
+) -> Totals:
+    unpriced = {step.model or "unknown" for step in unmetered}
+    cost = total_cost(steps) + Cost(unknown_models=tuple(unpriced))
+    usage = sum((step.usage for step in steps if step.usage), Usage())
+    return Totals(len(steps), duration_ms, usage.total_tokens, usage, cost, len(unmetered))

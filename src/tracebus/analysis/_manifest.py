@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from tracebus.events import MASK
-from tracebus.store import Run, RunFolderError, Step
+from tracebus.store import Run, RunFolderError, Step, ecp_steps
 
 # What the recorder leaves in place of a value, and the address in an object's default text.
 _NOT_THE_VALUE = re.compile(rf"{re.escape(MASK)}|<cut: [a-z ]+>|(?<= at )0x[0-9a-f]+(?=>)")
@@ -20,7 +20,7 @@ def ecp_manifest(run: Run, target: str | None) -> str:
 
     requests = [s for s in run.steps() if s.source == "ecp" and s.name.startswith("agent/")]
     requests.sort(key=lambda request: request.step_id)
-    if not any(request.name == "agent/step" for request in requests):
+    if not ecp_steps(requests):
         raise RunFolderError(
             f"{run.id} is not an ECP scenario: it has no agent/step request. Record one with "
             "`TRACEBUS_DIR=traces ecp run -m MANIFEST`, or serve the agent with trace_dir=."

@@ -50,7 +50,7 @@ class Channel:
         self._seq = 0
 
     @property
-    def heard(self) -> bool:
+    def has_receivers(self) -> bool:
         """Whether an event would reach anyone. If not, there is no need to make it."""
         return bool(self._files or self._sinks or _process_wide)
 

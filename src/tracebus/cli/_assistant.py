@@ -95,7 +95,10 @@ class RunTools:
         lines += analysis.describe_not_compared(diff.not_compared) if diff.not_compared else []
         first = [] if diff.first_divergence is None else [diff.rows[diff.first_divergence]]
         for row in first + [row for row in diff.rows if row.kind != "same" and row not in first]:
-            lines += [f"{store.label(row.step)} {row.kind}", *(f"  {c}" for c in row.changes)]
+            lines += [
+                f"{store.step_reference(row.step)} {row.kind}",
+                *(f"  {c}" for c in row.changes),
+            ]
         return _paged([*lines, *(f"at the end: {change}" for change in diff.run_changes)], page)
 
     def query(self, sql: str, page: int = 1) -> str:

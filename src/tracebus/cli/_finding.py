@@ -1,6 +1,6 @@
 """Finding the runs that a command is about, with a progress bar while they are indexed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,13 +19,15 @@ def named_run(reference: str | None, directory: Path | None, *, replays: bool = 
         return analysis.latest_run(folder, with_replays=replays, progress=progress)
 
 
-def warn_of_other_processes(run: store.Run) -> None:
+def warn_of_other_processes(run: store.Run, judged_too: Iterable[store.Run] = ()) -> None:
     """A verdict on one run says nothing of the calls that its program's other processes made."""
     program = programs.stored_program(run)
-    if program and sum(bool(process.runs) for process in program.processes) > 1:
+    judged = {each.path.name for each in (run, *judged_too)}
+    processes = [process.runs for process in program.processes if process.runs] if program else []
+    if any(judged.isdisjoint(Path(name).name for name in runs) for runs in processes):
         complain(
-            f"warning: {store.printable(run.id)} holds the steps of one process. Those of its "
-            "program's other processes are runs of their own, and were left out."
+            f"warning: {store.printable(run.id)} holds the steps of one process. Its program has "
+            "other processes with runs of their own, which were left out."
         )
 
 

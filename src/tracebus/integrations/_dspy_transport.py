@@ -1,6 +1,5 @@
 """DSPy's own HTTP client, which writes to sockets itself. It hands out bodies already decoded."""
 
-from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from dspy._vendor.lm15.transports import _async, _sync, _types
@@ -37,14 +36,14 @@ def _recorded(stream: Function) -> Function:
         sent = _outgoing(transport, request)
         if sent and (reply := _answers.supplied(sent)):
             head, chunks = _supplied(sent, reply)
-            body = _supplied_body(chunks, reply)
+            body = _answers.supplied_body(chunks, reply)
             return _types.TransportResponse(**head, chunks=body, release=lambda consumed: None)
         exchange = start_exchange(sent) if sent else None
         if exchange is None:
             return stream(transport, request)
         with exchange:
             response = stream(transport, request)
-        _watch(response, exchange, _watched_body)
+        _watch(response, exchange, exchange.watched)
         return response
 
     return send
@@ -58,14 +57,14 @@ def _recorded_async(stream: Function) -> Function:
         sent = _outgoing(transport, request)
         if sent and (reply := await _answers.async_supplied(sent)):
             head, chunks = _supplied(sent, reply)
-            body = _supplied_async_body(chunks, reply)
+            body = _answers.async_supplied_body(chunks, reply)
             return _types.AsyncTransportResponse(**head, chunks=body, release=release)
         exchange = start_exchange(sent, asynchronous=True) if sent else None
         if exchange is None:
             return await stream(transport, request)
         with exchange:
             response = await stream(transport, request)
-        _watch(response, exchange, _watched_async_body)
+        _watch(response, exchange, exchange.async_watched)
         return response
 
     return send
@@ -79,43 +78,4 @@ def _watch(response: Any, exchange: Exchange, watched: Function) -> None:
         return release(consumed)
 
     exchange.head(response.status, response.reason, response.headers, decoded=True)
-    response._chunks, response._release = watched(response._chunks, exchange), released
-
-
-def _supplied_body(chunks: list[bytes], reply: SuppliedReply) -> Iterator[bytes]:
-    yield from chunks
-    _answers.reach_end(reply)
-
-
-async def _supplied_async_body(chunks: list[bytes], reply: SuppliedReply) -> AsyncIterator[bytes]:
-    for chunk in chunks:
-        yield chunk
-    await _answers.async_reach_end(reply)
-
-
-def _watched_body(chunks: Iterator[bytes], exchange: Exchange) -> Iterator[bytes]:
-    try:
-        for chunk in chunks:
-            exchange.add(chunk)
-            yield chunk
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        exchange.broke(error)
-        raise
-    exchange.ended()
-
-
-async def _watched_async_body(
-    chunks: AsyncIterator[bytes], exchange: Exchange
-) -> AsyncIterator[bytes]:
-    try:
-        async for chunk in chunks:
-            exchange.add(chunk)
-            yield chunk
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        exchange.broke(error)
-        raise
-    exchange.ended()
+    response._chunks, response._release = watched(response._chunks), released

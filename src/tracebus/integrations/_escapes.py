@@ -9,13 +9,14 @@ import re
 import shutil
 import socket
 import sys
+import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
-from tracebus.integrations._state import is_programs_own
+from tracebus.integrations._ownership import is_ours, is_programs_own
 
 NETWORK_EVENTS = ("socket.bind", "socket.connect", "socket.getaddrinfo")
 PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
@@ -28,7 +29,6 @@ _HARMLESS_PROGRAMS = re.compile(
 )
 _HARMLESS_CALLERS = ("platform", "ctypes.util", "uuid")
 _WORKER_POOLS = ("concurrent.futures.thread", "anyio.", "trio.")
-_OUR_PACKAGES = ("tracebus", "acp", "ecp", "agent_runtime")
 
 
 class Escape(NamedTuple):
@@ -148,7 +148,7 @@ def _calling_frames() -> Iterator[FrameType]:
     """From the inside out, without ours."""
     frame: FrameType | None = sys._getframe()
     while frame:
-        if _module_of(frame).partition(".")[0] not in _OUR_PACKAGES:
+        if not is_ours(_module_of(frame)):
             yield frame
         frame = frame.f_back
 
@@ -172,3 +172,18 @@ def calling_line() -> str:
     for frame in own[:1] or frames[-1:]:
         return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return "a thread of the program"
+
+
+def listen_to_audit(events: frozenset[str], hear: Callable[[str, tuple[Any, ...]], None]) -> None:
+    """For the rest of the process. *hear* is not told of the events that it raises itself."""
+    thread = threading.local()
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in events and not getattr(thread, "is_hearing", False):
+            thread.is_hearing = True
+            try:
+                hear(event, arguments)
+            finally:
+                thread.is_hearing = False
+
+    sys.addaudithook(hook)

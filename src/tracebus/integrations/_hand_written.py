@@ -18,13 +18,11 @@ from typing import Any
 from tracebus.concurrency import os_rlock
 from tracebus.integrations._hooks import Patches, on_model_request
 from tracebus.integrations._named_tools import named_tools, reference_to
-from tracebus.integrations._state import is_programs_own
+from tracebus.integrations._ownership import is_ours, is_programs_own
 from tracebus.integrations._structure import StructureStep, hooked_scope
 from tracebus.integrations._trampolines import is_tool, make_tool, note_offer, restore_functions
 from tracebus.models import WireFormat, offered_tools
 from tracebus.recorder import tool_decoration
-
-_OUR_PACKAGES = ("tracebus", "acp", "ecp", "agent_runtime")
 
 logger = logging.getLogger("tracebus")
 
@@ -86,9 +84,7 @@ def _forget_outdated_searches() -> None:
 
 
 def _is_own(module: object) -> bool:
-    if not isinstance(module, str) or module.partition(".")[0] in _OUR_PACKAGES:
-        return False
-    return is_programs_own(module)
+    return isinstance(module, str) and not is_ours(module) and is_programs_own(module)
 
 
 def _functions_named(names: set[str]) -> dict[str, list[FunctionType]]:

@@ -136,9 +136,14 @@ def _install(module: str) -> None:
     except Exception as error:
         patches.undo()
         library = ".".join(module.split(".")[: 2 if module.startswith("google.") else 1])
-        logger.warning(
-            "tracebus does not fit this version of %s (%r). The program runs as usual, but that "
-            "library's calls are not recorded, and a replay cannot hold them back. Upgrade "
-            "tracebus, or mark the tools with @tracebus.tool.",
-            *(library, error),
+        warn_of_misfit(
+            library, error, "its calls are not recorded, and a replay cannot hold them back"
         )
+
+
+def warn_of_misfit(library: str, error: Exception, consequence: str) -> None:
+    logger.warning(
+        "tracebus does not fit this version of %s (%r). The program runs as usual, but %s. "
+        "Upgrade tracebus, or mark the tools with @tracebus.tool.",
+        *(library, error, consequence),
+    )

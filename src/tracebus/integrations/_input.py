@@ -3,16 +3,13 @@
 import builtins
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 from tracebus.integrations._hooks import Patches, is_instrumented
+from tracebus.integrations._printing import output_not_compared
 from tracebus.recorder import Call, StepOptions, find_scope, perform
 
 _OPTIONS = StepOptions(phase="observe")
-
-# True while a replay shows a prompt, which belongs to the call as it did in the recording.
-showing_prompt: ContextVar[bool] = ContextVar("tracebus.showing_prompt", default=False)
 
 
 def install(patches: Patches) -> None:
@@ -51,8 +48,5 @@ def _is_debugger_asking() -> bool:
 def _show_exchange(prompt: str, answer: str | None) -> None:
     """As it looked in the recording, where only a terminal showed what was typed."""
     typed = f"{answer}\n" if answer is not None and sys.stdout.isatty() else ""
-    token = showing_prompt.set(True)
-    try:
+    with output_not_compared():  # In the recording, the prompt was a part of the call.
         print(prompt, typed, sep="", end="", flush=True)
-    finally:
-        showing_prompt.reset(token)

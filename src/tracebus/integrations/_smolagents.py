@@ -1,8 +1,6 @@
 """smolagents. A ``CodeAgent``'s code runs again in a replay, and the tools that it calls do not."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,7 +8,7 @@ from smolagents import FinalAnswerTool, MultiStepAgent, local_python_executor, m
 from smolagents.tools import PipelineTool
 
 from tracebus.integrations._hooks import Patches
-from tracebus.integrations._input import showing_prompt
+from tracebus.integrations._printing import output_not_compared
 from tracebus.integrations._structure import (
     Function,
     StructureStep,
@@ -88,18 +86,9 @@ def _keeping_the_step(timeout: Function) -> Function:
     return lambda seconds: lambda function: timeout(seconds)(under_current_step(function))
 
 
-@contextmanager
-def _not_compared() -> Iterator[None]:
-    token = showing_prompt.set(True)
-    try:
-        yield
-    finally:
-        showing_prompt.reset(token)
-
-
 def _printing_durations(update_metrics: Function) -> Function:
     """The line with a step's duration differs from run to run."""
-    return _not_compared()(update_metrics)
+    return output_not_compared()(update_metrics)
 
 
 def _printing_from_threads(log: Function) -> Function:
@@ -107,6 +96,6 @@ def _printing_from_threads(log: Function) -> Function:
 
     def logged(*args: Any, **kwargs: Any) -> Any:
         in_pool = threading.current_thread().name.startswith("ThreadPoolExecutor")
-        return (_not_compared()(log) if in_pool else log)(*args, **kwargs)
+        return (output_not_compared()(log) if in_pool else log)(*args, **kwargs)
 
     return logged

@@ -9,8 +9,6 @@
 
 import itertools
 import logging
-import os
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -20,12 +18,12 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tracebus.concurrency import os_rlock
+from tracebus.integrations._ownership import is_programs_own
 from tracebus.recorder import Recording
 
 MOST_WATCHED_VALUES = 20_000  # Looking at them takes some milliseconds, before and after a call.
 
 _SCALARS = frozenset((str, int, float, bool, bytes, type(None)))
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 logger = logging.getLogger("tracebus")
 
@@ -40,14 +38,6 @@ class _Picture:
     value: Any
     members: "dict[Any, _Picture] | None" = None
     too_large: bool = False
-
-
-@cache
-def is_programs_own(module: str) -> bool:
-    if module in sys.builtin_module_names:
-        return False
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return not (file.startswith(_STANDARD_LIBRARY) or "-packages" in file)
 
 
 def _members(value: Any, root: object) -> dict[Any, Any] | None:

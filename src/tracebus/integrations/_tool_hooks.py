@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tracebus.integrations._effects import Effects
-from tracebus.integrations._hooks import Patches
+from tracebus.integrations._hooks import Patches, warn_of_misfit
 from tracebus.integrations._structure import source_under
 from tracebus.recorder import (
     Call,
@@ -68,12 +68,7 @@ def tool_patches(patches: Patches, library: str) -> Iterator[Patches]:
         yield own
     except Exception as error:
         own.undo()
-        logger.warning(
-            "tracebus does not fit this version of %s (%r). The program runs as usual, but a "
-            "replay cannot hold its tools back. Upgrade tracebus, or mark them with "
-            "@tracebus.tool.",
-            *(library, error),
-        )
+        warn_of_misfit(library, error, "a replay cannot hold its tools back")
 
 
 def swap_tool(

@@ -17,13 +17,15 @@ from tracebus.models._conversation import (
     TextPart,
     ToolCallPart,
     ToolResultPart,
+    letters_of,
 )
+from tracebus.models._fields import value_at
 from tracebus.models._frameworks import COUNT_NAMES, read_usage
-from tracebus.models._framing import server_sent_events
+from tracebus.models._framing import aws_frame, aws_frames, server_sent_events
 from tracebus.models._langchain import langchain_usage
 from tracebus.models._providers import maker_of
 from tracebus.models._replies import ReplyReader, beyond_the_text, read_output
-from tracebus.models._requests import is_conversation, read_input
+from tracebus.models._requests import SYSTEM_KEYS, is_conversation, read_input
 from tracebus.models._wire import (
     WireFormat,
     WireReply,

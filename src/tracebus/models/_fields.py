@@ -7,6 +7,7 @@ from typing import Any
 
 
 def value_at(value: Any, *path: str) -> Any:
+    """Follow keys or attributes. None if one is missing or cannot be read."""
     try:
         for name in path:
             if type(value) is dict:

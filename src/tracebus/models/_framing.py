@@ -5,6 +5,7 @@ import contextlib
 import json
 import re
 import struct
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,21 +60,36 @@ def array_items(body: bytes) -> list[Any]:
     return items
 
 
-def aws_events(body: bytes) -> Iterator[Any]:
-    """As boto3 gives them, or else the model's own events, which InvokeModel wraps in base64."""
+def aws_frames(body: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """Each whole frame, with its headers and its payload."""
     start = 0
     while start + _AWS_PRELUDE.size <= len(body):
         length, headers_length = _AWS_PRELUDE.unpack_from(body, start)
-        headers_start, end = start + _AWS_PRELUDE.size, start + length
-        payload_start = headers_start + headers_length
-        if not payload_start + _AWS_CHECKSUM_BYTES <= end <= len(body):
+        frame = body[start : start + length]
+        payload_start = _AWS_PRELUDE.size + headers_length
+        if not payload_start + _AWS_CHECKSUM_BYTES <= length == len(frame):
             return
-        start = end
-        header = _AWS_KIND.search(body, headers_start, payload_start)
+        headers = frame[_AWS_PRELUDE.size : payload_start]
+        yield frame, headers, frame[payload_start:-_AWS_CHECKSUM_BYTES]
+        start += length
+
+
+def aws_frame(headers: bytes, payload: bytes) -> bytes:
+    def checked(data: bytes) -> bytes:
+        return data + zlib.crc32(data).to_bytes(_AWS_CHECKSUM_BYTES)
+
+    length = _AWS_PRELUDE.size + len(headers) + len(payload) + _AWS_CHECKSUM_BYTES
+    return checked(checked(struct.pack(">II", length, len(headers))) + headers + payload)
+
+
+def aws_events(body: bytes) -> Iterator[Any]:
+    """As boto3 gives them, or else the model's own events, which InvokeModel wraps in base64."""
+    for _, headers, content in aws_frames(body):
+        header = _AWS_KIND.search(headers)
         if header is None:
             continue
-        kind = body[header.end() : header.end() + header[2][0]].decode(errors="replace")
-        payload = document(body[payload_start : end - _AWS_CHECKSUM_BYTES])
+        kind = headers[header.end() : header.end() + header[2][0]].decode(errors="replace")
+        payload = document(content)
         if header[1] != b"event-type":
             yield {"error": {"code": kind} | (payload if isinstance(payload, dict) else {})}
         elif kind == "chunk":

@@ -34,7 +34,7 @@ _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "t
     "system_input": "system",
     "model_output": "assistant",
 }
-_SYSTEM_KEYS = (
+SYSTEM_KEYS = (
     "system",
     "instructions",
     "system_instruction",
@@ -69,7 +69,7 @@ def read_input(given: Any, *, is_model_call: bool = True) -> ModelInput:
         keys += prompts[:1]
     if not keys:
         return ModelInput([], model, given)
-    system_keys = [key for key in _SYSTEM_KEYS if given.get(key) and key not in keys]
+    system_keys = [key for key in SYSTEM_KEYS if given.get(key) and key not in keys]
     messages = [ChatMessage("system", _read_system(given[key])) for key in system_keys]
     messages += [message for key in keys for message in _read_messages(given[key])]
     settings = {key: value for key, value in given.items() if key not in (*keys, *system_keys)}

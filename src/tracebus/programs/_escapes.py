@@ -1,7 +1,6 @@
 """Noticing, while a program is recorded, what a replay of it will refuse."""
 
-import sys
-import threading
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from tracebus.integrations import (
     EscapeGuard,
     calling_line,
     is_unrecorded,
+    listen_to_audit,
 )
 from tracebus.programs._launch import LAUNCH_VARIABLE
 from tracebus.store import printable
@@ -25,7 +25,6 @@ def watch_escapes(note: Callable[[str], None]) -> None:
     """*note* gets a sentence for each line that connects, or starts a process, outside any call."""
     guard = EscapeGuard((), LAUNCH_VARIABLE)
     lines: set[str] = set()
-    auditing = threading.local()
 
     def look(event: str, arguments: tuple[Any, ...]) -> None:
         scope = recorder.innermost()
@@ -40,14 +39,9 @@ def watch_escapes(note: Callable[[str], None]) -> None:
                 "record with --tool MODULE:NAME for the function that makes it."
             )
 
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and len(lines) < _MOST_NOTES and not getattr(auditing, "busy", False):
-            auditing.busy = True  # Looking raises events too.
-            try:
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if len(lines) < _MOST_NOTES:
+            with contextlib.suppress(Exception):  # A hook's error would be the program's.
                 look(event, arguments)
-            except Exception:
-                pass  # A hook's error would be the program's.
-            finally:
-                auditing.busy = False
 
-    sys.addaudithook(hook)
+    listen_to_audit(_EVENTS, hear)

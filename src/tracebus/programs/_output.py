@@ -12,10 +12,11 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from tracebus.integrations import showing_prompt
-from tracebus.recorder import innermost
+from tracebus.integrations import is_output_compared
+from tracebus.recorder import innermost, output_listeners
 
 # A process that prints more has only this much stored and compared.
 MOST_BYTES = 16 * 2**20
@@ -51,7 +52,7 @@ class OutputCopier:
 
         def write(data: Any) -> int | None:
             count: int | None = real_write(data)
-            if count and self._total_bytes < MOST_BYTES:
+            if count:
                 self._note(bytes(data)[:count], at_once=unbuffered)
             return count
 
@@ -60,10 +61,13 @@ class OutputCopier:
             self.hand_over()
 
         buffer.write, buffer.flush = write, flush
+        output_listeners.append(partial(self._note, at_once=True))
 
     def _note(self, data: bytes, *, at_once: bool) -> None:
+        if self._total_bytes >= MOST_BYTES:
+            return
         scope = innermost()
-        self._written.append((bool(scope and scope.in_call) or showing_prompt.get(), data))
+        self._written.append((bool(scope and scope.in_call) or not is_output_compared(), data))
         self._total_bytes += len(data)
         self._waiting_bytes += len(data)
         if at_once or self._ended or self._waiting_bytes > _MOST_WAITING_BYTES:

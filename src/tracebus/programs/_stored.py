@@ -12,9 +12,11 @@ from tracebus.programs._launch import PROGRAM_FILE
 from tracebus.programs._signing import is_signed
 from tracebus.store import (
     CallHeader,
+    OutputStretch,
     Run,
     RunFolderError,
     load_run,
+    program_name,
     stored_call,
 )
 
@@ -24,12 +26,6 @@ class RecordedProcess(msgspec.Struct):
     parent: str | None
     started: float
     runs: list[str]  # Relative to the folder that holds the first run.
-
-
-class OutputStretch(msgspec.Struct):
-    process: str
-    in_call: bool
-    text: str
 
 
 class RecordedProgram(msgspec.Struct, kw_only=True):
@@ -105,20 +101,12 @@ class RecordedProgram(msgspec.Struct, kw_only=True):
                     yield start, start + (step.duration_ms or 0) / 1000
 
 
-class _Pointer(msgspec.Struct):
-    first_run: str | None = None
-
-
 def stored_program(run: Run) -> RecordedProgram | None:
     """The program that made *run*, if `tracebus record` ran it."""
-    path = run.path / PROGRAM_FILE
-    if not path.is_file():
+    path = run.path.parent / (program_name(run) or run.path.name) / PROGRAM_FILE
+    if not path.is_file():  # It is no program's run, or it was copied without the first one.
         return None
     try:
-        if first_run := msgspec.json.decode(path.read_text("utf-8-sig"), type=_Pointer).first_run:
-            path = run.path.parent / first_run / PROGRAM_FILE
-            if not path.is_file():  # The run was copied alone.
-                return None
         program = msgspec.json.decode(path.read_text("utf-8-sig"), type=RecordedProgram)
     except (OSError, ValueError) as error:
         raise RunFolderError(

@@ -9,9 +9,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from tracebus.values import Masking, freeze_text
-
-PLACEHOLDER = "tracebus-replay-has-no-key"
+from tracebus.values import PLACEHOLDER_KEY, Masking, freeze_text
 
 _CREDENTIAL = re.compile(r"\w*(API_?KEY|_KEY|_KEY_ID|_TOKEN|_SECRET|_PASSWORD)", re.ASCII)
 _CLIENT_SETTING = re.compile(
@@ -34,7 +32,7 @@ def variables_to_store(masking: Masking) -> dict[str, str | None]:
 
 def variables_for_replay(stored: Mapping[str, str | None]) -> dict[str, str]:
     """Only for a replay in which no call runs for real."""
-    placeholders = {name: PLACEHOLDER for name in stored if _CREDENTIAL.fullmatch(name)}
+    placeholders = {name: PLACEHOLDER_KEY for name in stored if _CREDENTIAL.fullmatch(name)}
     settings = {
         name: value for name, value in stored.items() if value and _CLIENT_SETTING.fullmatch(name)
     }

@@ -39,6 +39,7 @@ from tracebus.recorder._process import (
     find_scope,
     hook_worker_exit,
     open_run,
+    output_listeners,
     stop_if_default,
     watch_process,
 )

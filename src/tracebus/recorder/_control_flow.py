@@ -1,6 +1,6 @@
 """The exceptions by which frameworks steer an agent. They are no failures, and are not retried."""
 
-import sys
+from tracebus.values import loaded_class
 
 # By module and class, so that none of them has to be imported.
 _CONTROL_FLOW = (
@@ -17,5 +17,5 @@ _CONTROL_FLOW = (
 def is_control_flow(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_control_flow, error.exceptions))
-    loaded = (getattr(sys.modules.get(module), name, ()) for module, name in _CONTROL_FLOW)
+    loaded = (loaded_class(module, name) for module, name in _CONTROL_FLOW)
     return isinstance(error, tuple(loaded))

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, overload
 from tracebus.concurrency import Waits, block, suspend
 from tracebus.events import ErrorInfo
 from tracebus.recorder._call import Call, StepOptions
-from tracebus.recorder._process import find_scope, hook_worker_exit, is_in_a_run, open_run
+from tracebus.recorder._process import find_scope, is_in_a_run, open_run
 from tracebus.recorder._runs import session_settings
 from tracebus.recorder._scope import Scope
 from tracebus.recorder._session import end_run
@@ -67,7 +67,6 @@ class _EntryStep(OpenStep):
         self._owns_run = isinstance(where, Settings)
         self._run_ending: Waits = iter(())
         if isinstance(where, Settings):
-            hook_worker_exit()
             where = open_run(where)
             where.recording.is_session = True
         arguments = where.recording.capture(call.request)

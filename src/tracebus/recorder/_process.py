@@ -9,6 +9,7 @@ import dataclasses
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from tracebus.bus import flush
@@ -38,6 +39,9 @@ _pid = os.getpid()
 _forked = False
 _is_worker = False
 # It forks without telling Python, so every step has to ask.
+# These are told of standard output that our own code writes past `sys.stdout`.
+output_listeners: list[Callable[[bytes], None]] = []
+
 _UNDER_UWSGI = "uwsgi" in sys.modules
 _default: Scope | None = None  # The top of the run that `init` opened.
 _opening_lock = threading.RLock()

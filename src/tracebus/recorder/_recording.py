@@ -181,7 +181,7 @@ class Recording:
 
     def freeze(self, value: object) -> Raw:
         """Nothing is encoded for a run that has no folder and no sink."""
-        return freeze(value, self.masking) if self.path or self.channel.heard else NULL
+        return freeze(value, self.masking) if self.path or self.channel.has_receivers else NULL
 
     def freeze_long(self, value: object) -> Any:
         """Like :meth:`freeze`, for one of the ``long_values``. It may be a ``SplitJson``."""
@@ -194,7 +194,9 @@ class Recording:
 
     def capture(self, value: object) -> Captured:
         """Like :meth:`freeze`, for a value that may have to be made again."""
-        return capture(value, self.masking) if self.path or self.channel.heard else Captured()
+        return (
+            capture(value, self.masking) if self.path or self.channel.has_receivers else Captured()
+        )
 
     def text(self, value: object) -> str:
         """A name or a status as masked text."""

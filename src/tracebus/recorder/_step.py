@@ -83,7 +83,7 @@ class OpenStep(Scope):
         self._snapshot_id = recording.snapshot_id
         if frozen_input is None and name in recording.long_values:
             frozen_input = recording.freeze_long(input)
-        elif frozen_input is None and (recording.path or recording.channel.heard):
+        elif frozen_input is None and (recording.path or recording.channel.has_receivers):
             frozen_input = capture(input, recording.masking, shapes=False).value
             if len(frozen_input) >= LONG_VALUE_BYTES:
                 recording.note_size(name, frozen_input)
@@ -223,7 +223,7 @@ class OpenStep(Scope):
         if call and call.chance:
             self.note_chance()
         output = self.output_json
-        if output is None and (recording.path or recording.channel.heard):
+        if output is None and (recording.path or recording.channel.has_receivers):
             captured = capture(self.output, recording.masking, shapes=call is not None)
             output = captured.value
             if call:

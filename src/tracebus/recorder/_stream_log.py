@@ -32,7 +32,7 @@ class StreamLog:
         self._recording = recording
         self._items: list[Raw] = []
         self._shape_indexes: dict[bytes, int] = {}
-        self._room = MAX_STREAM_BYTES if keeps_items and recording.channel.heard else 0
+        self._room = MAX_STREAM_BYTES if keeps_items and recording.channel.has_receivers else 0
 
     def add(self, item: object) -> None:
         if self.reply:

@@ -1,6 +1,6 @@
 """The environment variables that are set while a replay that may not go live is open.
 
-Model clients get placeholder keys, since they refuse to be created without one.
+Model clients get placeholder keys.
 
 A process that the agent starts has no replay. It is given the name of a file, and while that exists
 it refuses every call and writes the reason there, for the replay to raise at its end.
@@ -16,9 +16,10 @@ from typing import NoReturn
 
 from tracebus.recorder import INTERCEPTOR_VARIABLE, Call, Interceptor, finders
 from tracebus.replayer._errors import Remember, ReplayDivergence
+from tracebus.values import PLACEHOLDER_KEY
 
 PLACEHOLDER_KEYS = dict.fromkeys(
-    ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), "tracebus-replay-has-no-key"
+    ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), PLACEHOLDER_KEY
 )
 
 # Replays may overlap, and the last one to end removes a placeholder.

@@ -5,10 +5,10 @@ recorded results. A step marked ``unhooked``, such as a cache hit, never lets a 
 """
 
 import logging
-import re
 from collections.abc import Iterable
 
 from tracebus.events import OPEN_STATUSES
+from tracebus.models import letters_of
 from tracebus.store import CallHeader, CallRecord, Step, stored_call, walk
 
 logger = logging.getLogger("tracebus")
@@ -27,7 +27,7 @@ class Reruns:
             record = stored_call(step, CallRecord)
             ending = record.error if record.error and step.status == "cancelled" else record
             if not record.kind:
-                self._watched.add(_letters(step.name))
+                self._watched.add(letters_of(step.name))
             elif ending.shape and ending.shape.has_lost_part():
                 lost.add(step.name)
             if _holds_decorated_call(step):
@@ -35,17 +35,12 @@ class Reruns:
         self._lost = lost & wrapping
 
     def __contains__(self, name: str) -> bool:
-        return name in self._lost or _letters(name) in self._watched
+        return name in self._lost or letters_of(name) in self._watched
 
     def warn_once(self, name: str) -> None:
         if name not in self._warned:
             self._warned.add(name)
             logger.warning("The tool %r runs for real: the recording cannot give its result.", name)
-
-
-def _letters(name: str) -> str:
-    """CrewAI takes ``Get Weather`` for ``get_weather``, and a live model may write either."""
-    return re.sub(r"[\W_]", "", name).casefold()
 
 
 def _holds_decorated_call(step: Step) -> bool:

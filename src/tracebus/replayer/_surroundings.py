@@ -8,8 +8,6 @@ An audit hook cannot be removed, so there is one for the process, which is idle 
 
 import functools
 import logging
-import sys
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -35,7 +33,6 @@ _EVENTS = frozenset((*NETWORK_EVENTS, *PROCESS_EVENTS, *FILE_EVENTS, *_TEMPORARY
 logger = logging.getLogger("tracebus")
 
 _open: list["Surroundings"] = []
-_auditing = threading.local()
 
 
 class Surroundings:
@@ -165,16 +162,11 @@ class Surroundings:
 
 @functools.cache
 def _watch_audit_events() -> None:
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if _open and event in _EVENTS and not getattr(_auditing, "busy", False):
-            _auditing.busy = True  # What is done here raises events too.
-            try:
-                for surroundings in _open.copy():
-                    surroundings.hear(event, arguments)
-            finally:
-                _auditing.busy = False
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        for surroundings in _open.copy():
+            surroundings.hear(event, arguments)
 
-    sys.addaudithook(hook)
+    integrations.listen_to_audit(_EVENTS, hear)
 
 
 @functools.cache

@@ -30,7 +30,14 @@ from tracebus.replayer._identities import Identities
 from tracebus.replayer._long_requests import without_common_parts
 from tracebus.replayer._nearest import distance_from
 from tracebus.replayer._reruns import Reruns
-from tracebus.values import Fingerprints, FirstSight, Masking, equal_but_for_masks, freeze
+from tracebus.values import (
+    Fingerprints,
+    FirstSight,
+    Masking,
+    canonical_json,
+    equal_but_for_masks,
+    freeze,
+)
 
 _MOST_COMPARED = 50
 _MOST_LONG_COMPARED = 4
@@ -151,7 +158,7 @@ class Tape:
         return bool(self._compared({argument: None}))
 
     def _key(self, arguments: Any) -> bytes:
-        return store.canonical_json(self._compared(arguments))
+        return canonical_json(self._compared(arguments))
 
     def _fingerprint(self, tree: Any) -> int:
         return self._fingerprints.of_cleaned(self._compared(tree))
@@ -170,7 +177,7 @@ class Tape:
         for recorded in () if found else self._unused(function)[:_MOST_LONG_COMPARED]:
             tree = self._compared(store.stored_tree(recorded.first_attempt, "input")[0])
             pair = without_common_parts(call.request, tree, self._fingerprints)
-            live, earlier = map(store.canonical_json, pair)
+            live, earlier = map(canonical_json, pair)
             if found := self.choose_alike(live, iter([(recorded, earlier)])):
                 break
         if found:
@@ -305,7 +312,7 @@ class Tape:
         return nearest
 
     def _nearest(self, arguments: Any, candidates: Iterable[RecordedCall]) -> RecordedCall:
-        distance = distance_from(store.canonical_json(arguments))
+        distance = distance_from(canonical_json(arguments))
         return min(candidates, key=lambda recorded: distance(self._key(recorded.arguments)))
 
     def describe_drift(self, heading: str, recorded: RecordedCall, call: Call) -> str:
@@ -338,7 +345,7 @@ class Tape:
 
 
 def _steps_of(run: store.Run) -> list[store.Step]:
-    if "format_version" not in run.meta:
+    if store.is_upstream(run):
         raise ReplayError(
             f"{run.path} was written by the upstream ACP SDK, which keeps neither the names of "
             "arguments nor the types of results. Record the agent with tracebus to replay it."

@@ -12,17 +12,18 @@ from tracebus.store._call_record import CallHeader, CallKind, CallRecord, Chance
 from tracebus.store._contents import new_meta
 from tracebus.store._damage import RunDamage, file_faults
 from tracebus.store._disk import replace_file, sync
-from tracebus.store._entries import entry_result, entry_steps
+from tracebus.store._entries import ecp_steps, entry_result, entry_steps
 from tracebus.store._events import NAMESAKE_MARK, all_events, final_events, start_of, step_finished
 from tracebus.store._facts import (
-    canonical_json,
     has_failed,
     is_model_call,
     is_replayed,
-    label,
+    is_upstream,
+    replay_notes,
     replay_origin,
     run_metadata,
     shown_name,
+    step_reference,
     title,
 )
 from tracebus.store._finding import (
@@ -62,7 +63,7 @@ from tracebus.store._labels import (
 from tracebus.store._lines import parse_line, parse_time
 from tracebus.store._pieces import marked_id, needed_by, read_piece
 from tracebus.store._processes import is_forked_copy
-from tracebus.store._program import program_arguments, program_ending, program_name
+from tracebus.store._program import OutputStretch, program_arguments, program_ending, program_name
 from tracebus.store._records import run_record, step_record, whole_line
 from tracebus.store._run import (
     Run,

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from tracebus.events import OPEN_STATUSES
-from tracebus.store._facts import label
+from tracebus.store._facts import step_reference
 from tracebus.store._format import SHARED, STEPS, RunFolderError
 from tracebus.store._run import Run, snapshot_ids
 from tracebus.store._step import Step, stored_tree
@@ -52,7 +52,7 @@ class RunDamage:
             found.append(self._describe_unreadable())
         lost = set(unreadable_snapshots)
         # A branch made by the upstream SDK lacks the snapshots that its steps name.
-        if "format_version" in run.meta and (wanted := set(filter(None, self._snapshots))):
+        if not run._is_upstream and (wanted := set(filter(None, self._snapshots))):
             lost |= wanted.difference(snapshot_ids(run))
         if lost:
             found.append(f"the memory snapshot {printable(min(lost))} is missing or unreadable")
@@ -66,8 +66,7 @@ class RunDamage:
             file = self.run._file(STEPS)
             deque(file.read(), maxlen=0)
             return "steps.jsonl ends in half a line" if file.ends_in_half_a_line else None
-        is_upstream = "format_version" not in self.run.meta
-        if self._ended < promised or (self._ended > promised and not is_upstream):
+        if self._ended < promised or (self._ended > promised and not self.run._is_upstream):
             steps = counted(promised, "step")
             return f"meta.json counts {steps}, but steps.jsonl holds {self._ended:,}"
         return None
@@ -79,8 +78,8 @@ class RunDamage:
             return f"the values of {ids} cannot be read: part of {SHARED} is missing or altered"
         others = f" and {len(steps) - 1:,} more" if len(steps) > 1 else ""
         return (
-            f"the values of {label(steps[0])}{others} cannot be read: steps.jsonl must be UTF-8, "
-            "and the folder copied whole"
+            f"the values of {step_reference(steps[0])}{others} cannot be read: steps.jsonl must "
+            "be UTF-8, and the folder copied whole"
         )
 
 

@@ -1,4 +1,4 @@
-"""The steps of an entry function, whose arguments and result are those of their run."""
+"""The steps whose input and result are those of their run: entry functions, and ECP requests."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -27,3 +27,8 @@ def entry_result(step: Step) -> Any:
     """What the function returned or, of a generator, the list of its items."""
     output = step.output
     return output.get("items", output.get("result")) if isinstance(output, dict) else output
+
+
+def ecp_steps(roots: Iterable[Step]) -> list[Step]:
+    """The requests by which an ECP evaluator gave the agent its inputs."""
+    return [step for step in roots if step.source == "ecp" and step.name == "agent/step"]

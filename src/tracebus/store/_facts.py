@@ -2,14 +2,11 @@
 
 from typing import Any
 
-import msgspec
-
 from tracebus.events import FAILED_STATUSES
+from tracebus.store._call_record import CallHeader
 from tracebus.store._run import Run
-from tracebus.store._step import Step
+from tracebus.store._step import Step, stored_call
 from tracebus.store._text import printable
-
-canonical_json = msgspec.json.Encoder(order="sorted").encode
 
 
 def has_failed(step: Step) -> bool:
@@ -20,7 +17,11 @@ def is_model_call(step: Step) -> bool:
     """A ``reason`` step may also be a block of the agent's own, which calls no model itself."""
     if step.model or step.usage:
         return True
-    output = step.output if step.phase == "reason" else None
+    if step.phase != "reason":
+        return False
+    if stored_call(step, CallHeader).kind == "model":
+        return True
+    output = step.output  # All there is to go by in a step that was written by hand.
     return isinstance(output, dict) and ("text" in output or "response" in output)
 
 
@@ -38,21 +39,30 @@ def title(step: Step) -> str:
     return printable(name if step.name == step.phase else f"{step.phase} {name}", 80)
 
 
-def label(step: Step) -> str:
+def step_reference(step: Step) -> str:
     return f"#{step.step_id} {title(step)}"
 
 
 def is_replayed(step: Step) -> bool:
     """Whether a replay or a flow's journal supplied its result, at no cost in time or money."""
-    notes = bytes(step._line.metadata)
-    if b'"from_journal":true' in notes:
-        return step.source == "flow"
-    if b'"replayed_from"' not in notes and b'"overrides"' not in notes:
-        return False
+    if step.source == "flow" and b'"from_journal":true' in bytes(step._line.metadata):
+        return True
+    return any(type(step_id) is int for step_id in replay_notes(step).values())
+
+
+def replay_notes(step: Step) -> dict[str, Any]:
+    """What its metadata says of the recorded step that it repeats or overrides."""
+    stored = bytes(step._line.metadata)
+    if b'"replayed_from"' not in stored and b'"overrides"' not in stored:
+        return {}  # Without decoding it, as for nearly every step.
     metadata = step.metadata
-    return isinstance(metadata, dict) and any(
-        type(metadata.get(key)) is int for key in ("replayed_from", "overrides")
-    )
+    notes = metadata if isinstance(metadata, dict) else {}
+    return {key: notes[key] for key in ("replayed_from", "overrides") if key in notes}
+
+
+def is_upstream(run: Run) -> bool:
+    """Whether the upstream ACP SDK wrote it."""
+    return run._is_upstream
 
 
 def run_metadata(run: Run) -> dict[str, Any]:

@@ -16,6 +16,10 @@ from tracebus.store._format import RunFolderError, StepLine, file_inside, utc
 from tracebus.store._json import parse_json
 
 _VALUE_FIELDS = ("input", "output", "metadata", "replay")
+_MALFORMED = (
+    ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError,
+    RunFolderError,
+)  # fmt: skip
 _UPSTREAM_STATUSES = {"ok": "success", "error": "failure"}
 
 # At the calendar's ends, a time cannot be moved to another zone.
@@ -115,9 +119,7 @@ def _parse_line(text: bytes, folder: Path, *, upstream: bool) -> StepLine | None
         elif paths := record.get("blobs"):
             restore(folder, record, [path for path in paths if path[0] not in _VALUE_FIELDS])
         return _decode_line(msgspec.json.encode(record))
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-        return None
-    except RunFolderError:
+    except _MALFORMED:
         return None
 
 

@@ -8,7 +8,7 @@ from tracebus.store._format import RunFolderError
 from tracebus.store._run import Run
 
 
-class _Printed(msgspec.Struct):
+class OutputStretch(msgspec.Struct):
     process: str
     in_call: bool
     text: str
@@ -16,7 +16,7 @@ class _Printed(msgspec.Struct):
 
 class _Ending(msgspec.Struct):
     exit_code: int | None = None  # Only the program's first run has it.
-    stdout: list[_Printed] = []
+    stdout: list[OutputStretch] = []
     command: list[str] = []
     first_run: str | None = None  # Only the program's other runs have it.
 
@@ -51,4 +51,6 @@ def _read(run: Run) -> _Ending:
     try:
         return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_Ending)
     except (OSError, ValueError) as error:
-        raise RunFolderError(f"{path} cannot be read ({error}).") from error
+        raise RunFolderError(
+            f"{path} cannot be read ({error}). Record the program again."
+        ) from error

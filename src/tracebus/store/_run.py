@@ -35,6 +35,7 @@ class Run:
     def __init__(self, path: Path, meta: dict[str, Any]) -> None:
         self.path: Path = path
         self.meta: dict[str, Any] = meta
+        self._is_upstream = "format_version" not in meta
         self.id: str = str(meta["run_id"])
         self.status: str = str(meta.get("status") or "unknown")
         if self.status == "active" and writer_is_gone(meta):
@@ -144,7 +145,7 @@ class Run:
         return (line for _, line in file.read())
 
     def _file(self, name: str) -> StepFile:
-        return StepFile(self.path, name, upstream="format_version" not in self.meta)
+        return StepFile(self.path, name, upstream=self._is_upstream)
 
     def _open_status(self) -> str:
         """The status of a step that has not ended."""

@@ -64,7 +64,7 @@ def class_name(kind: type) -> str:
     return f"{module_name(read(kind, '__module__'))}:{read(kind, '__qualname__')}"
 
 
-def label(value: Any) -> str:
+def stand_in(value: Any) -> str:
     """A stand-in for a value that is not recorded."""
 
     def dotted(kind: type) -> str:
@@ -151,7 +151,7 @@ def content(value: Any) -> tuple[Any, Shape | None]:
         return Entries(_fields(value, names)), instance("dataclass", value, names)
     if issubclass(kind, msgspec.Struct):
         return Entries(_fields(value, kind.__struct_fields__)), instance("struct", value)
-    return label(value), lost(f"only a stand-in for {label(value)} is recorded")
+    return stand_in(value), lost(f"only a stand-in for {stand_in(value)} is recorded")
 
 
 def _dict_content(value: Any) -> tuple[Entries, Shape]:
@@ -168,7 +168,7 @@ def _dict_content(value: Any) -> tuple[Entries, Shape]:
 
 def _moment_shape(value: date | time) -> Shape:
     if type(value) not in (date, time, datetime):
-        return lost(f"only the text of {label(value)} is recorded")
+        return lost(f"only the text of {stand_in(value)} is recorded")
     zone = getattr(getattr(value, "tzinfo", None), "key", None)
     return Shape(type(value).__name__, zone=zone if isinstance(zone, str) else "")
 
@@ -211,7 +211,7 @@ def _text_or_bytes(body: bytes) -> str | bytes:
 
 
 def is_text_type(kind: type) -> bool:
-    loaded = (getattr(sys.modules.get(module), name, ()) for module, name in TEXT_TYPES)
+    loaded = (loaded_class(module, name) for module, name in TEXT_TYPES)
     return issubclass(kind, (PurePath, *loaded))
 
 
@@ -229,7 +229,7 @@ class Unreadable:
 
 def is_validation_error(kind: type) -> bool:
     """Pydantic's is a native class, which keeps nothing in ``args``."""
-    return kind is getattr(sys.modules.get("pydantic_core"), "ValidationError", None)
+    return kind is loaded_class("pydantic_core", "ValidationError")
 
 
 def exception_shape(error: BaseException) -> Shape:
@@ -250,8 +250,8 @@ def _model_content(model: Any) -> tuple[Any, Shape]:
     """Read a pydantic model's fields directly, since its own dump is unbounded and may warn."""
     kind = type(model)
     dumped = lost(f"only what {kind.__name__} dumps of itself is recorded")
-    base = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
-    if base is None or not issubclass(kind, base) or kind.model_dump is not base.model_dump:
+    base = loaded_class("pydantic.main", "BaseModel")
+    if not issubclass(kind, base) or kind.model_dump is not base.model_dump:
         return model.model_dump(), dumped
     decorators = kind.__pydantic_decorators__
     if decorators.field_serializers or decorators.model_serializers:

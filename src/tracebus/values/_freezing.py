@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from tracebus.values._contents import label
+from tracebus.values._contents import stand_in
 from tracebus.values._masking import Masking
 from tracebus.values._plain import MAX_DEPTH, PlainCopy, mask_strings, valid_text
 from tracebus.values._shapes import Captured, lost
@@ -91,7 +91,7 @@ def capture(
         if changes:
             encoded, masked = _encode(mask_strings(value, changes)), True
     except Exception:
-        encoded, shape = _encode(valid_text(label(value))), lost("it could not be encoded")
+        encoded, shape = _encode(valid_text(stand_in(value))), lost("it could not be encoded")
     return Captured(Raw(encoded), shape, masked)
 
 
@@ -105,5 +105,5 @@ def freeze_text(value: object, masking: Masking) -> str:
     try:
         text = valid_text(value if isinstance(value, str) else str(value))
     except Exception:
-        text = valid_text(label(value))
+        text = valid_text(stand_in(value))
     return masking._changes(_encode(text)).get(text, text)

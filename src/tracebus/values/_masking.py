@@ -23,6 +23,9 @@ _MOST_REMEMBERED_KEYS = 10_000
 
 _shared_scanner = cache(secrets.Scanner)
 
+# What a replay gives a model client, which refuses to be created without a key.
+PLACEHOLDER_KEY = "tracebus-replay-has-no-key"
+
 
 class Masking:
     r"""The built-in masking with rules of your own, for the ``masking=`` argument of a run::

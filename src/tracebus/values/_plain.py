@@ -17,7 +17,15 @@ from typing import Any
 import msgspec
 
 from tracebus.events import MASK
-from tracebus.values._contents import Entries, Items, Numbers, class_name, content, instance, label
+from tracebus.values._contents import (
+    Entries,
+    Items,
+    Numbers,
+    class_name,
+    content,
+    instance,
+    stand_in,
+)
 from tracebus.values._libraries import library_content
 from tracebus.values._masking import Masking
 from tracebus.values._secrets import Secrecy
@@ -106,13 +114,13 @@ class PlainCopy:
             if kind is float:
                 return _number(value)
             if kind is bytes or kind is bytearray:
-                return label(value), self._bytes_shape(value) if self._shapes else None
+                return stand_in(value), self._bytes_shape(value) if self._shapes else None
             if kind is Numbers:
                 self._values -= value.count
                 return (value.plain, None) if self._values >= 0 else (TOO_LARGE, _CUT)
             return self._composite(value)
         except Exception:
-            return label(value), lost(f"{label(value)} raised an error when it was read")
+            return stand_in(value), lost(f"{stand_in(value)} raised an error when it was read")
 
     def _integer(self, number: int) -> Copy:
         bits = number.bit_length()

@@ -12,7 +12,6 @@ from tracebus.values import SharedItems, common_run, tree_json
 
 _PREVIEW_CHARACTERS = 300
 _MOST_DROPPED = 50
-_SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
 
 
 class SentPrompt(NamedTuple):
@@ -30,7 +29,9 @@ def prompt_of(step: store.Step) -> SentPrompt | None:
         if isinstance(value, list | SharedItems):
             items = value.items if isinstance(value, SharedItems) else [*map(tree_json, value)]
             if any(models.is_conversation([msgspec.json.decode(each)]) for each in items[-3:]):
-                return SentPrompt(step.step_id, items, tree_json([*map(members.get, _SYSTEM_KEYS)]))
+                return SentPrompt(
+                    step.step_id, items, tree_json([*map(members.get, models.SYSTEM_KEYS)])
+                )
     return None
 
 

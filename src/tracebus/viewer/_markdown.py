@@ -16,8 +16,8 @@ from tracebus.store import (
     counted,
     format_duration,
     format_usage,
-    label,
     printable,
+    step_reference,
     stored_split,
     walk,
 )
@@ -85,7 +85,7 @@ def _failure(step: Step) -> list[str]:
         if len(traceback) > _TRACEBACK_LINES:  # The raising frames are last, before any causes.
             traceback[3 : 4 - _TRACEBACK_LINES] = ["  ..."]
         lines += ["", *(printable(line) for line in traceback)]
-    return [f"## {_code(label(step))}: {_code(step.status)}", _fenced(lines)]
+    return [f"## {_code(step_reference(step))}: {_code(step.status)}", _fenced(lines)]
 
 
 def _tree(steps: list[tuple[Step, int]], flagged: list[Step]) -> list[str]:
@@ -108,7 +108,7 @@ def _tree(steps: list[tuple[Step, int]], flagged: list[Step]) -> list[str]:
 
 def _step_lines(step: Step) -> Iterator[str]:
     parts = (
-        label(step),
+        step_reference(step),
         "" if step.status in ("success", step.phase) else printable(step.status, 20),
         format_duration(step.duration_ms),
         printable(step.model or "", 40),

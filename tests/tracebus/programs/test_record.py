@@ -13,6 +13,8 @@ import pytest
 from recorded import cli, folders, only_folder, program
 from wire_server import WireServer, completion, json_reply
 
+from tracebus.testing import expect
+
 UV = str(Path(sys.executable).with_name("uv"))
 ASKING = """
     import json, os, sys, urllib.request
@@ -102,9 +104,69 @@ def test_python_children_are_recorded_linked_and_replayed(model):
     assert replay.stdout == done.stdout == "answer 0\nanswer 1\n"
     diff = cli(*replay.stderr.partition("Compare: tracebus ")[2].split())
     Path("tests.yaml").write_text("tests: [{name: Fine, assertions: [{type: no_failures}]}]")
-    for verdict in (diff, cli("check", parent.path, "tests.yaml")):
+    for verdict in (diff, cli("check", child.path, "tests.yaml")):
         assert "holds the steps of one process" in verdict.stderr
     assert len(model.requests) == 2
+
+
+def test_checks_of_a_program_see_what_its_workers_did(model):
+    source = """
+        import multiprocessing, tracebus
+
+        @tracebus.tool("refund")
+        def refund(order):
+            raise ValueError(ask(order))
+
+        if __name__ == "__main__":
+            ask("Which order?")
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                pool.apply_async(refund, ["A-1"]).wait()
+    """
+    record(agent(source))
+    program_run, worker_run = folders()
+    Path("tests.yaml").write_text("""
+        tests:
+          - {name: No refund, assertions: [{type: tool_not_called, params: {tool: refund}}]}
+          - {name: No failure, assertions: [{type: no_failures}]}
+          - {name: Short, assertions: [{type: max_steps, params: {count: 2}}]}
+    """)
+    check = cli("check", program_run.path, "tests.yaml", exit_code=1)
+    assert f"but found #1 tool refund in {worker_run.path.name}" in check.stdout
+    assert "0 passed, 3 failed" in check.stdout
+    assert check.stderr == ""
+    expect(program_run.path).tool_order("refund").min_steps(3)
+
+    (case,) = json.loads(cli("rerun", "--check", "tests.yaml", "--json").stdout)["same"]
+    assert case["pass_rate"] == {"a": 0, "b": 0}
+
+
+def test_the_replies_of_an_ecp_agent_are_its_output():
+    source = """
+        import ecp
+
+        @ecp.agent(name="Echo")
+        class Echo:
+            @ecp.on_step
+            def step(self, text):
+                return f"Right {text}"
+
+        ecp.serve(Echo())
+    """
+    request = '{"jsonrpc": "2.0", "id": 1, "method": "agent/step", "params": {"input": "x"}}\n'
+
+    def served(*arguments):
+        command = [sys.executable, "-m", "tracebus", *arguments]
+        return subprocess.run(command, input=request, capture_output=True, text=True).stderr
+
+    served("record", "--", *program(source))
+    assert "The output and the exit code are as recorded." in served("replay")
+    program(source.replace("Right", "Wrong"))
+    assert "The output differs from the recording" in served("replay")
+
+
+def test_output_that_was_not_seen_is_not_called_the_same():
+    record(program("import os; os.write(1, os.urandom(8).hex().encode())"))
+    assert "no output is compared" in cli("replay").stderr
 
 
 def test_a_programs_own_sessions_are_its_runs(model):

@@ -39,6 +39,16 @@ def test_a_model_step_opens_on_what_is_new_and_what_was_dropped_cut_or_edited(pa
     expect(messages).to_have_count(5)
 
 
+@pytest.mark.parametrize("key", ["system", "system_prompt"])
+def test_a_changed_system_prompt_beside_the_messages_stands_out(page, show, key):
+    chat = tracebus.llm_wrapper("chat")(lambda messages, system="", system_prompt="": "Hello.")
+    with tracebus.session() as run:
+        chat([said("user", "Hi")], **{key: "Be brief."})
+        chat([said("user", "Hi"), said("user", "news")], **{key: "Be kind."})
+    show(run, step=2)
+    expect(part(page, "Input").locator(".message").first).to_have_text(re.compile("edited.*kind"))
+
+
 def test_a_run_shows_its_ends_and_commands_to_copy(page, show):
     run = order("A-7")
     show(run)

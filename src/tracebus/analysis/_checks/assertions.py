@@ -6,7 +6,7 @@ One that holds returns None. One that fails returns what it expected and found, 
 from collections.abc import Collection
 from functools import cached_property
 from operator import eq, ge, gt, le, lt
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
@@ -14,9 +14,10 @@ from tracebus import store
 from tracebus.analysis._diff.unrecorded import find_unrecorded
 from tracebus.analysis._diff.values import Change, find_changes, show_value
 from tracebus.analysis._list_prices import have_prices
-from tracebus.analysis._loaded import LoadedRun
+from tracebus.analysis._loaded import HelpedRun
 from tracebus.analysis._prices import INSTALL_HINT, format_usd
 from tracebus.events import MASK, PHASES
+from tracebus.values import TOO_LARGE
 
 # A description completes the sentence "... must be".
 _Name = Annotated[str, Meta(min_length=1, description="a name")]
@@ -27,7 +28,6 @@ _Arguments = Annotated[
     dict[str, Any], Meta(min_length=1, description="one or more argument names with their values")
 ]
 
-_MISSING: Any = object()
 _MOST_LISTED = 5
 _PHASE_OF_TYPE = {"llm": "reason", "decision": "act", "state": "memory"}
 _STEP_TYPES = (*PHASES, *_PHASE_OF_TYPE, "error", "start", "end")
@@ -49,6 +49,12 @@ _STATUSES = {
 }
 
 
+class _Absent(NamedTuple):
+    """The state has nothing at a path. *doubt* says why the real state may have had something."""
+
+    doubt: str | None
+
+
 class ParameterError(ValueError):
     """``key`` is the parameter at fault, as YAML spells it."""
 
@@ -67,7 +73,7 @@ def normalise(params: dict[str, Any]) -> None:
         params["value"] = _STATUSES[_one_of("value", str(params["value"]), _STATUSES, hint)]
 
 
-class Subject(LoadedRun):
+class Subject(HelpedRun):
     """A run under test. Each public method is the assertion of that name."""
 
     def tool_called(self, tool: _Name, min_times: _Count = 1) -> str | None:
@@ -80,11 +86,11 @@ class Subject(LoadedRun):
     def tool_not_called(self, tool: _Name) -> str | None:
         # Strict on purpose: any letter case counts, and so does an attempt that was to be retried.
         name = tool.strip().casefold()
-        attempts = (step for step in self.steps if step.phase in ("tool", "retry"))
+        attempts = (step for step in self.all_steps if step.phase in ("tool", "retry"))
         calls = [step for step in attempts if _is_named(step.name.casefold(), name)]
         if not calls:
             return None
-        return f"expected no call of {_quoted(tool)}, but found {_listed(calls)}"
+        return f"expected no call of {_quoted(tool)}, but found {self._listed(calls)}"
 
     def tool_called_with(self, tool: _Name, args: _Arguments) -> str | None:
         expected = f"expected a call of {_quoted(tool)} with {show_value(args, 200)}"
@@ -104,7 +110,7 @@ class Subject(LoadedRun):
             for change in changes[:_MOST_LISTED]
         ]
         lines += _not_compared(changes)[:_MOST_LISTED]
-        heading = f"{expected}, but the nearest is {store.label(call)} (expected -> found):"
+        heading = f"{expected}, but the nearest is {self.reference_to(call)} (expected -> found):"
         return "\n  ".join([heading, *lines])
 
     def tool_order(self, tools: _Names) -> str | None:
@@ -115,34 +121,34 @@ class Subject(LoadedRun):
                 order = store.printable(", ".join(tools))
                 found = f"{_quoted(name)} was never called"
                 if previous and self._calls_of(name):
-                    found = f"no call of {_quoted(name)} follows {store.label(previous)}"
+                    found = f"no call of {_quoted(name)} follows {self.reference_to(previous)}"
                 return f"expected calls in the order {order}, but {found}"
             previous = call
         return None
 
     def max_steps(self, count: _Count) -> str | None:
-        return _compare(len(self.steps), "lte", count, "step")
+        return _compare(len(self.all_steps), "lte", count, "step")
 
     def min_steps(self, count: _Count) -> str | None:
-        return _compare(len(self.steps), "gte", count, "step")
+        return _compare(len(self.all_steps), "gte", count, "step")
 
     def step_type_count(
         self, step_type: _Name, count: _Count, operator: _Name = "eq"
     ) -> str | None:
         if step_type == "error":
-            found = sum(map(store.has_failed, self.steps))
+            found = sum(map(store.has_failed, self.all_steps))
         elif step_type in ("start", "end"):  # The upstream format gives a run one of each.
             found = int(step_type == "start" or self.run.status not in ("active", "killed"))
         else:
             phase = _PHASE_OF_TYPE.get(step_type, step_type)
-            found = sum(step.phase == phase for step in self.steps)
+            found = sum(step.phase == phase for step in self.all_steps)
         return _compare(found, operator, count, f"{step_type} step")
 
     def state_contains(self, key: _Name, value: Any) -> str | None:
         found = self._state_at(key)
         expected = f"expected {store.printable(key)} to be {show_value(value)}"
-        if found is _MISSING:
-            return f"{expected}, but the final state has no such key"
+        if isinstance(found, _Absent):
+            return f"{expected}, but {found.doubt or 'the final state has no such key'}"
         changes = find_changes(value, found, key)
         if not changes:
             return None
@@ -153,29 +159,31 @@ class Subject(LoadedRun):
 
     def state_not_contains(self, key: _Name, value: Any) -> str | None:
         found = self._state_at(key)
-        if found is _MISSING:
-            return None
+        expected = f"expected {store.printable(key)} not to be {show_value(value)}"
+        if isinstance(found, _Absent):
+            return found.doubt and f"{expected}, but {found.doubt}"
         changes = find_changes(value, found, key)
         unknown = _not_compared(changes)
         if len(unknown) < len(changes):
             return None
-        expected = f"expected {store.printable(key)} not to be {show_value(value)}"
         return f"{expected}, but {unknown[0] if unknown else 'it is'}"
 
     def no_failures(self) -> str | None:
-        failed = [step for step in self.steps if store.has_failed(step)]
-        run_failed = self.run.status == "failure"
-        if not (failed or run_failed):
+        failed = [step for step in self.all_steps if store.has_failed(step)]
+        if not (failed or self.failed_runs):
             return None
-        callers = {step.parent_id for step in failed}
-        shown = sorted(failed, key=lambda step: step.step_id in callers)[:_MOST_LISTED]
+        innermost_first = sorted(failed, key=lambda step: any(map(store.has_failed, step.children)))
         lines = [
-            f"{store.label(step)}: {store.printable(step.error or 'failed')}" for step in shown
+            f"{self.reference_to(step)}: {store.printable(step.error or 'failed')}"
+            for step in innermost_first[:_MOST_LISTED]
         ]
-        if self.run.error and not failed:
-            lines = [store.printable(self.run.error)]
+        errors = [run.error for run in self.failed_runs if run.error]
+        lines = lines or [store.printable(error) for error in errors[:_MOST_LISTED]]
         who = [store.counted(len(failed), "step")] if failed else []
-        who += ["the run"] if run_failed else []
+        who += [
+            "the run" if run is self.run else f"the run {store.printable(run.id)}"
+            for run in self.failed_runs[:_MOST_LISTED]
+        ]
         return "\n  ".join([f"expected no failures, but {' and '.join(who)} failed", *lines])
 
     def max_tokens(self, count: _Count) -> str | None:
@@ -209,13 +217,17 @@ class Subject(LoadedRun):
 
     def _unmetered(self, expected: str) -> str | None:
         if not self.unmetered_calls:
-            cut = [step for step in self.steps if step.usage and step.usage.incomplete]
-            unknown = f"{expected}, but that is unknown: {_listed(cut)} ended before its last count"
-            return unknown if cut else None
+            cut = [step for step in self.all_steps if step.usage and step.usage.incomplete]
+            reason = f"{self._listed(cut)} ended before its last count"
+            return f"{expected}, but that is unknown: {reason}" if cut else None
         return (
-            f"{expected}, but that is unknown: {_listed(self.unmetered_calls)} reported no "
-            "tokens. Return the client's whole reply, and ask a stream for its usage."
+            f"{expected}, but that is unknown: {self._listed(self.unmetered_calls)} reported "
+            "no tokens. Return the client's whole reply, and ask a stream for its usage."
         )
+
+    def _listed(self, steps: list[store.Step]) -> str:
+        more = f" and {len(steps) - _MOST_LISTED:,} more" if len(steps) > _MOST_LISTED else ""
+        return ", ".join(map(self.reference_to, steps[:_MOST_LISTED])) + more
 
     def _never_called(self) -> str:
         names = store.printable(", ".join(dict.fromkeys(s.name for s in self._tool_steps)))
@@ -223,13 +235,13 @@ class Subject(LoadedRun):
 
     @cached_property
     def _tool_steps(self) -> list[store.Step]:
-        return [step for step in self.steps if step.phase == "tool"]
+        return [step for step in self.all_steps if step.phase == "tool"]
 
     def _calls_of(self, tool: str) -> list[store.Step]:
         return [step for step in self._tool_steps if _is_named(step.name, tool)]
 
     def _state_at(self, path: str) -> Any:
-        """The final state's value at a dotted *path*, or _MISSING."""
+        """The final state's value at a dotted *path*, or else :class:`_Absent`."""
         value: Any = self._state
         keys = path.split(".")
         while keys:
@@ -237,16 +249,17 @@ class Subject(LoadedRun):
                 # A key may itself hold dots, as a file name does.
                 sizes = (n for n in range(1, len(keys) + 1) if ".".join(keys[:n]) in value)
                 if not (size := next(sizes, 0)):
-                    return _MISSING
+                    holder = value.get("memory") if value is self._state else value
+                    return _Absent(_why_partly_unknown(holder))
                 value, keys = value[".".join(keys[:size])], keys[size:]
                 continue
-            key = keys.pop(0)
-            if key == "length" and isinstance(value, list | str):
+            key, doubt = keys.pop(0), _why_partly_unknown(value)
+            if key == "length" and isinstance(value, list | str) and not doubt:
                 value = len(value)
             elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
                 value = value[int(key)]
             else:
-                return _MISSING
+                return _Absent(doubt)
         return value
 
     @cached_property
@@ -265,6 +278,16 @@ class Subject(LoadedRun):
 
 
 ASSERTIONS = {name: method for name, method in vars(Subject).items() if not name.startswith("_")}
+
+
+def _why_partly_unknown(value: Any) -> str | None:
+    """Why the real value may have had other members than those of the recorded *value*."""
+    if isinstance(value, dict):
+        value = list(value)
+    elif isinstance(value, list):
+        value = [TOO_LARGE] if value[-1:] == [TOO_LARGE] else []
+    reasons = (f"a value on its path is unknown: {why}" for _, why in find_unrecorded(value))
+    return next(reasons, None)
 
 
 def _is_named(step_name: str, tool: str) -> bool:
@@ -302,11 +325,6 @@ def _compare(found: int, operator: str, limit: int, noun: str) -> str | None:
     if holds(found, limit):
         return None
     return f"expected {words} {store.counted(limit, noun)}, but found {found:,}"
-
-
-def _listed(steps: list[store.Step]) -> str:
-    more = f" and {len(steps) - _MOST_LISTED:,} more" if len(steps) > _MOST_LISTED else ""
-    return ", ".join(map(store.label, steps[:_MOST_LISTED])) + more
 
 
 def _quoted(name: str) -> str:

@@ -22,13 +22,12 @@ from tracebus.store import (
     CallRecord,
     Run,
     Step,
-    canonical_json,
     program_ending,
     stored_call,
     stored_json,
     stored_split,
 )
-from tracebus.values import Fingerprints, FirstSight, Frozen, Keys, tree_of
+from tracebus.values import Fingerprints, FirstSight, Frozen, Keys, canonical_json, tree_of
 
 # Turns a stored value into a tree, or into the data that is new in it.
 _Read = Callable[[Frozen], Any]

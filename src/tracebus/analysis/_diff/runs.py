@@ -20,7 +20,8 @@ from tracebus.analysis._diff.unrecorded import NotCompared, Unrecorded, find_unr
 from tracebus.analysis._diff.values import Change, find_changes
 from tracebus.analysis._loaded import LoadedRun
 from tracebus.analysis._prices import format_usd
-from tracebus.store import Run, Step, canonical_json, format_duration
+from tracebus.store import Run, Step, format_duration
+from tracebus.values import canonical_json
 
 RowKind = Literal["same", "changed", "moved", "added", "removed"]
 

@@ -9,7 +9,7 @@ import msgspec
 
 from tracebus.analysis._diff.values import find_changes, member_path
 from tracebus.events import MASK, NOT_RECORDED
-from tracebus.store import Step, counted, label, printable
+from tracebus.store import Step, counted, printable, step_reference
 from tracebus.values import TOO_DEEP, TOO_LARGE, Shape
 
 # A path, and why the value there is not known.
@@ -44,7 +44,7 @@ class NotCompared(msgspec.Struct, frozen=True):
     reason: str
 
     def __str__(self) -> str:
-        where = f"{label(self.step)}, " if self.step else ""
+        where = f"{step_reference(self.step)}, " if self.step else ""
         return f"{where}{printable(self.path, 120)}: {printable(self.reason)}"
 
     def record(self) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from tracebus.analysis._diff.sequences import common_subsequence, gaps
 from tracebus.analysis._diff.words import describe_words
-from tracebus.store import canonical_json, printable
+from tracebus.store import printable
+from tracebus.values import canonical_json
 
 _ABSENT: Any = object()
 _PLAIN_KEY = re.compile(r"[\w$@-]+")

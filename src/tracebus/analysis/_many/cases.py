@@ -234,7 +234,7 @@ def _first_divergence(a: Trial, b: Trial) -> str:
     first = diff.rows[diff.first_divergence]
     results = [change for change in first.changes if not change.path.startswith("input")]
     changes = dict.fromkeys(map(str, [*first.changes[:1], *results][:_MOST_CHANGES]))
-    return f"{store.label(first.step)}: {'; '.join(changes) or first.kind}"
+    return f"{store.step_reference(first.step)}: {'; '.join(changes) or first.kind}"
 
 
 def _median_time(trials: Sequence[Trial]) -> float | None:

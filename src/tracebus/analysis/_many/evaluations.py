@@ -98,5 +98,5 @@ def runs_of_report(
 
 
 def _inputs_of(run: store.Run) -> list[Any]:
-    requests = [step.input for step in run.tree() if step.name == "agent/step"]
+    requests = [step.input for step in store.ecp_steps(run.tree())]
     return [given.get("input") if isinstance(given, dict) else None for given in requests]

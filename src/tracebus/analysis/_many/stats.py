@@ -9,6 +9,7 @@ from msgspec import Struct
 from tracebus import store
 from tracebus.analysis._many.indexing import indexed_cost
 from tracebus.analysis._prices import Cost
+from tracebus.events import FAILED_STATUSES, OPEN_STATUSES
 
 Grouping = Literal["day", "agent", "model", "tool"]
 
@@ -26,8 +27,8 @@ SELECT {{key}}, total({_IS_RUN}), total({_IS_RUN}), total({_IS_RUN} AND {_FAILED
 FROM chosen_runs r GROUP BY 1
 """
 _OF_CALLS = f"""
-SELECT {{key}}, count(DISTINCT s.run), count(*), total(s.status IN ('failure', 'error', 'failed')),
-    total(s.status IN ('running', 'unfinished')), group_concat(s.duration_ms), {_SPENT.format("s")}
+SELECT {{key}}, count(DISTINCT s.run), count(*), total(s.status IN {FAILED_STATUSES}),
+    total(s.status IN {OPEN_STATUSES}), group_concat(s.duration_ms), {_SPENT.format("s")}
 FROM step_rows s WHERE {{condition}} AND NOT s.replayed AND s.status != 'retry'
     AND s.run IN (SELECT key FROM chosen_runs) GROUP BY 1
 """

@@ -15,6 +15,7 @@ from tracebus.analysis._diff.unrecorded import find_unrecorded
 from tracebus.analysis._diff.values import show_value
 from tracebus.analysis._prices import Cost, total_cost
 from tracebus.events import LabelValue
+from tracebus.values import canonical_json
 
 STATUS = "status"
 # The label that `tracebus rerun` sets to false on a replay that could not go on.
@@ -56,8 +57,8 @@ def read_trial(path: Path, checks: Sequence[Case] = (), helpers: Sequence[Path] 
     """*helpers* are runs that did a part of this one's work. Never raises for a damaged run."""
     trial = Trial(path.name, path, key=f"run {path}", title=path.name)
     try:
-        subject = Subject(store.load_run(path))
-        _fill(trial, subject, [Subject(store.load_run(helper)) for helper in helpers])
+        subject = Subject(store.load_run(path), map(store.load_run, helpers))
+        _fill(trial, subject)
         if checks and not trial.doubts:
             for name, passed, why in check_verdicts(
                 run_cases(subject, checks, allow_incomplete=True)
@@ -82,20 +83,18 @@ def case_of(subject: Subject) -> tuple[str, str] | None:
     if case is not None:
         return f"case {store.printable(case, 10_000)}", store.printable(case)
     if (given := _input_of(subject)) is not None:
-        digest = hashlib.sha256(store.canonical_json(given)).hexdigest()
+        digest = hashlib.sha256(canonical_json(given)).hexdigest()
         return f"input {digest}", show_value(given, 100)
     return None
 
 
-def _fill(trial: Trial, subject: Subject, helpers: list[Subject]) -> None:
-    run, parts = subject.run, [subject, *helpers]
+def _fill(trial: Trial, subject: Subject) -> None:
+    run = subject.run
     trial.run_id, trial.replay_of = run.id, store.replay_origin(run)
     trial.key, trial.title = case_of(subject) or (trial.key, trial.title)
     is_open = run.status in ("active", "unknown")
-    trial.doubts = [damage for part in parts for damage in part.damage]
-    trial.doubts += ["it has not ended"] * is_open
-    # A pool ends its workers abruptly, so a helper that was killed has not failed.
-    ended = next((each.run for each in helpers if each.run.status == "failure"), run)
+    trial.doubts = subject.damage + ["it has not ended"] * is_open
+    ended = subject.failed_runs[-1] if subject.failed_runs else run
     trial.verdicts = {STATUS: ended.status not in ("failure", "killed")}
     why = ended.error or ended.meta.get("termination_reason") or ended.status
     trial.reasons = {STATUS: store.printable(why, 300)}
@@ -106,24 +105,18 @@ def _fill(trial: Trial, subject: Subject, helpers: list[Subject]) -> None:
             trial.verdicts[name], trial.reasons[name] = verdict, label.note
         elif verdict is not None:
             trial.other_labels[name] = verdict
-    steps = [step for part in parts for step in part.steps]
-    outcome = _outcome_of(subject, steps)
-    trial.outcome = hashlib.sha256(store.canonical_json(outcome)).digest()
+    outcome = _outcome_of(subject)
+    trial.outcome = hashlib.sha256(canonical_json(outcome)).digest()
     trial.is_outcome_whole = not find_unrecorded(outcome)
     trial.duration_ms = None if trial.replay_of else subject.duration_ms
-    unmetered = (step for part in parts for step in part.unmetered_calls)
-    trial.cost = total_cost(step for step in steps if not store.is_replayed(step))
-    if not all(map(store.is_replayed, unmetered)):
+    trial.cost = total_cost(step for step in subject.all_steps if not store.is_replayed(step))
+    if not all(map(store.is_replayed, subject.unmetered_calls)):
         trial.cost += Cost(unknown_models=("unknown",))
-
-
-def _requests(subject: Subject) -> list[store.Step]:
-    return [step for step in subject.roots if step.source == "ecp" and step.name == "agent/step"]
 
 
 def _input_of(subject: Subject) -> Any:
     """The entry function's arguments, or else the nearest thing to them that the run has."""
-    if steps := store.entry_steps(subject.roots) or _requests(subject):
+    if steps := store.entry_steps(subject.roots) or store.ecp_steps(subject.roots):
         return [step.input for step in steps] if len(steps) > 1 else steps[0].input
     arguments, first = store.program_arguments(subject.run), _first_input(subject)
     return [arguments, first] if arguments else first
@@ -140,10 +133,10 @@ def _first_input(subject: Subject) -> Any:
     return None
 
 
-def _outcome_of(subject: Subject, steps: list[store.Step]) -> list[Any]:
+def _outcome_of(subject: Subject) -> list[Any]:
     if entries := store.entry_steps(subject.roots):
         result: Any = [store.entry_result(step) for step in entries]
-    elif requests := _requests(subject):
+    elif requests := store.ecp_steps(subject.roots):
         result = [(step.output or {}).get("public_output") for step in requests]
     elif ending := store.program_ending(subject.run):
         result = ending
@@ -154,8 +147,8 @@ def _outcome_of(subject: Subject, steps: list[store.Step]) -> list[Any]:
             result = result.get("text")
     calls = [
         [step.name, step.input, step.status]
-        for step in steps
+        for step in subject.all_steps
         if step.phase == "tool" or store.stored_call(step, store.CallHeader).kind == "http"
     ]
     # Parallel calls start in any order.
-    return [subject.run.status, result, sorted(calls, key=store.canonical_json)]
+    return [subject.run.status, result, sorted(calls, key=canonical_json)]

@@ -15,8 +15,8 @@ from tracebus.store import (
     counted,
     format_duration,
     format_usage,
-    label,
     printable,
+    step_reference,
 )
 
 _COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
@@ -89,7 +89,7 @@ def _critical_path(analysis: Analysis, top: int) -> Iterator[str]:
         own = " (its own time)" if part.step.children else ""
         own += " (until the next attempt)" if part.step.status == "retry" else ""
         share = part.own_ms / whole
-        yield f"  {format_duration(part.own_ms):>10} {share:4.0%}  {label(part.step)}{own}"
+        yield f"  {format_duration(part.own_ms):>10} {share:4.0%}  {step_reference(part.step)}{own}"
 
 
 def _costs(analysis: Analysis, top: int) -> Iterator[str]:
@@ -97,7 +97,7 @@ def _costs(analysis: Analysis, top: int) -> Iterator[str]:
         yield "\n" + paint("Costliest steps", bold=True)
     for call in analysis.costliest:
         model = printable(call.step.model or "unknown model")
-        yield f"  {call.cost!s:>10} {call.tokens:>9,} tokens  {label(call.step)}  {model}"
+        yield f"  {call.cost!s:>10} {call.tokens:>9,} tokens  {step_reference(call.step)}  {model}"
     if unmetered := analysis.totals.unmetered_calls:
         yield f"  {counted(unmetered, 'model call')} reported no tokens, so the cost is unknown."
     if analysis.costliest and not have_prices():

@@ -14,7 +14,8 @@ from tracebus.cli._comparing import JUnitOption, read_checks
 from tracebus.cli._finding import named_run, warn_of_other_processes
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, paint, print_json, working, write_file
-from tracebus.store import printable
+from tracebus.programs import helpers_of
+from tracebus.store import load_run, printable
 
 
 def command(
@@ -56,7 +57,8 @@ def command(
     cases = read_checks(list(map(Path, files)), junit)
     run = named_run(reference, directory)
     with working("Checking"):
-        report = run_cases(Subject(run), cases, allow_incomplete=allow_incomplete)
+        subject = Subject(run, map(load_run, helpers_of(run.path)))
+        report = run_cases(subject, cases, allow_incomplete=allow_incomplete)
     if junit:
         write_file(junit, report.junit_xml())
     for name, passed, why in check_verdicts(report) if store_verdicts else ():
@@ -67,7 +69,7 @@ def command(
         print(*_lines(report), sep="\n")
     if allow_incomplete and report.gaps:
         complain(f"warning: {run.id} is incomplete: {'; '.join(report.gaps)}.")
-    warn_of_other_processes(run)
+    warn_of_other_processes(run, [helper.run for helper in subject.helpers])
     raise typer.Exit(1 if report.failed else 0)
 
 

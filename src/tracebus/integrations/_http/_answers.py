@@ -1,6 +1,6 @@
 """Asking the interceptor for a request's reply, and putting that into the form of the wire."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -154,3 +154,14 @@ async def async_reach_end(reply: SuppliedReply) -> None:
     if reply.before_end:
         await reply.before_end()
     reach_end(reply)
+
+
+def supplied_body(chunks: list[bytes], reply: SuppliedReply) -> Iterator[bytes]:
+    yield from chunks
+    reach_end(reply)
+
+
+async def async_supplied_body(chunks: list[bytes], reply: SuppliedReply) -> AsyncIterator[bytes]:
+    for chunk in chunks:
+        yield chunk
+    await async_reach_end(reply)

@@ -3,17 +3,14 @@
 import base64
 import json
 import re
-import struct
-import zlib
 from typing import Any
 
 import msgspec
 
+from tracebus.models import aws_frame, aws_frames
 from tracebus.values import Masking, capture, freeze_text, mask_items
 
 _EVENT_LINE = re.compile(rb"^(data: ?|)([{\[].*?)(\r?)$", re.MULTILINE)
-_FRAME_START = struct.Struct(">II")  # The sizes of the whole frame, and of its headers.
-_CHECKSUM_BYTES = 4
 
 
 def masked_body(body: bytes, content_type: str, masking: Masking, *, streamed: bool) -> bytes:
@@ -73,25 +70,17 @@ def _masked_between(text: bytes, masking: Masking) -> bytes:
 
 
 def _masked_frames(body: bytes, masking: Masking) -> bytes:
-    """Bedrock's stream: frames of a prelude, headers, a JSON payload and a checksum."""
-    frames, position = [], 0
-    while position + _FRAME_START.size <= len(body):
-        size, headers_size = _FRAME_START.unpack_from(body, position)
-        headers_start = position + _FRAME_START.size + _CHECKSUM_BYTES
-        payload_start, end = headers_start + headers_size, position + size
-        if not payload_start + _CHECKSUM_BYTES <= end <= len(body):
-            break
-        payload = body[payload_start : end - _CHECKSUM_BYTES]
-        frames.append((body[position:end], body[headers_start:payload_start], _event(payload)))
-        position = end
-    events = [event for _, _, event in frames]
+    """Bedrock's stream. What follows the last whole frame is masked as text."""
+    frames = list(aws_frames(body))
+    events = [_event(payload) for _, _, payload in frames]
     pieces = [
         frame if clean == event else _frame(headers, clean)
-        for (frame, headers, event), clean in zip(
-            frames, _masked_together(events, masking), strict=True
+        for (frame, headers, _), event, clean in zip(
+            frames, events, _masked_together(events, masking), strict=True
         )
     ]
-    return b"".join([*pieces, _masked_text(body[position:], masking)])
+    rest = body[sum(len(frame) for frame, _, _ in frames) :]
+    return b"".join([*pieces, _masked_text(rest, masking)])
 
 
 def _event(payload: bytes) -> Any:
@@ -105,10 +94,4 @@ def _event(payload: bytes) -> Any:
 def _frame(headers: bytes, event: Any) -> bytes:
     if isinstance(event, dict) and "bytes" in event:
         event = event | {"bytes": msgspec.json.encode(event["bytes"])}  # msgspec writes base64.
-    payload = msgspec.json.encode(event)
-    size = _FRAME_START.size + len(headers) + len(payload) + 2 * _CHECKSUM_BYTES
-    return _checked(_checked(_FRAME_START.pack(size, len(headers))) + headers + payload)
-
-
-def _checked(data: bytes) -> bytes:
-    return data + zlib.crc32(data).to_bytes(_CHECKSUM_BYTES)
+    return aws_frame(headers, msgspec.json.encode(event))

@@ -7,7 +7,7 @@
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from types import TracebackType
 
 from msgspec import Raw
@@ -113,6 +113,34 @@ class Exchange:
         if self._size <= MAX_BODY_BYTES and not self.is_over:
             self._chunks.append(data)
 
+    def watched(self, body: Iterable[bytes]) -> Iterator[bytes]:
+        """The chunks of *body*, each of which is reported, as is the way in which it ends."""
+        try:
+            for chunk in body:
+                self.add(chunk)
+                yield chunk
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.broke(error)
+            raise
+        self.ended()
+
+    async def async_watched(self, body: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        chunks = aiter(body)
+        try:
+            async for chunk in chunks:
+                self.add(chunk)
+                yield chunk
+        except GeneratorExit:
+            if hasattr(chunks, "aclose"):  # Whoever closes us would have closed that.
+                await chunks.aclose()
+            raise
+        except BaseException as error:
+            self.broke(error)
+            raise
+        self.ended()
+
     def keep_only(self, size: int) -> None:
         """The caller will never be given more than the first *size* bytes."""
         if size < self._size and not self.is_over:
@@ -216,7 +244,7 @@ class Exchange:
         if record.too_large:
             step.metadata["not_kept"] = f"a reply of more than {MAX_BODY_BYTES >> 20} MiB"
         recording = step.recording
-        if recording.path or recording.channel.heard:
+        if recording.path or recording.channel.has_receivers:
             if any("=" in value or len(value) > 40 for _, value in record.headers):
                 record.headers = [(name, recording.text(value)) for name, value in record.headers]
             if request.call.options.capture_output:

@@ -127,32 +127,10 @@ class _WatchedBody:
         self._exchange = exchange
 
     def __iter__(self) -> Iterator[bytes]:
-        add = self._exchange.add
-        try:
-            for chunk in self._stream:
-                add(chunk)
-                yield chunk
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            self._exchange.broke(error)
-            raise
-        self._exchange.ended()
+        return self._exchange.watched(self._stream)
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        add, chunks = self._exchange.add, aiter(self._stream)
-        try:
-            async for chunk in chunks:
-                add(chunk)
-                yield chunk
-        except GeneratorExit:
-            if hasattr(chunks, "aclose"):  # Whoever closes us would have closed that.
-                await chunks.aclose()
-            raise
-        except BaseException as error:
-            self._exchange.broke(error)
-            raise
-        self._exchange.ended()
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._exchange.async_watched(self._stream)
 
     def close(self) -> None:
         try:
@@ -177,10 +155,7 @@ class _SuppliedBody:
         self._reply = reply
 
     def __iter__(self) -> Iterator[bytes]:
-        yield from self._chunks
-        _answers.reach_end(self._reply)
+        return _answers.supplied_body(self._chunks, self._reply)
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self._chunks:
-            yield chunk
-        await _answers.async_reach_end(self._reply)
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return _answers.async_supplied_body(self._chunks, self._reply)

@@ -1,13 +1,12 @@
 """Turning the bytes of a reply into its step's output, and into what a replay needs."""
 
-import json
 from typing import Any
 
 import msgspec
 
 from tracebus.integrations._http._body_masking import masked_body
 from tracebus.integrations._http._outgoing import Outgoing
-from tracebus.integrations._http._request_bodies import digest
+from tracebus.integrations._http._request_bodies import as_data
 from tracebus.models import WireReply, describe_request, read_reply
 from tracebus.store import HttpRecord
 from tracebus.values import Captured, Masking, capture
@@ -20,20 +19,11 @@ def is_stream_of_lines(content_type: str) -> bool:
 def read(request: Outgoing, status: int, content_type: str, body: bytes) -> WireReply:
     wire_format, given = request.wire_format, request.call.request
     if wire_format is None:
-        return WireReply({"status": status, "body": _as_data(body)})
+        return WireReply({"status": status, "body": as_data(body)})
     if 200 <= status < 300:
         return read_reply(wire_format, request.url, given, content_type, body)
     metadata = describe_request(wire_format, request.url, given)
-    return WireReply({"response": _as_data(body)}, metadata=metadata)
-
-
-def _as_data(body: bytes) -> Any:
-    try:
-        return json.loads(body) if body[:64].lstrip()[:1] in (b"{", b"[") else body.decode()
-    except UnicodeDecodeError:
-        return digest(body)
-    except (ValueError, RecursionError):
-        return body.decode(errors="replace")
+    return WireReply({"response": as_data(body)}, metadata=metadata)
 
 
 def keep(

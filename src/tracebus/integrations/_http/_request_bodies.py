@@ -30,7 +30,7 @@ def peeked(body: object) -> bytes | None:
     return None
 
 
-def as_data(body: bytes, content_type: str) -> Any:
+def as_data(body: bytes, content_type: str = "") -> Any:
     """JSON as its value, a form as its fields, text as itself, and other bytes as their digest."""
     if "multipart/" in content_type.lower() and (boundary := _BOUNDARY.search(content_type)):
         return _multipart_fields(body, boundary[1].encode())

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from tracebus.values._classes import NotFaithful
-from tracebus.values._contents import Entries, label
+from tracebus.values._contents import Entries, stand_in
 from tracebus.values._shapes import Embedded, Shape, lost
 
 MOST_STORED_VALUES = 1_000_000
@@ -35,5 +35,5 @@ def only_digest(fields: dict[str, Any], digest: str, limit: str) -> Content:
 
 def of_subclass(value: object, content: Content) -> Content:
     """A subclass may hold more, such as a unit. The stand-in says that this is not recorded."""
-    entries = [*content[0].pairs, ("subclass", label(value))]
-    return Entries(entries), lost(f"what {label(value)} adds to its base class is not recorded")
+    entries = [*content[0].pairs, ("subclass", stand_in(value))]
+    return Entries(entries), lost(f"what {stand_in(value)} adds to its base class is not recorded")

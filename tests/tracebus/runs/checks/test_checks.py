@@ -19,6 +19,7 @@ from sample_agents import (
 )
 
 import acp
+import tracebus
 from tracebus import load_run
 from tracebus.analysis import CheckFileError, Subject, read_cases, run_cases
 
@@ -163,6 +164,11 @@ def test_a_budget_is_never_met_by_what_is_unknown():
     assert "no price for 'mine'" in failure(unpriced, "max_cost", "usd: 100")
     assert "#1 reason chat reported no tokens" in failure(unmetered, "max_cost", "usd: 100")
     assert "#1 reason chat reported no tokens" in failure(unmetered, "max_tokens", "count: 100")
+
+
+def test_a_model_call_whose_reply_was_not_kept_has_unknown_tokens():
+    run = record(tracebus.llm_wrapper("chat", capture_output=False)(lambda: "a reply"))
+    assert "#1 reason chat reported no tokens" in failure(run, "max_tokens", "count: 100")
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)

@@ -113,3 +113,19 @@ def test_an_assertion_warns_that_any_object_of_the_class_would_pass():
         checks = expect(record(lambda: call("query", db=db)))
         with pytest.warns(UserWarning, match="db could not be compared: only its class"):
             checks.tool_called_with("query", db=db)
+
+
+@pytest.mark.parametrize(
+    ("memory", "key"),
+    [
+        ({"db": object()}, "db.total"),
+        ({"db": object()}, "db.length"),
+        (object(), "total"),
+        ({"password": "hunter2-Xq81"}, "password.length"),
+    ],
+)
+def test_a_path_into_what_was_not_recorded_is_unknown(memory, key):
+    checks = expect(record(lambda: acp.update_memory(memory)))
+    for assertion in (checks.state_contains, checks.state_not_contains):
+        with pytest.raises(AssertionError, match="a value on its path is unknown"):
+            assertion(key, 8)
