@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from tracebus.concurrency import Inbox, Signal, start_thread
+from tracebus.recorder import output_listeners
 
 _CHUNK_BYTES = 2**16
 # What waits for a slow reader of stderr. Beyond this, output is dropped.
@@ -84,7 +85,13 @@ def _take_stdout(stack: contextlib.ExitStack) -> Callable[[bytes], None]:
     if isinstance(stdout, io.TextIOWrapper) and not stdout.line_buffering:
         stdout.reconfigure(line_buffering=True)  # The process may be killed without notice.
         stack.callback(_stop_line_buffering, stdout)
-    return partial(_write_all, private)
+    return partial(_reply, private)
+
+
+def _reply(stdout: io.FileIO, data: bytes) -> None:
+    for listener in output_listeners:  # First, since the evaluator may kill us once it has it.
+        listener(data)
+    _write_all(stdout, data)
 
 
 def _stop_line_buffering(stream: io.TextIOWrapper) -> None:

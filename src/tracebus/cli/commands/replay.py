@@ -155,9 +155,11 @@ def _print_comparison(result: ProgramResult) -> None:
         return
     difference = result.output_difference()
     same_ending = result.exit_code == result.recorded_exit_code
-    if same_ending and not difference:
+    if not (difference or result.recorded_output):
+        complain("Nothing was printed through sys.stdout outside a call, so no output is compared.")
+    elif same_ending and not difference:
         return complain("The output and the exit code are as recorded.")
-    if difference:
+    elif difference:
         complain("The output differs from the recording:")
         _print_some(difference, prefix="  ")
     else:
