@@ -84,7 +84,7 @@ class FlowSteps:
     def add(self, event: Object) -> None:
         kind = event["event"]
         if kind in _STARTS:
-            wanted = self._is_observed or self._scope.recording.channel.heard
+            wanted = self._is_observed or self._scope.recording.channel.has_receivers
             span = self._start(event) if wanted else None
         else:
             span = self._open.get(event["span_id"])

@@ -224,6 +224,14 @@ class TestInProcess:
         assert (Path(STATE).read_text(), JOURNAL.read_text(), len(asked)) == ("real", "real", 2)
 
 
+def test_starting_afresh_over_an_unfinished_run_warns(bundled, caplog):
+    bundled.tool("pay")(lambda n: {"paid": ask("Pay?")})
+    for warnings in (0, 1):
+        with pytest.raises(RunPaused):
+            bundled.run(payments(), ITEMS, checkpoint=STATE)
+        assert caplog.text.count("has the calls of an unfinished run") == warnings
+
+
 def test_the_go_binary_resumes_beside_a_journal_and_says_what_that_means(go_binary, caplog):
     made = []
 

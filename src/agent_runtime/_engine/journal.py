@@ -10,6 +10,7 @@
 import contextlib
 import hashlib
 import json
+import logging
 import os
 import re
 from collections import defaultdict
@@ -20,6 +21,7 @@ from typing import Any, Self
 import msgspec
 
 from tracebus.concurrency import os_lock
+from tracebus.values import canonical_json
 
 from .._bundle.model import Bundle, Subflow, ToolCall
 from .._current_call import question_in
@@ -32,14 +34,14 @@ from . import journal_file as disk
 from .checkpoint import Checkpoint
 from .journal_file import Answered, Entry, Failed, Finished, Forgotten, Header, Late, Started
 
-_sorted_json = msgspec.json.Encoder(order="sorted").encode
+_log = logging.getLogger("agent_runtime")
 _SEPARATORS = {ord(mark): f"%{ord(mark):02X}" for mark in "%/#?="}
 _ATTEMPT = re.compile(r"#\d+")
 
 
 def digest(value: Any) -> str:
     try:
-        encoded = _sorted_json(value)
+        encoded = canonical_json(value)
     except UnicodeEncodeError:
         encoded = json.dumps(msgspec.to_builtins(value), sort_keys=True).encode()
     return hashlib.blake2b(encoded, digest_size=16).hexdigest()
@@ -182,6 +184,9 @@ class Journal:
         """Make the file this run's. Until now, nothing in it has changed."""
         job, earlier = self._job, self._earlier_lines
         is_same_file = not job.checkpoint or (job.resume and _is_same(job.checkpoint, job.resume))
+        if not job.resume and self._size():
+            note = "%r has the calls of an unfinished run. With no resume, they are all made again"
+            _log.warning(note, str(self._path))
         self._cut_to(len(earlier) if is_same_file else 0)  # Without a torn last line.
         if earlier and not is_same_file:
             self._append(earlier)
@@ -215,6 +220,9 @@ class Journal:
             os.ftruncate(self._descriptor(), size)
         except OSError as error:
             self._file_failed(error)
+
+    def _size(self) -> int:
+        return os.fstat(self._file).st_size if isinstance(self._file, int) else 0
 
     def _descriptor(self) -> int:
         if isinstance(self._file, int):
