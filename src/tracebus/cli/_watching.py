@@ -84,7 +84,7 @@ class FolderWatcher:
         self._backlog: int | None = backlog
         self._listing: Listing | None = None
         self._seen: set[str] = set()
-        self._unseen: set[str] = set()
+        self._unseen: list[str] = []
         self._followed: dict[str, _Followed] = {}
 
     @property
@@ -101,13 +101,15 @@ class FolderWatcher:
         ):
             self._listing = self._folders.listing()
             self._seen.intersection_update(self._listing.names)
-            self._unseen = set(self._listing.names) - self._seen
-        for name in sorted(self._unseen):
+            self._unseen = sorted(set(self._listing.names) - self._seen)
+        unseen, self._unseen = self._unseen, []
+        for name in unseen:
             # A folder that is being made or copied gets its meta.json later.
             if self._only or os.path.exists(self._folders.directory / name / META):
                 self._seen.add(name)
-                self._unseen.remove(name)
                 self._take_on(name)
+            else:
+                self._unseen.append(name)
         self._backlog = None
         for name, followed in list(self._followed.items()):
             try:
@@ -118,7 +120,7 @@ class FolderWatcher:
                 del self._followed[name]
                 if isinstance(error, RunRewritten):
                     self._seen.discard(name)
-                    self._unseen.add(name)
+                    self._unseen.append(name)
                 elif not followed.ended:
                     self._report(error)
 
