@@ -8,8 +8,8 @@ import msgspec
 
 from ecp._json import encode, snapshot
 from tracebus.events import NOT_RECORDED, Usage
-from tracebus.models import letters_of
 from tracebus.recorder import OpenStep, Scope
+from tracebus.store import letters_of
 from tracebus.values import Masking
 
 

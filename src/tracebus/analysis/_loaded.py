@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from tracebus import store
+from tracebus.analysis._diff.unrecorded import may_be_unrecorded
 from tracebus.analysis._prices import Cost, total_cost
 from tracebus.events import NULL, OPEN_STATUSES, Usage
 from tracebus.values import Fingerprints, Frozen, size_of, tree_of
@@ -48,6 +49,7 @@ class LoadedRun:
         self.snapshot_ids = store.snapshot_ids(run)
         self.last_snapshot = self.snapshot_ids[-1] if self.snapshot_ids else None
         self.roots = store.build_tree(self.steps)
+        self._whole_snapshots: set[str] = set()
 
     @cached_property
     def gaps(self) -> list[str]:
@@ -93,7 +95,13 @@ class LoadedRun:
                 memory = store.memory_in(self.run, store.stored_snapshot(self.run, snapshot_id))
                 size = size_of(memory)
                 digests[snapshot_id] = fingerprints.of(tree_of(memory), size), size
+                if isinstance(memory, msgspec.Raw) and not may_be_unrecorded(bytes(memory)):
+                    self._whole_snapshots.add(snapshot_id)
         return digests
+
+    def is_memory_whole(self, snapshot_id: str | None) -> bool:
+        """Whether it is known, without reading it again, that nothing in it is masked or cut."""
+        return snapshot_id in self.memory_digests and snapshot_id in self._whole_snapshots
 
     @cached_property
     def _unreadable_snapshots(self) -> set[str]:
@@ -158,6 +166,8 @@ class LoadedRun:
     @cached_property
     def unmetered_calls(self) -> list[store.Step]:
         """Model calls that answered without a token count, such as a stream that asked for none."""
+        if all(step.usage for step in self.steps if step.model or step.phase == "reason"):
+            return []  # As is usual, and then the tree need not be walked.
         accounted: set[store.Step] = set()
         found = []
         for step, _ in reversed(list(store.walk(self.roots))):

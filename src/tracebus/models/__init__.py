@@ -17,7 +17,6 @@ from tracebus.models._conversation import (
     TextPart,
     ToolCallPart,
     ToolResultPart,
-    letters_of,
 )
 from tracebus.models._fields import value_at
 from tracebus.models._frameworks import COUNT_NAMES, read_usage

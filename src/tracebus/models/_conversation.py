@@ -4,7 +4,6 @@ What a provider makes up anew for each call is only ever in a field named ``id``
 or inside the data that a part keeps as it came.
 """
 
-import re
 from typing import Any
 
 from msgspec import Struct
@@ -144,8 +143,3 @@ def media_at(modality: str, address: str, media_type: str = "") -> MediaPart:
 def modality_of(media_type: str) -> str:
     kind = media_type.partition("/")[0]
     return kind if kind in ("image", "audio", "video") else "document"
-
-
-def letters_of(tool_name: str) -> str:
-    """What is left of a name when frameworks and models have changed its case and its spaces."""
-    return re.sub(r"[\W_]", "", tool_name).casefold()

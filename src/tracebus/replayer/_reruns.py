@@ -8,8 +8,7 @@ import logging
 from collections.abc import Iterable
 
 from tracebus.events import OPEN_STATUSES
-from tracebus.models import letters_of
-from tracebus.store import CallHeader, CallRecord, Step, stored_call, walk
+from tracebus.store import CallHeader, CallRecord, Step, letters_of, stored_call, walk
 
 logger = logging.getLogger("tracebus")
 

@@ -85,7 +85,14 @@ from tracebus.store._step import (
     stored_tree,
     walk,
 )
-from tracebus.store._text import abridged, counted, format_duration, format_usage, printable
+from tracebus.store._text import (
+    abridged,
+    counted,
+    format_duration,
+    format_usage,
+    letters_of,
+    printable,
+)
 from tracebus.store._tool_logs import ToolLogs
 from tracebus.store._writer import FolderWriter, claim_folder, new_run_id
 

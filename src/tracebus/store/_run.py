@@ -106,7 +106,7 @@ class Run:
         for line in self._finished_lines():
             still_open.pop(line.step_id, None)
             yield Step(line, self._shared)
-        status = self._open_status()
+        status = self._open_status() if still_open else ""
         for line in still_open.values():
             line.status = status
             yield Step(line, self._shared)

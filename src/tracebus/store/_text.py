@@ -45,3 +45,8 @@ def counted(count: int, noun: str) -> str:
 
 def abridged(items: Sequence[object], most: int = 10) -> str:
     return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else "")
+
+
+def letters_of(tool_name: str) -> str:
+    """What is left of a name when frameworks and models have changed its case and its spaces."""
+    return re.sub(r"[\W_]", "", tool_name).casefold()

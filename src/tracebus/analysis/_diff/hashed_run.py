@@ -119,6 +119,8 @@ class HashedRun:
         return self._counted({"memory": read(self.loaded.split_memory(snapshot_id))})
 
     def unrecorded_memory(self, snapshot_id: str | None) -> list[Unrecorded]:
+        if self.loaded.is_memory_whole(snapshot_id):
+            return []
         return find_unrecorded(self.memory(snapshot_id, self._memory_seen.of))
 
     def outcome(self, other: "HashedRun") -> dict[str, Any]:

@@ -99,6 +99,8 @@ class StandIns:
     def _find(self, text: str) -> list[tuple[int, int, _Known]]:
         """Apart, and the last first."""
         places = []
+        if len(text) < _SHORTEST_IGNORED and not self._short:
+            return []
         for word in self._by_first_word.keys() & _WORD.findall(text):
             for known in self._by_first_word[word].values():
                 if known.text in text:

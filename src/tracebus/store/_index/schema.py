@@ -1,7 +1,7 @@
 """The index's own tables, and the documented views of them that ``tracebus sql`` reads."""
 
 # Part of the file's name. Raise it whenever a table, or what is put into it, changes.
-VERSION = 1
+VERSION = 2
 
 # A step's rowid is its run's key times this, plus its position. So a run's steps need no index.
 STEPS_PER_RUN = 2**32
