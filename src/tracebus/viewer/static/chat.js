@@ -5,10 +5,8 @@ import { fill, h } from "./dom.js";
 import { count, plural } from "./format.js";
 import { holdsHit } from "./hits.js";
 import { parse } from "./parse.js";
-import { isEmpty, jsonTree, longText } from "./values.js";
+import { isEmpty, isImage, jsonTree, longText } from "./values.js";
 
-// SVG is not among them, and neither is any address: nothing is fetched for a trace.
-const INLINE_IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,[\w+/=]+$/;
 const USUAL_ENDINGS = [undefined, "stop", "tool_call"];
 const LATEST_MESSAGES = 12;
 const EARLIER_A_PAGE = 100;
@@ -126,7 +124,7 @@ const PARTS = {
     card(failed ? "error from" : "result of", labels(name, id), jsonTree(decoded(result))),
   media({ type, modality, ...file }) {
     const src = `data:${file.media_type};base64,${file.data}`;
-    if (INLINE_IMAGE.test(src)) return h("img", { src, alt: "An image in the message" });
+    if (isImage(src)) return h("img", { src, alt: "An image in the message" });
     return card(modality, [], jsonTree(file));
   },
   other: ({ value }) => jsonTree(value),

@@ -93,6 +93,9 @@ export function copyButton(label, text, iconName = "copy") {
   return button;
 }
 
+/** How long a search waits for more typing. */
+export const TYPING_PAUSE_MS = 150;
+
 export function searchBox(label, value, oninput) {
   const input = h("input", { type: "search", placeholder: label, "aria-label": label, value });
   input.addEventListener("input", () => oninput(input.value.trim()));

@@ -13,6 +13,7 @@ import {
   redraw,
   searchBox,
   split,
+  TYPING_PAUSE_MS,
 } from "./dom.js";
 import { count, plural } from "./format.js";
 import { holdsHit, revealHit, setSought } from "./hits.js";
@@ -28,7 +29,6 @@ import { Waterfall } from "./waterfall.js";
 const LIVE_POLL_MS = 200;
 // Work that outlives its run can still add steps.
 const ENDED_POLL_MS = 1000;
-const TYPING_PAUSE_MS = 150;
 
 /** Runs `work` after each `request`, one at a time, resting in proportion to how long it took. */
 function paced(work) {

@@ -1,6 +1,16 @@
 // The list of runs. Its search, filter and order are kept in the address.
 
-import { chip, emptyState, h, icon, notice, redraw, searchBox, statusBadge } from "./dom.js";
+import {
+  chip,
+  emptyState,
+  h,
+  icon,
+  notice,
+  redraw,
+  searchBox,
+  statusBadge,
+  TYPING_PAUSE_MS,
+} from "./dom.js";
 import { count, duration, moment, plural } from "./format.js";
 import { labelTag } from "./labels.js";
 import { amendAddress, diffLink, lastList, runLink, runsLink } from "./links.js";
@@ -8,7 +18,6 @@ import { Rows } from "./rows.js";
 import { RunWindow } from "./run-window.js";
 
 const ROW_PIXELS = 46;
-const TYPING_PAUSE_MS = 150;
 // Filters that a figure on another page sets.
 const NARROWED = ["day", "since", "agent", "model", "tool", "cause", "failed", "recordings"];
 const NAMES = { failed: "where it failed", recordings: "no replays" };

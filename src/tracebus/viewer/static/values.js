@@ -13,9 +13,10 @@ const PREVIEW_CHARACTERS = 80;
 // Containers start open until about this many lines are in sight.
 const OPEN_LINES = 40;
 const OPEN_LINES_OF_A_CHANGE = 12;
+// SVG is not among them, and neither is any address: nothing is fetched for a trace.
 const INLINE_IMAGE = /^data:image\/(bmp|png|jpeg|gif|webp);base64,[\w+/=]+$/;
 
-export function isContainer(value) {
+function isContainer(value) {
   return typeof value === "object" && value !== null && !JSON.isRawJSON?.(value);
 }
 
@@ -56,7 +57,7 @@ export function jsonTree(value, lines = OPEN_LINES) {
   return h(".json", lines ? members(value, { lines }) : member(null, value, { lines }));
 }
 
-function isImage(value) {
+export function isImage(value) {
   return typeof value === "string" && INLINE_IMAGE.test(value);
 }
 
