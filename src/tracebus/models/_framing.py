@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 import json
 import re
 import struct
@@ -13,6 +14,10 @@ import msgspec
 
 _decoder = msgspec.json.Decoder()
 _MALFORMED = (ValueError, RecursionError)
+# Decoding a long stream at once would make enough objects to set off the garbage collector, which
+# takes longer than the decoding. So it is read in stretches that end between two events.
+_STRETCH_OF_EVENTS = re.compile(rb".{1,16384}.*?(?:\n\r?\n|\Z)", re.DOTALL)
+_DONE = re.compile(rb"data:[ \t]*\[DONE\][ \t]*(?:[\r\n]|\Z)")
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 # An AWS frame: its length, that of its headers, a checksum, the headers, the payload, a checksum.
@@ -33,18 +38,23 @@ def document(text: bytes) -> Any:
     return None
 
 
-def server_sent_events(body: bytes) -> tuple[list[Any], bool]:
+def server_sent_events(body: bytes) -> tuple[Iterator[Any], bool]:
     """The data of each event, and whether ``[DONE]`` came after them."""
-    lines = body.splitlines()
-    data = [line[5:] for line in lines if line[:5] == b"data:"]
-    done = bool(data) and data[-1].strip() == b"[DONE]"
+    last_data = body[body.rfind(b"data:") :]
+    stretches = map(_events_in, _STRETCH_OF_EVENTS.findall(body))
+    return itertools.chain.from_iterable(stretches), bool(_DONE.match(last_data))
+
+
+def _events_in(stretch: bytes) -> list[Any]:
+    lines = stretch.splitlines()
     with contextlib.suppress(*_MALFORMED):
-        return _decoder.decode_lines(b"\n".join(data[:-1] if done else data)), done
+        data = [line[5:] for line in lines if line[:5] == b"data:"]
+        return _decoder.decode_lines(b"\n".join(data).rstrip().removesuffix(b"[DONE]"))
     events = []
     for block in b"\n".join(lines).split(b"\n\n"):
         pieces = [line[5:] for line in block.split(b"\n") if line[:5] == b"data:"]
         events.append(document(b"\n".join(pieces)))
-    return [event for event in events if event is not None], done
+    return [event for event in events if event is not None]
 
 
 def array_items(body: bytes) -> list[Any]:

@@ -1,8 +1,10 @@
 """Model requests and replies as they travel over HTTP. A format is known by its path and body."""
 
 import codecs
+import itertools
 import logging
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
@@ -189,7 +191,7 @@ def _put_together(content_type: str, body: bytes) -> tuple[Any, bool]:
     if content_type.startswith(("audio/", "image/", "video/", "application/octet-stream")):
         return None, True
     if "amazon.eventstream" in content_type:
-        return _assemble(list(_framing.aws_events(body)), done=False)
+        return _assemble(_framing.aws_events(body), done=False)
     body = body.removeprefix(codecs.BOM_UTF8)
     start = body[:64].lstrip()
     if start.startswith(b"[") and (items := _framing.array_items(body)):
@@ -199,8 +201,8 @@ def _put_together(content_type: str, body: bytes) -> tuple[Any, bool]:
         "event-stream" in content_type and not start.startswith(b"{")
     ):
         events, done = _framing.server_sent_events(body)
-        if events:
-            return _assemble(events, done=done)
+        if first := list(itertools.islice(events, 1)):
+            return _assemble(itertools.chain(first, events), done=done)
     elif (response := _framing.document(body)) is not None:
         return response, True
     text = body.decode(errors="replace")
@@ -209,9 +211,11 @@ def _put_together(content_type: str, body: bytes) -> tuple[Any, bool]:
     return text or None, False
 
 
-def _assemble(events: list[Any], *, done: bool) -> tuple[Any, bool]:
-    known = filter(None, map(assembler_for, events))
-    assembler = next(known, None) or _other_endpoints.EventsAssembler()
+def _assemble(events: Iterable[Any], *, done: bool) -> tuple[Any, bool]:
+    events, ahead = itertools.tee(events)
+    assembler = next(filter(None, map(assembler_for, ahead)), None)
+    del ahead  # Or every event would be kept for it.
+    assembler = assembler or _other_endpoints.EventsAssembler()
     add = assembler.add
     for event in events:
         try:

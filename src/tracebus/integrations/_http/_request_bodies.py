@@ -1,5 +1,6 @@
 """A request's body as data: what a person reads, and what a replay matches."""
 
+import contextlib
 import hashlib
 import io
 import json
@@ -7,6 +8,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import parse_qsl
+
+import msgspec
 
 from tracebus.store import MAX_BODY_BYTES
 
@@ -35,10 +38,10 @@ def as_data(body: bytes, content_type: str = "") -> Any:
     if "multipart/" in content_type.lower() and (boundary := _BOUNDARY.search(content_type)):
         return _multipart_fields(body, boundary[1].encode())
     if body[:64].lstrip()[:1] in (b"{", b"["):  # `urllib.request` labels JSON as a form.
-        try:
-            return json.loads(body)
-        except (ValueError, RecursionError):
-            pass
+        # The second is slower, but also takes NaN and half a surrogate pair.
+        for parse in (msgspec.json.decode, json.loads):
+            with contextlib.suppress(ValueError, RecursionError):
+                return parse(body)
     text = _text_or_digest(body)
     if isinstance(text, str) and "=" in text and "x-www-form-urlencoded" in content_type:
         return grouped(parse_qsl(text, keep_blank_values=True, errors="backslashreplace"))
