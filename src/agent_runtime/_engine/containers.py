@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .._bundle.model import Loop, Map, Parallel, Subflow
+from .._bundle.model import Loop, Map, Parallel, Subflow, ToolCall
 from .._commuter import Commuter
 from .._concurrency import Tasks, task_group
 from .._failure import Failure, within
@@ -30,8 +30,7 @@ async def run_map(node: NodeRun, config: Map) -> Object:
     outputs: list[Object | None] = [None] * count
     remaining = enumerate(items, 1)
     questions: dict[int, list[Question]] = {}
-    body = node.scope.flow.nodes.get(config.do)
-    commuter = None if concurrent or count < 2 else node.run.commuter_for(body)
+    commuter = None if concurrent or count < 2 else _commuter_for(node, config.do)
 
     async def work() -> None:
         for index, item in remaining:
@@ -53,6 +52,18 @@ async def run_map(node: NodeRun, config: Map) -> Object:
         await (commuter.run(work()) if commuter else work())
     _wait_for(questions)
     return {"items": outputs}
+
+
+def _commuter_for(node: NodeRun, body_name: str) -> Commuter | None:
+    """If the body needs the loop for nothing, the items can stay on their tool's thread."""
+    run, body = node.run, node.scope.flow.nodes.get(body_name)
+    if not (run.can_leave_loop and body and isinstance(body.config, ToolCall)):
+        return None
+    signature = run.bundle.signatures.get(body.config.tool)
+    reads_files = any(binding.type.startswith("file_path") for binding in body.bindings.values())
+    if reads_files or (signature and signature.timeout_seconds):
+        return None
+    return run.tools.commuter_for(body.config.tool)
 
 
 def _builds_on_earlier_items(node: NodeRun, body_name: str) -> bool:

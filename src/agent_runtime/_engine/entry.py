@@ -9,7 +9,6 @@ from tracebus.recorder import active_interceptor
 
 from .._bundle.checks import steps_from
 from .._bundle.model import Bundle, Flow, is_hosted
-from .._commuter import Commuter
 from .._failure import Failure, nearest
 from .._files import read_file_value
 from .._job import Job
@@ -144,32 +143,15 @@ async def _take_steps(run: FlowRun, span: Span) -> Object:
     scope = FlowScope(bundle.flows[bundle.entry], state.inputs, state.node_outputs)
     if run.journal.is_kept:
         run.journal.begin()
-    for call, callee in run.journal.interrupted.items():
-        span.emit("call_interrupted", call=call, text=callee)
+    for call, name in run.journal.interrupted.items():
+        span.emit("call_interrupted", call=call, text=name)
     await run.save()  # A checkpoint that cannot be written shows before any step has run.
-    while (name := _next_step(run)) is not None:
-        # Saving a checkpoint needs the loop after each step.
-        commuter = None if run.job.checkpoint else run.commuter_for(scope.flow.nodes.get(name))
-        if commuter:
-            await commuter.run(_take_plain_steps(span, scope, commuter))
-        else:
-            await NodeRun(span, scope, name).execute()  # Which moves the frontier on.
-    return state.node_outputs if run.job.stop_after in state.visited else scope.result()
-
-
-def _next_step(run: FlowRun) -> str | None:
-    """None at the flow's end, and once the run has reached its stop, as a resumed one may have."""
-    has_stopped = run.job.stop_after in run.state.visited
-    return None if has_stopped else next(iter(run.state.frontier), None)
-
-
-async def _take_plain_steps(span: Span, scope: FlowScope, commuter: Commuter) -> None:
-    """The steps up to the next one that is more than a call of a plain tool."""
-    run = span.run
-    while (name := _next_step(run)) is not None and run.commuter_for(scope.flow.nodes.get(name)):
-        step = NodeRun(span, scope, name)
-        step.commuter = commuter
-        await step.execute()
+    # A run that is resumed may have reached its stop already.
+    while run.job.stop_after not in state.visited:
+        if not state.frontier:
+            return scope.result()
+        await NodeRun(span, scope, state.frontier[0]).execute()  # Which moves the frontier on.
+    return state.node_outputs
 
 
 def _abridge(message: str) -> str:

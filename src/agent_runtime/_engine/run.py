@@ -10,7 +10,7 @@ import anyio
 
 from tracebus.concurrency import run_in_thread
 
-from .._bundle.model import Bundle, Node, Signature, ToolCall
+from .._bundle.model import Bundle, Signature
 from .._commuter import Commuter
 from .._current_call import CallContext
 from .._failure import Failure, describe
@@ -81,16 +81,6 @@ class FlowRun:
     def over_limit(self, message: str) -> Failure:
         self._limit_hits += 1
         return Failure(message, fatal=self._limit_hits > _LIMIT_HITS_TOLERATED)
-
-    def commuter_for(self, node: Node | None) -> Commuter | None:
-        """If *node* needs the loop for nothing, the engine can stay on its tool's thread."""
-        if not (self.can_leave_loop and node and isinstance(node.config, ToolCall)):
-            return None
-        signature = self.bundle.signatures.get(node.config.tool)
-        reads_files = any(each.type.startswith("file_path") for each in node.bindings.values())
-        if reads_files or (signature and signature.timeout_seconds):
-            return None
-        return self.tools.commuter_for(node.config.tool)
 
     async def save(self) -> None:
         """Write `state` to the checkpoint file, if the job has one."""
