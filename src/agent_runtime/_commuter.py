@@ -4,7 +4,8 @@ A plain tool cannot run on the loop, and handing each call to a thread and back 
 which is more than the engine spends on a node. So a coroutine that only calls plain tools moves to
 one thread for all of them.
 
-- While `is_away`, the coroutine awaits nothing but `call` and `go_home`.
+- While `is_away`, the coroutine awaits nothing but `call`, `check_in` and `go_home`.
+- Only the loop knows of a cancellation or a timeout, so the coroutine must check in with it often.
 - A tool runs while the coroutine is suspended. So a cancellation need not wait for the tool: the
   loop takes the coroutine back and raises in it, and the tool is left to finish.
 - The coroutine has one context of its own, wherever it runs.
@@ -16,8 +17,11 @@ from functools import partial
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 
 from tracebus.concurrency import BackgroundCall, os_lock, unlimited_pool
+
+_CHECK_IN = object()
 
 
 class Commuter:
@@ -33,7 +37,9 @@ class Commuter:
         try:
             async with self._threads:
                 self.is_away = True
-                await unlimited_pool.start(trip).async_result()
+                while await unlimited_pool.start(trip).async_result():
+                    await anyio.lowlevel.checkpoint()
+                    trip = BackgroundCall(self._drive, work)
         except BaseException as error:
             resume = partial(work.throw, error)
             if self._bring_home(work):
@@ -47,19 +53,25 @@ class Commuter:
         return call.result()
 
     @types.coroutine
+    def check_in(self) -> Generator[object, None, None]:
+        """Wait for a turn of the loop, which raises here if the work has been cancelled."""
+        yield _CHECK_IN
+
+    @types.coroutine
     def go_home(self) -> Generator[None, None, None]:
         """Go on with the rest of the work on the loop."""
         yield None
 
-    def _drive(self, work: Coroutine[Any, Any, None]) -> None:
+    def _drive(self, work: Coroutine[Any, Any, None]) -> bool:
+        """Say whether *work* has stopped only to check in."""
         while True:
             with self._stepping:
                 try:
                     call = None if self._is_called_home else self._context.run(work.send, None)
                 except StopIteration:
-                    return
-            if call is None:
-                return
+                    return False
+            if not isinstance(call, BackgroundCall):
+                return call is _CHECK_IN
             call.run()
             call.done.set()
 

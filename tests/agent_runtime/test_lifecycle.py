@@ -8,6 +8,7 @@ import socket
 import sys
 import tempfile
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -302,6 +303,37 @@ def test_a_flow_that_never_waits_still_times_out(bundled):
     forever = each("a", kind="loop", append_from="next", max_iterations=10**9)
     with pytest.raises(TimeoutError):
         bundled.run(write_bundle({"all": forever, "a": call("more")}), {"items": [1]}, timeout=0.1)
+
+
+def test_a_map_whose_item_never_reaches_its_plain_tool_still_times_out(bundled):
+    bundled.tool("pay")(lambda n: {})
+    nodes = {"all": each("pay"), "pay": call("pay", f"retry:{10**9}", n="$.inputs.missing")}
+    with pytest.raises(TimeoutError):
+        bundled.run(write_bundle(nodes), {"items": [1, 2]}, timeout=0.1)
+
+
+def test_a_map_takes_no_further_item_while_a_busy_loop_holds_its_cancellation():
+    runtime, paid, is_paying, is_cancelled = Runtime(), [], threading.Event(), threading.Event()
+
+    @runtime.tool("pay")
+    def pay(n):
+        paid.append(n)
+        is_paying.set()
+        is_cancelled.wait(100)
+        time.sleep(0.01)
+        return {}
+
+    async def main():
+        bundle = write_bundle({"all": each("pay"), "pay": call("pay", n="$.item")})
+        task = asyncio.create_task(runtime.arun(bundle, {"items": [1, 2, 3]}))
+        await asyncio.to_thread(is_paying.wait, 100)
+        task.cancel()
+        is_cancelled.set()
+        time.sleep(0.2)
+        await asyncio.wait([task])
+
+    asyncio.run(main())
+    assert paid == ["1"]
 
 
 def test_run_awaits_the_coroutine_that_a_plain_callback_returns(bundled):

@@ -97,9 +97,11 @@ class NodeRun(Span):
         return output
 
     async def _let_others_run(self) -> None:
-        if not (self.commuter and self.commuter.is_away):
+        if self.commuter and self.commuter.is_away:
+            await self.commuter.check_in()
+        else:
             await anyio.lowlevel.checkpoint()
-            self.run.last_yield = time.monotonic()
+        self.run.last_yield = time.monotonic()
 
     def visit(self, visited: set[str]) -> list[str]:
         """Add this node to *visited*. List the node that runs next, unless the flow ends here."""
