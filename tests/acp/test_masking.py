@@ -194,5 +194,8 @@ def test_an_item_that_is_a_secret_is_masked_whatever_item_precedes_it(finish):
 
 @pytest.mark.parametrize("name", ["secrets", "credentials", "api_keys"])
 def test_a_collection_of_secrets_loses_them_and_keeps_what_they_are_for(name):
-    given = {name: {"db": "hunter2-Xq81", "maps": "8f3a1c9e77d2", "region": "eu-west-1"}}
-    assert stored(given) == {name: {"db": "[masked]", "maps": "[masked]", "region": "eu-west-1"}}
+    secrets = dict.fromkeys(["db", "database", "sendgrid", "superuser"], "hunter2-Xq81")
+    others = {"region": "eu-west-1", "bucket": "prod-data-eu", "client_id": "app-20481"}
+    hidden = dict.fromkeys(secrets, "[masked]")
+    given = {name: secrets | others, "auth": {"issuer": "auth0-prod"}}
+    assert stored(given) == given | {name: hidden | others}

@@ -120,7 +120,7 @@ def _read_name(text: str, sign: re.Match[str], names: Names) -> _Assignment | No
         return None
     if found["word"] and (name.lower() in ("key", "token") or names.declared):
         two_words = f"{found['word'][:0:-1]} {name}".lower()  # "API key", or "page token".
-        secrecy = names[two_words] if secrecy <= Secrecy.LIKELY else secrecy
+        secrecy = names[two_words] if secrecy < Secrecy.CERTAIN else secrecy
     if name.lower() == "value":
         label = _LABEL.search(before)
         secrecy = max(secrecy, names[label[1]]) if label else secrecy

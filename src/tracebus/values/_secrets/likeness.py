@@ -74,4 +74,4 @@ def is_secret_text(text: str, secrecy: Secrecy) -> bool:
     if len(token) >= 16 and looks_random(token):
         return True
     is_phrase = token.islower() and token.count("-") >= 2
-    return secrecy is Secrecy.LIKELY and (has_letter_and_digit(token) or is_phrase)
+    return secrecy >= Secrecy.LIKELY and (has_letter_and_digit(token) or is_phrase)

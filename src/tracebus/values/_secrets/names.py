@@ -12,8 +12,9 @@ class Secrecy(IntEnum):
     NONE = 0
     POSSIBLE = 1  # Such as MAPS_KEY: secret if the value is long and random.
     LIKELY = 2  # Such as token: secret unless the value is a word or a number.
-    CERTAIN = 3  # Such as password: secret unless the value is a placeholder.
-    DECLARED = 4  # One of the user's own names: secret, whatever the value.
+    COLLECTED = 3  # Such as secrets: as LIKELY, and so is each member of a dict under it.
+    CERTAIN = 4  # Such as password: secret unless the value is a placeholder.
+    DECLARED = 5  # One of the user's own names: secret, whatever the value.
 
 
 def words(text: str) -> tuple[str, ...]:
@@ -42,8 +43,9 @@ _CERTAIN = (
     *_kinds("db database mysql pg redis smtp mail ftp ssh admin root user proxy", "pass"),
     *_kinds("db database mysql admin root user", "pwd"),
 )
+_COLLECTED = words("secrets credentials creds apikeys")
 _LIKELY = (
-    *words("token pwd auth secrets cookies credential credentials creds jwt apikeys"),
+    *words("token pwd auth cookies credential jwt"),
     *_kinds("access account signing encryption master subscription license licence auth", "key"),
 )
 _POSSIBLE = _kinds(
@@ -74,6 +76,10 @@ def normal(name: str) -> str:
     return name.lower().translate(_remove_separators)
 
 
+def last_word(name: str) -> str:
+    return "".join(_WORD.findall(name[-LONGEST_NAME:])[-1:]).lower()
+
+
 def _built_in(name: str) -> Secrecy:
     whole = normal(name)
     stem = whole if whole.endswith(NOUNS) else _SUFFIX.sub("", whole[-LONGEST_NAME:])
@@ -86,6 +92,8 @@ def _built_in(name: str) -> Secrecy:
         return Secrecy.NONE
     if name.endswith("_PASS"):
         return Secrecy.CERTAIN
+    if stem.endswith(_COLLECTED):
+        return Secrecy.COLLECTED
     if stem.endswith(_LIKELY) or stem == "pass":
         return Secrecy.LIKELY
     # Most keys index something. In capitals, as in an environment, most open something.

@@ -6,7 +6,7 @@ from typing import Any
 
 from tracebus.events import MASK
 from tracebus.values._secrets.likeness import is_secret_text
-from tracebus.values._secrets.names import Names, Secrecy, normal, words
+from tracebus.values._secrets.names import Names, Secrecy, last_word, normal, words
 
 # These keys say something about a secret, as in a schema or a cookie, and do not hold it.
 _DESCRIPTIVE = words(
@@ -15,10 +15,9 @@ _DESCRIPTIVE = words(
     "samesite version count length amount currency expires expiresin expiresat created createdat "
     "updatedat maxage ttl"
 )
-# These say whose a secret is, or what it opens. `{"db": ...}` under `secrets` is the secret itself.
+# In a collection of secrets, a key that ends in one of these says whose they are, or where.
 _ACCOMPANYING = words(
-    "user username login email account tenant project host hostname server region endpoint url "
-    "uri database model method mode role text"
+    "id user username login email tenant project host hostname region zone endpoint url uri bucket"
 )
 _LABELS = ("name", "Name", "key", "Key")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]++)?")
@@ -66,6 +65,6 @@ def _secrecy_inside(key: str, item: Any, outer: Secrecy, names: Names) -> Secrec
         return Secrecy.POSSIBLE if is_descriptive and not quotes_a_secret else outer
     if names[key]:
         return max(names[key], Secrecy.LIKELY)
-    if is_descriptive or normal(key).endswith("id"):
-        return Secrecy.NONE
-    return Secrecy.POSSIBLE if normal(key).endswith(_ACCOMPANYING) else outer
+    if outer is Secrecy.COLLECTED and not (is_descriptive or last_word(key) in _ACCOMPANYING):
+        return outer
+    return Secrecy.NONE if is_descriptive or normal(key).endswith("id") else Secrecy.POSSIBLE

@@ -22,7 +22,7 @@ def _is_distinctive(value: str, secrecy: Secrecy) -> bool:
     if len(value) < (_SHORTEST_WORD if is_word else _SHORTEST_JUMBLE) or _PATH.match(value):
         return False
     is_long_token = len(value) >= 16 and " " not in value and "/" not in value
-    if is_long_token and secrecy is Secrecy.LIKELY:
+    if is_long_token and secrecy in (Secrecy.LIKELY, Secrecy.COLLECTED):
         secrecy = Secrecy.CERTAIN
     return is_secret_text(value, secrecy)
 
