@@ -50,7 +50,7 @@ def expect(
         )
     # Loaded afresh, since a Run holds the status that it had when it was opened.
     loaded = load_run(folder)
-    expectations = Expectations(Subject(loaded, map(load_run, helpers_of(loaded.path))))
+    expectations = Expectations(Subject(loaded, helpers_of(loaded)))
     if not allow_incomplete and (problem := incompleteness(expectations._subject)):
         if expectations._subject.run.status == "active":
             problem += "\nCall expect() after the session's block, or after tracebus.stop()."

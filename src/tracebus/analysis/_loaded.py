@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import accumulate
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -186,23 +187,35 @@ class LoadedRun:
 class HelpedRun(LoadedRun):
     """A run with its *helpers*, which are runs that other processes made for a part of its work.
 
-    ``all_steps``, the totals and the damage cover all of them. The rest is the run's own.
+    ``all_steps``, the totals and the gaps cover all of them. The rest is the run's own.
     """
 
-    def __init__(self, run: store.Run, helpers: Iterable[store.Run] = ()) -> None:
+    def __init__(self, run: store.Run, helpers: Iterable[Path] = ()) -> None:
         super().__init__(run)
-        self.helpers = [LoadedRun(helper) for helper in helpers]
+        self.helpers: list[LoadedRun] = []
+        self._unreadable_helpers: list[str] = []
+        for path in helpers:
+            try:
+                self.helpers.append(LoadedRun(store.load_run(path)))
+            except store.RunFolderError:
+                name = store.printable(path.name)
+                self._unreadable_helpers.append(f"its worker's run {name} is missing or damaged")
         self._run_of = {step: each.run for each in self.helpers for step in each.steps}
         steps = [self.steps, *(helper.steps for helper in self.helpers)]
         self.all_steps = list(heapq.merge(*steps, key=lambda step: step.start_time or _NO_TIME))
 
     @cached_property
     def damage(self) -> list[str]:
-        # A pool ends its workers abruptly, so it is no gap that a helper was killed.
         of_helpers = (
             f"in {each.run.id}, {fault}" for each in self.helpers for fault in each.damage
         )
-        return [*super().damage, *of_helpers]
+        return [*super().damage, *self._unreadable_helpers, *of_helpers]
+
+    @cached_property
+    def gaps(self) -> list[str]:
+        # A pool ends its idle workers abruptly, so a killed helper is a gap only amid a step.
+        still_open = [step for step in self._run_of if step.status in OPEN_STATUSES]
+        return super().gaps + [f"{self.reference_to(step)} never ended" for step in still_open[-1:]]
 
     @cached_property
     def unmetered_calls(self) -> list[store.Step]:

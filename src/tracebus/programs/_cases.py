@@ -65,16 +65,24 @@ def pair_cases(recorded: list[Run], replayed: list[Run]) -> list[tuple[Run, Run]
     return pairs or list(zip(recorded[:1], replayed[:1], strict=False))
 
 
-def helpers_of(path: Path) -> list[Path]:
-    """Empty unless *path* is the first run of a program."""
+def helpers_of(run: Run, *, as_replayed: bool = False) -> list[Path]:
+    """Empty unless *run* is a program's first. A run that cannot be read may have been one.
+
+    *as_replayed* leaves out those of processes that a tool started, which a replay does not.
+    """
+    program = stored_program(run) if program_name(run) == run.path.name else None
+    if not (program and program.processes and program.processes[0].runs):
+        return []
+    processes = program.replayed_processes() if as_replayed else program.processes
+    paths = (Path(program.folder, name) for each in processes if each.parent for name in each.runs)
+    return list(filter(_may_be_helper, paths))
+
+
+def _may_be_helper(path: Path) -> bool:
     try:
-        run = load_run(path)
-        program = stored_program(run) if program_name(run) == path.name else None
-        if program and len(program.processes) > 1:
-            return [run.path for run in program_runs(program).helpers]
+        return _is_helper(load_run(path))
     except RunFolderError:
-        pass  # Its replay reports that.
-    return []
+        return True
 
 
 def cases_by_program(paths: Iterable[Path]) -> dict[Path, list[Path]]:

@@ -69,18 +69,18 @@ class RecordedProgram(msgspec.Struct, kw_only=True):
         return [run for process in self.processes for run in self.runs_of(process)]
 
     def replayed_runs(self) -> list[Run]:
-        return [run for process in self._replayed_processes() for run in self.runs_of(process)]
+        return [run for process in self.replayed_processes() for run in self.runs_of(process)]
 
     def lines_outside_calls(self) -> list[str]:
         """The output that a replay should repeat, with that of each process together."""
-        texts: dict[str, list[str]] = {process.name: [] for process in self._replayed_processes()}
+        texts: dict[str, list[str]] = {process.name: [] for process in self.replayed_processes()}
         for stretch in self.stdout:
             if stretch.process in texts and not stretch.in_call:
                 texts[stretch.process].append(stretch.text)
         # Processes that run at once print in any order.
         return [line for name in sorted(texts) for line in "".join(texts[name]).splitlines()]
 
-    def _replayed_processes(self) -> list[RecordedProcess]:
+    def replayed_processes(self) -> list[RecordedProcess]:
         """A process that was started during a tool call is held back along with that call."""
         replayed: dict[str, RecordedProcess] = {}
         spans = functools.cache(lambda name: list(self._tool_spans(replayed[name])))

@@ -19,7 +19,9 @@ from tracebus.programs._supervising import describe_ending
 def store_program(request: LaunchRequest, reports: ProcessReports, exit_code: int) -> list[str]:
     """Returns the program's runs. The first holds its record, and the others point to that."""
     main = reports.main
-    if not main.runs and (main.error or not reports.runs):
+    # Workers share their work out anew each time, so none of them can stand for the program.
+    has_workers = sum(bool(each.own_run) for each in reports.processes.values() if each.parent) > 1
+    if not main.runs and (main.error or has_workers or not reports.runs):
         main.own_run = _empty_run(request, main.error)
         main.runs.append(main.own_run)
     first, *others = reports.runs

@@ -30,7 +30,7 @@ from tracebus.recorder._recording import Recording, logger, open_recordings
 from tracebus.recorder._scope import Scope, current, innermost
 from tracebus.recorder._settings import Settings
 from tracebus.recorder._step import open_steps
-from tracebus.recorder._workers import hook_os_exit, hook_pool_exit
+from tracebus.recorder._workers import hook_os_exit, hook_pool_exit, worker_error
 from tracebus.store import is_forked_copy
 
 _REASON_STATUSES = {"error": "failure", "failure": "failure", "stopped": "stopped"}
@@ -246,6 +246,7 @@ def _finish_everything() -> None:
     error = getattr(sys, "last_value", None)
     if error is _error_before_init or hasattr(sys, "ps1"):  # A prompt survives its errors.
         error = None
+    error = worker_error() if error is None else error
     for step in reversed(list(open_steps)):
         step.metadata = step.metadata | {"open_at_exit": True}
         step.finish("cancelled", wait=False)

@@ -9,11 +9,16 @@ The workers of gunicorn and uWSGI do run ``atexit``.
 
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from functools import wraps
+from types import FrameType
 from typing import NoReturn
 
 from tracebus.bus import shut_down
+
+# The frame in which multiprocessing calls this process's target.
+_worker_start: FrameType | None = None
 
 
 def hook_pool_exit(end_runs: Callable[[], None]) -> bool:
@@ -31,7 +36,23 @@ def hook_pool_exit(end_runs: Callable[[], None]) -> bool:
     from multiprocessing.util import Finalize
 
     Finalize(None, finish, exitpriority=0)
+    global _worker_start
+    code = multiprocessing.BaseProcess._bootstrap.__code__
+    stacks = (traceback.walk_stack(top) for top in sys._current_frames().values())
+    _worker_start = next((f for stack in stacks for f, _ in stack if f.f_code is code), None)
     return True
+
+
+def worker_error() -> BaseException | None:
+    """What has ended this worker. multiprocessing catches it, and so no exception hook hears."""
+    if _worker_start is None:
+        return None
+    # Older Pythons run the finalizers while the error is still on its way, and newer ones after.
+    _, error, trace = sys.exc_info()
+    if trace and trace.tb_frame is _worker_start:
+        return None if isinstance(error, SystemExit) and not error.code else error
+    code = _worker_start.f_locals.get("exitcode")
+    return SystemExit(code) if code else None
 
 
 def hook_os_exit(end_runs: Callable[[], None]) -> None:

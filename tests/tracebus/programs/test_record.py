@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -138,6 +140,54 @@ def test_checks_of_a_program_see_what_its_workers_did(model):
 
     (case,) = json.loads(cli("rerun", "--check", "tests.yaml", "--json").stdout)["same"]
     assert case["pass_rate"] == {"a": 0, "b": 0}
+
+
+WORKERS = """
+    import multiprocessing, os, sys, time, tracebus
+
+    @tracebus.tool
+    def delete(ending):
+        if ending == "is killed":
+            time.sleep(0.2)
+            tracebus.flush()
+            os.kill(os.getpid(), 9)
+
+    def work(ending):
+        delete(ending)
+        if ending == "raises":
+            raise ValueError("boom")
+
+    def start_workers(*endings):
+        for ending in endings:
+            worker = multiprocessing.get_context("fork").Process(target=work, args=[ending])
+            worker.start()
+            worker.join()
+"""
+
+
+def first_run_with_workers(source):
+    done = record(program(textwrap.dedent(WORKERS) + source))
+    return Path("traces", re.search(r"Recorded (run_\w+)", done.stderr)[1])
+
+
+@pytest.mark.parametrize("start", ["start_workers", "tracebus.tool(start_workers)"])
+def test_checks_see_every_worker_whoever_started_it(start):
+    run = first_run_with_workers(f"{start}('ends', 'ends')")
+    expect(run).tool_called("delete", min_times=2).no_failures()
+
+    shutil.rmtree(next(path for path in Path("traces").iterdir() if path != run))
+    with pytest.raises(AssertionError, match=r"its worker's run \w+ is missing or damaged"):
+        expect(run)
+
+
+@pytest.mark.parametrize(
+    ("ending", "failure"),
+    [("is killed", r"#1 tool delete in \w+ never ended"), ("raises", r"the run run_\w+ failed")],
+)
+def test_a_worker_that_ends_badly_fails_its_programs_check(ending, failure):
+    run = first_run_with_workers(f"start_workers('ends', {ending!r})")
+    with pytest.raises(AssertionError, match=failure):
+        expect(run).no_failures()
 
 
 def test_the_replies_of_an_ecp_agent_are_its_output():

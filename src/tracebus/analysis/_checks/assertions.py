@@ -3,6 +3,7 @@
 One that holds returns None. One that fails returns what it expected and found, in printable lines.
 """
 
+import re
 from collections.abc import Collection
 from functools import cached_property
 from operator import eq, ge, gt, le, lt
@@ -29,6 +30,8 @@ _Arguments = Annotated[
 ]
 
 _MOST_LISTED = 5
+# What stands in for bytes, and for a value inside itself.
+_SUMMARY = re.compile(r"<cycle>|<\w+, \d+ long, crc \w+>")
 _PHASE_OF_TYPE = {"llm": "reason", "decision": "act", "state": "memory"}
 _STEP_TYPES = (*PHASES, *_PHASE_OF_TYPE, "error", "start", "end")
 _OPERATORS = {
@@ -282,6 +285,9 @@ ASSERTIONS = {name: method for name, method in vars(Subject).items() if not name
 
 def _why_partly_unknown(value: Any) -> str | None:
     """Why the real value may have had other members than those of the recorded *value*."""
+    is_digest = isinstance(value, dict) and value.keys() >= {"shape", "sha256"}
+    if is_digest or (isinstance(value, str) and _SUMMARY.fullmatch(value)):
+        return "a value on its path is unknown: only a summary of it is recorded"
     if isinstance(value, dict):
         value = list(value)
     elif isinstance(value, list):

@@ -57,7 +57,7 @@ def read_trial(path: Path, checks: Sequence[Case] = (), helpers: Sequence[Path] 
     """*helpers* are runs that did a part of this one's work. Never raises for a damaged run."""
     trial = Trial(path.name, path, key=f"run {path}", title=path.name)
     try:
-        subject = Subject(store.load_run(path), map(store.load_run, helpers))
+        subject = Subject(store.load_run(path), helpers)
         _fill(trial, subject)
         if checks and not trial.doubts:
             for name, passed, why in check_verdicts(

@@ -15,7 +15,7 @@ from tracebus.cli._finding import named_run, warn_of_other_processes
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, paint, print_json, working, write_file
 from tracebus.programs import helpers_of
-from tracebus.store import load_run, printable
+from tracebus.store import printable
 
 
 def command(
@@ -57,7 +57,7 @@ def command(
     cases = read_checks(list(map(Path, files)), junit)
     run = named_run(reference, directory)
     with working("Checking"):
-        subject = Subject(run, map(load_run, helpers_of(run.path)))
+        subject = Subject(run, helpers_of(run))
         report = run_cases(subject, cases, allow_incomplete=allow_incomplete)
     if junit:
         write_file(junit, report.junit_xml())

@@ -1,3 +1,4 @@
+import contextlib
 import math
 import os
 from enum import StrEnum
@@ -29,6 +30,7 @@ from tracebus.programs import (
     helpers_of,
     runs_of_other_entries,
 )
+from tracebus.store import RunFolderError, load_run
 
 
 class UnrecordedCalls(StrEnum):
@@ -134,7 +136,10 @@ def _trials(
     rerun: Rerun, cases: dict[Path, list[Path]], checks: list[analysis.Case], *, with_helpers: bool
 ) -> tuple[list[analysis.Trial], list[analysis.Trial]]:
     def read(path: Path) -> analysis.Trial:
-        return analysis.read_trial(path, checks, helpers_of(path) if with_helpers else ())
+        helpers = []
+        with contextlib.suppress(RunFolderError):  # Its trial, or its replay, reports that.
+            helpers = helpers_of(load_run(path), as_replayed=True) if with_helpers else []
+        return analysis.read_trial(path, checks, helpers)
 
     a, b = list[analysis.Trial](), list[analysis.Trial]()
     runs = [(path, rerun.cases.get(str(first))) for first in cases for path in cases[first]]

@@ -6,6 +6,7 @@ import sqlite3
 import threading
 from contextlib import closing
 
+import numpy
 import pytest
 from sample_agents import Boom, call, command, record
 
@@ -115,12 +116,19 @@ def test_an_assertion_warns_that_any_object_of_the_class_would_pass():
             checks.tool_called_with("query", db=db)
 
 
+RING = []
+RING.append(RING)
+
+
 @pytest.mark.parametrize(
     ("memory", "key"),
     [
         ({"db": object()}, "db.total"),
         ({"db": object()}, "db.length"),
         (object(), "total"),
+        ({"raw": b"abc"}, "raw.length"),
+        ({"ring": RING}, "ring.0.0"),
+        ({"big": numpy.zeros(1_000_001)}, "big.values.0"),
         ({"password": "hunter2-Xq81"}, "password.length"),
     ],
 )
