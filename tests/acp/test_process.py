@@ -317,3 +317,27 @@ def test_a_spawned_worker_runs_no_call_for_real_during_a_replay():
     assert (
         done.stdout == "" and "ReplayDivergence: 'work' was called in a new process" in done.stderr
     )
+
+
+@posix
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_whose_target_raises_has_failed(method):
+    run_program(f"""
+        import multiprocessing, sys, tracebus
+
+        def work(ending):
+            tracebus.init(agent_version=ending)
+            eval(ending)
+
+        if __name__ == "__main__":
+            for ending in ("None", "sys.exit(0)", "1 / 0", "sys.exit(3)"):
+                worker = multiprocessing.get_context({method!r}).Process(target=work, args=[ending])
+                worker.start()
+                worker.join()
+    """)
+    assert {each.meta["agent_version"]: each.meta["status"] for each in folders()} == {
+        "None": "success",
+        "sys.exit(0)": "success",
+        "1 / 0": "failure",
+        "sys.exit(3)": "failure",
+    }

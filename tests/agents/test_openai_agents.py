@@ -29,6 +29,7 @@ def test_parallel_tools_and_a_context(programs):
     recorded = programs.reproduce("openai_agents_support.py", "parallel")
     assert recorded.tool_calls == ["archive", "charge failure", "lookup_order"]
     assert recorded.step("lookup_order").input == {"order_id": "A-17"}
+    assert recorded.stdout.startswith(recorded.step("support").output["output"])
     assert "open sesame" not in Folder(recorded.run.path).everything()
 
 
@@ -45,6 +46,15 @@ def test_a_crash(programs):
 def test_a_crash_in_a_stream(programs):
     recorded = programs.reproduce("openai_agents_support.py", "streamed crash", exits=1)
     assert recorded.step("support").status == "failure"
+
+
+def test_a_stream_that_runs_out_of_turns_has_failed_unless_a_handler_answers(programs):
+    failed = programs.reproduce("openai_agents_support.py", "streamed out of turns", exits=1)
+    agent = failed.step("support")
+    assert (agent.status, agent.error.type) == ("failure", "MaxTurnsExceeded")
+    assert agent.input == {"input": "Charge order A-17"}
+    agent = programs.reproduce("openai_agents_support.py", "streamed and handled").step("support")
+    assert (agent.status, agent.output) == ("success", {"output": "Sorry."})
 
 
 def test_an_approval_inside_an_agent_that_is_a_tool(programs):

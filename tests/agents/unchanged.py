@@ -34,7 +34,7 @@ from pathlib import Path
 import environments
 
 import tracebus
-from tracebus.store import walk
+from tracebus.store import agent_results, walk
 
 HERE = Path(__file__).parent
 SECONDS = 100
@@ -189,4 +189,5 @@ def check_replay(replayed, recorded):
     assert replayed.code == recorded.code, replayed.stderr
     assert recorded.error in replayed.stderr or not recorded.code
     assert replayed.stdout == recorded.stdout, "The replay has another stdout."
+    assert agent_results(replayed.run.tree()) == agent_results(recorded.run.tree())
     assert sorted(replayed.tree.splitlines()) == sorted(recorded.tree.splitlines())

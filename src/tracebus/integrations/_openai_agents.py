@@ -7,15 +7,20 @@ events reach the outer run in a replay too.
 """
 
 import dataclasses
+import inspect
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from agents import tool as tools
-from agents.run_internal import tool_actions, tool_execution, turn_resolution
+from agents.run import AgentRunner
+from agents.run_internal import run_loop, tool_actions, tool_execution, turn_resolution
 from agents.tracing import AgentSpanData, spans
 
+from tracebus.events import ErrorInfo
 from tracebus.integrations._effects import Effects
 from tracebus.integrations._hooks import Patches
 from tracebus.integrations._state import LentState
@@ -23,8 +28,22 @@ from tracebus.integrations._structure import Function, StructureStep, hooked_sco
 from tracebus.integrations._tool_hooks import HookedCall, ToolProxy, named_arguments, swap_tool
 from tracebus.recorder import Scope
 
-# For the span of each running agent, its step, and the error that was being handled at its start.
-_running: dict[int, tuple[StructureStep, BaseException | None]] = {}
+# A streamed run stores these errors and raises them later. Until then only its span knows of them.
+_ERROR_OF_SPAN = {
+    "Max turns exceeded": "MaxTurnsExceeded",
+    "Guardrail tripwire triggered": "InputGuardrailTripwireTriggered",
+}
+
+
+@dataclasses.dataclass
+class _RunningAgent:
+    step: StructureStep
+    earlier_error: BaseException | None  # The one that was being handled at its start.
+    stored_error: ErrorInfo | None = None
+
+
+_running: dict[int, _RunningAgent] = {}  # By the id of its span.
+_run_input: ContextVar[object] = ContextVar("tracebus.openai_agents_input", default=None)
 
 
 def install(patches: Patches) -> None:
@@ -38,6 +57,11 @@ def install(patches: Patches) -> None:
     for span_class in (spans.NoOpSpan, spans.SpanImpl):
         patches.wrap(span_class, "start", _starting_step)
         patches.wrap(span_class, "finish", _finishing_step)
+        patches.wrap(span_class, "set_error", _noting_error)
+    for name in ("run", "run_streamed"):
+        patches.wrap(AgentRunner, name, _noting_input)
+    for module in (turn_resolution, run_loop):
+        patches.wrap(module, "run_final_output_hooks", _noting_output)
     patches.wrap(turn_resolution, "execute_handoffs", partial(in_step, describe=_handoff_step))
 
 
@@ -145,8 +169,8 @@ def _starting_step(start: Function) -> Function:
         is_agent = mark_as_current and isinstance(span.span_data, AgentSpanData)
         scope = hooked_scope() if is_agent and id(span) not in _running else None
         if scope:
-            step = StructureStep(scope, "agent", span.span_data.name)
-            _running[id(span)] = step, sys.exception()
+            step = StructureStep(scope, "agent", span.span_data.name, _run_input.get())
+            _running[id(span)] = _RunningAgent(step, sys.exception())
             step.start().__enter__()
 
     return started
@@ -155,16 +179,62 @@ def _starting_step(start: Function) -> Function:
 def _finishing_step(finish: Function) -> Function:
     def finished(span: Any, reset_current: bool = False) -> None:
         with suppress(KeyError):
-            step, earlier_error = _running.pop(id(span))
-            step.__exit__()
+            agent = _running.pop(id(span))
+            agent.step.__exit__()
             error = sys.exception()  # The SDK finishes its spans in a `finally`.
-            if error is None or error is earlier_error:
-                step.finish(wait=False)
+            if error is not None and error is not agent.earlier_error:
+                agent.step.fail(error, wait=False)
             else:
-                step.fail(error, wait=False)
+                status = "failure" if agent.stored_error else "success"
+                agent.step.finish(status, agent.stored_error, wait=False)
         finish(span, reset_current)
 
     return finished
+
+
+def _noting_error(set_error: Function) -> Function:
+    def noted(span: Any, error: Any) -> None:
+        agent, message = _running.get(id(span)), _member(error, "message")
+        if agent and message in _ERROR_OF_SPAN:
+            agent.stored_error = ErrorInfo(_ERROR_OF_SPAN[message], message, "agents.exceptions")
+        set_error(span, error)
+
+    return noted
+
+
+def _noting_input(run: Function) -> Function:
+    @contextmanager
+    def asked(input: object) -> Iterator[None]:
+        """Of a conversation only the last item, since the model's step has the others."""
+        shown = input[-1:] if isinstance(input, list) else input
+        token = _run_input.set({"input": shown} if isinstance(shown, str | list) else None)
+        try:
+            yield
+        finally:
+            _run_input.reset(token)
+
+    async def awaited(runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
+        with asked(input):
+            return await run(runner, starting_agent, input, **options)
+
+    def streamed(runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
+        with asked(input):  # The task that it starts keeps a copy of this context.
+            return run(runner, starting_agent, input, **options)
+
+    return awaited if inspect.iscoroutinefunction(run) else streamed
+
+
+def _noting_output(run_hooks: Function) -> Function:
+    async def noted(agent: Any, hooks: Any, context_wrapper: Any, final_output: Any) -> None:
+        step = hooked_scope()
+        for running in list(_running.values()):
+            if running.step is step:
+                running.step.output = {"output": final_output}
+                if running.stored_error and running.stored_error.type == "MaxTurnsExceeded":
+                    running.stored_error = None  # A handler has answered in its place.
+        await run_hooks(agent, hooks, context_wrapper, final_output)
+
+    return noted
 
 
 def _handoff_step(scope: Scope, *, run_handoffs: list[Any], **_: Any) -> StructureStep:

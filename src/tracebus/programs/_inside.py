@@ -29,6 +29,7 @@ from tracebus.programs._launch import (
     REPORT,
     REQUEST,
     LaunchRequest,
+    agent_name,
     identity_of,
 )
 from tracebus.programs._output import OutputCopier
@@ -117,7 +118,7 @@ class _ProgramProcess:
         settings = recorder.Settings(
             source="acp",
             directory=Path(self._request["directory"]),
-            agent_version="unknown",
+            agent_version=freeze_text(agent_name(self._request["command"]), self._masking),
             masking=self._masking,
             # A pool's worker is often ended abruptly.
             durability="step" if recorder.hook_worker_exit() else "batch",

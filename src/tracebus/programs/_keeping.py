@@ -14,7 +14,7 @@ from tracebus.programs._entries import calls_to_repeat, entry_reference, why_unr
 from tracebus.programs._launch import PROGRAM_FILE, ProgramError
 from tracebus.programs._stored import RecordedProgram, stored_program
 from tracebus.programs._supervising import describe_ending
-from tracebus.store import Run, entry_steps, printable
+from tracebus.store import Run, entry_steps, printable, replay_origin
 
 _LONGEST_ERROR = 90
 
@@ -98,6 +98,10 @@ def _recorded_command(run: Run, program: RecordedProgram | None) -> list[str]:
         raise ProgramError(
             f"{run.id} holds neither a command nor an entry function. Say what starts the agent, "
             f"as in: {start} python agent.py"
+        )
+    if recording := replay_origin(run):
+        raise ProgramError(
+            f"{run.id} is itself a replay. Name its recording, {printable(recording)}."
         )
     if not program.is_signed:
         raise ProgramError(

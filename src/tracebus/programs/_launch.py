@@ -4,6 +4,7 @@ The supervisor writes the request. The processes append to the report, a JSON ob
 since any of them may die at any moment. All text in the report is masked already.
 """
 
+import itertools
 import json
 import os
 import sys
@@ -108,3 +109,10 @@ def isolating_flag(command: Sequence[str]) -> str | None:
         is_python = os.path.basename(word).startswith("python")
         among_flags = is_python or (among_flags and word[:1] == "-" and word[1:2] not in "-cm")
     return None
+
+
+def agent_name(command: Sequence[str]) -> str:
+    """What listings show as the agent of a program's own runs: its script, module or command."""
+    pairs = itertools.pairwise(command)
+    named = (word for before, word in pairs if word.endswith(".py") or before == "-m")
+    return os.path.basename(next(named, command[0]))

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tracebus.analysis import find_unrecorded
+from tracebus.analysis import Ignored, find_unrecorded
 from tracebus.programs._cases import failure_of, pair_cases, program_runs
 from tracebus.programs._entries import calling_command, calls_to_repeat, why_unrepeatable
 from tracebus.programs._launch import (
@@ -35,7 +35,18 @@ from tracebus.replayer import (
     changed_files,
     describe_unused,
 )
-from tracebus.store import Run, Step, entry_result, entry_steps, load_run, printable, replay_origin
+from tracebus.store import (
+    CallHeader,
+    Run,
+    Step,
+    agent_results,
+    entry_result,
+    entry_steps,
+    load_run,
+    printable,
+    replay_origin,
+    stored_call,
+)
 
 _LONGEST_ENDING = 300
 
@@ -61,6 +72,8 @@ class ProgramResult:
     recorded_output: list[str] | None = None
     output: list[str] | None = None
     recorded_cases: Sequence[Run] = ()  # Empty unless a whole program was replayed.
+    ignore: Sequence[str] = ()
+    made_no_call: bool = False  # Although the recording has some.
     doubts: Sequence[str] = ()  # What the comparison cannot tell.
 
     @property
@@ -85,9 +98,10 @@ class ProgramResult:
             if recorded.path not in replays:
                 lines.append(f"{recorded.id} was not opened again.")
                 continue
-            old, new = _ending_of(recorded), _ending_of(load_run(replays[recorded.path]))
+            pair = recorded, load_run(replays[recorded.path])
+            old, new = (_ending_of(run, self.ignore) for run in pair)
             if old != new and not self._differs_only_in_generated_values(old, new):
-                before, after = printable(old, _LONGEST_ENDING), printable(new, _LONGEST_ENDING)
+                before, after = _from_first_difference(old, new)
                 lines.append(f"{recorded.id} ended with {before}, but its replay with {after}.")
         return lines
 
@@ -152,11 +166,21 @@ def _not_compared(entries: list[Step]) -> list[str]:
     return [printable(f"{path} could not be compared: {why}.") for path, why in found]
 
 
-def _ending_of(run: Run) -> str:
+def _ending_of(run: Run, ignore: Sequence[str]) -> str:
+    """A program may save or log its agent's result, and print nothing of it."""
     if failure := failure_of(run):
         return failure
-    results = [entry_result(step) for step in entry_steps(run.tree())]
+    roots = run.tree()
+    results = [entry_result(step) for step in entry_steps(roots)] or agent_results(roots)
+    results = Ignored(ignore).remove_from(results)
     return ", ".join(json.dumps(each, ensure_ascii=False) for each in results) or "no failure"
+
+
+def _from_first_difference(old: str, new: str) -> list[str]:
+    """Two long texts would look the same if only their starts were shown."""
+    common = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
+    start = common - _LONGEST_ENDING // 4 if common > _LONGEST_ENDING // 2 else 0
+    return [printable("..." * bool(start) + text[start:], _LONGEST_ENDING) for text in (old, new)]
 
 
 def _outcomes(entries: list[Step]) -> list[str]:
@@ -241,7 +265,13 @@ def _replay(
         files_written=changed_files(report.files, [scratch, *report.runs]),
         generated=report.generated,
         recorded_period=period,
+        ignore=replay.ignore,
+        made_no_call=bool(unused) and not (used or any(map(_has_calls, runs))),
     )
+
+
+def _has_calls(path: str) -> bool:
+    return any(stored_call(step, CallHeader).kind for step in load_run(path).steps())
 
 
 def _request(

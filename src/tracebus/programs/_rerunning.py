@@ -151,6 +151,8 @@ class Rerun:
             result = self._replay(load_run(path), scratch)
             if self._interrupted.is_set():
                 raise ProgramError("It was interrupted.")
+            if result.made_no_call and not (result.problems or result.exit_code):
+                raise ProgramError("It made none of the recorded calls.")
             self._label(result, scratch)
             is_as_recorded = _is_as_recorded(result)
             made = [run for run in scratch.iterdir() if run.is_dir()]

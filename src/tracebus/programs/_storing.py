@@ -10,7 +10,7 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from tracebus.programs._launch import PROGRAM_FILE, LaunchRequest
+from tracebus.programs._launch import PROGRAM_FILE, LaunchRequest, agent_name
 from tracebus.programs._report import ProcessReports
 from tracebus.programs._signing import signature_of
 from tracebus.programs._supervising import describe_ending
@@ -22,7 +22,7 @@ def store_program(request: LaunchRequest, reports: ProcessReports, exit_code: in
     # Workers share their work out anew each time, so none of them can stand for the program.
     has_workers = sum(bool(each.own_run) for each in reports.processes.values() if each.parent) > 1
     if not main.runs and (main.error or has_workers or not reports.runs):
-        main.own_run = _empty_run(request, main.error)
+        main.own_run = _empty_run(request, reports.command, main.error)
         main.runs.append(main.own_run)
     first, *others = reports.runs
     _write_json(first, PROGRAM_FILE, _program_record(request, reports, exit_code))
@@ -106,7 +106,7 @@ def _write_json(folder: str, name: str, value: object) -> None:
     os.replace(draft, os.path.join(folder, name))
 
 
-def _empty_run(request: LaunchRequest, error: dict[str, Any] | None) -> str:
+def _empty_run(request: LaunchRequest, command: list[str], error: dict[str, Any] | None) -> str:
     """The run of a program that made no call."""
     import socket
     from pathlib import Path
@@ -123,7 +123,7 @@ def _empty_run(request: LaunchRequest, error: dict[str, Any] | None) -> str:
     metadata = {"replay_of": request["replay_of"]} if request["replay_of"] else {}
     started = RunStarted(
         *(path.name, 1, now, "acp"),
-        agent_version="unknown",
+        agent_version=agent_name(command),
         llm="unknown",
         metadata_json=Raw(json.dumps(metadata)),
         host=host,

@@ -38,7 +38,10 @@ class ProgramUnderTest:
     _failures: list[str]  # Of its runs, which a program may catch and go on from.
 
     def expect_success(self) -> None:
-        """Fail, with the program's own error, unless it and all of its runs have ended well."""
+        """Fail, with the program's own error, unless it and all of its runs have ended well.
+
+        It also fails if none of the recorded calls was made, since then nothing was tested.
+        """
         __tracebackhide__ = True
         self._expect_exit_code_0()
         if self._failures:
@@ -91,7 +94,10 @@ class KeptProgram:
             differences += ["The output differs from the recording:", *report["output_difference"]]
         differences += report["run_differences"]
         runs = [load_run(path) for path in report["runs"]]
-        return self._outcome(runs, report["exit_code"], done.stderr, differences)
+        outcome = self._outcome(runs, report["exit_code"], done.stderr, differences)
+        if report["made_no_call"]:
+            outcome._failures.append(f"None of the recorded calls was made. {_RENEWAL}")
+        return outcome
 
     def record(self) -> ProgramUnderTest:
         """Run it for real. :meth:`store` then makes that the recording."""

@@ -12,7 +12,7 @@ from tracebus.store._call_record import CallHeader, CallKind, CallRecord, Chance
 from tracebus.store._contents import new_meta
 from tracebus.store._damage import RunDamage, file_faults
 from tracebus.store._disk import replace_file, sync
-from tracebus.store._entries import ecp_steps, entry_result, entry_steps
+from tracebus.store._entries import agent_results, ecp_steps, entry_result, entry_steps
 from tracebus.store._events import NAMESAKE_MARK, all_events, final_events, start_of, step_finished
 from tracebus.store._facts import (
     has_failed,

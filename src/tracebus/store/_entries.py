@@ -1,10 +1,11 @@
-"""The steps whose input and result are those of their run: entry functions, and ECP requests."""
+"""The steps whose input and result are those of their run: entries, agents and ECP requests."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from tracebus.store._call_record import CallHeader
 from tracebus.store._step import Step, stored_call
+from tracebus.values import canonical_json
 
 
 def entry_steps(roots: Iterable[Step]) -> list[Step]:
@@ -32,3 +33,17 @@ def entry_result(step: Step) -> Any:
 def ecp_steps(roots: Iterable[Step]) -> list[Step]:
     """The requests by which an ECP evaluator gave the agent its inputs."""
     return [step for step in roots if step.source == "ecp" and step.name == "agent/step"]
+
+
+def agent_results(roots: Iterable[Step]) -> list[Any]:
+    """The outputs of the outermost agents of a framework, and of flows.
+
+    They are ordered by name and input, since agents that run at once start in any order.
+    """
+    agents = sorted(filter(_is_agent, roots), key=lambda s: (s.name, canonical_json(s.input)))
+    return [output for step in agents if (output := step.output) is not None]
+
+
+def _is_agent(step: Step) -> bool:
+    metadata = step.metadata if step.phase == "act" else None
+    return isinstance(metadata, dict) and (metadata.get("role") == "agent" or step.source == "flow")

@@ -101,6 +101,8 @@ def _ends(run: store.Run, roots: list[store.Step], where: list[str]) -> dict[str
             ends["output"] = packet(lambda: store.entry_result(first))
         if not program:
             words, rest = [*words, f"--call={store.stored_call(first, store.CallHeader).entry}"], ""
+    if program and store.replay_origin(run):  # Its page links to the recording, which has them.
+        return {"ends": ends}
     # No control character may reach a terminal through the clipboard.
     arguments = shlex.join(store.printable(word, 1000) for word in words)
     return {"ends": ends, "again": {"arguments": arguments, "rest": rest}}

@@ -73,8 +73,8 @@ async def approved():
     print(result.final_output, result.context_wrapper.usage.requests)
 
 
-async def streamed(agent):
-    async for _ in Runner.run_streamed(agent, "Charge order A-17").stream_events():
+async def streamed(agent, **options):
+    async for _ in Runner.run_streamed(agent, "Charge order A-17", **options).stream_events():
         pass
 
 
@@ -91,5 +91,10 @@ match sys.argv[1]:
         Runner.run_sync(support(function_tool(charge, failure_error_function=None)), "A-17")
     case "streamed crash":
         asyncio.run(streamed(support(function_tool(charge, failure_error_function=None))))
+    case "streamed out of turns":
+        asyncio.run(streamed(support(lookup_order), max_turns=1))
+    case "streamed and handled":
+        handlers = {"max_turns": lambda _: "Sorry."}
+        asyncio.run(streamed(support(lookup_order), max_turns=1, error_handlers=handlers))
     case "approval":
         asyncio.run(approved())

@@ -299,3 +299,45 @@ if __name__ == "__main__":
 def test_a_tool_step_that_is_only_watched_still_counts():
     source = "import tracebus\nwith tracebus.step('tool', {'amount': 20}, name='refund'): pass"
     assert list(rerun_after(source, {"20": "900"}, exit_code=0)) == ["changed"]
+
+
+SILENT_AGENT = """
+import tracebus
+from tracebus.integrations._structure import StructureStep
+from tracebus.recorder import find_scope
+@tracebus.tool
+def total(): return 20
+def main():
+    with (graph := StructureStep(find_scope(), "agent", "graph")).lasting(), graph:
+        graph.output = {"average": total() / 2}
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("edits", "flags", "exit_code", "kind"),
+    [
+        ({"/ 2": "* 2"}, (), 0, "changed"),
+        ({"/ 2": "* 2"}, ("--ignore", "average"), 0, "same"),
+        ({"\nmain()": ""}, (), 2, "undecided"),
+    ],
+)
+def test_a_rerun_judges_an_agent_whose_result_is_never_printed(edits, flags, exit_code, kind):
+    assert list(rerun_after(SILENT_AGENT, edits, *flags, exit_code=exit_code)) == [kind]
+
+
+def test_a_replay_is_never_quick_enough_for_a_check():
+    check = {"type": "max_duration", "params": {"seconds": 0.2}}
+    Path("t.yaml").write_text(json.dumps({"tests": [{"name": "Quick", "assertions": [check]}]}))
+    source = "import time, tracebus\ntracebus.tool('wait')(lambda: time.sleep(0.3))()"
+    assert list(rerun_after(source, {}, "--check", "t.yaml", exit_code=0)) == ["same"]
+    (replay,) = Path("traces-reruns").glob("*/run_*")
+    assert "it is a replay" in cli("check", replay, "t.yaml", exit_code=1).stdout
+    assert "is itself a replay" in cli("replay", replay, exit_code=2).stderr
+
+
+def test_with_a_folder_of_runs_given_a_name_means_a_version():
+    for version in ("v1", "v2"):
+        order(agent_version=version, metadata={"case": "c"})
+    order(trace_dir="v1", metadata={"case": "another"})
+    assert "1 same" in cli("compare", "--dir", "traces", "v1", "v2").stdout

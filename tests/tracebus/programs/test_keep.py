@@ -83,6 +83,8 @@ def test_a_failed_run_is_red_until_the_code_is_fixed(move_to_another_checkout):
     program(AGENT)
     run_tests()
     assert not Path("side-effect").exists()
+    program(AGENT.replace('charge("A-17")["total"]', "0"))
+    assert "None of the recorded calls was made" in run_tests(exit_code=1)
 
 
 def test_a_good_run_expects_the_same_until_it_is_renewed():

@@ -212,11 +212,14 @@ class Subject(HelpedRun):
         )
 
     def max_duration(self, seconds: _Amount) -> str | None:
+        expected = f"expected the run to take at most {seconds:g} s"
+        if store.replay_origin(self.run):
+            return f"{expected}, but that is unknown: it is a replay, whose calls take no time"
         taken = self.duration_ms
         if taken is not None and taken <= seconds * 1000:
             return None
         found = "it has no times" if taken is None else f"it took {store.format_duration(taken)}"
-        return f"expected the run to take at most {seconds:g} s, but {found}"
+        return f"{expected}, but {found}"
 
     def _unmetered(self, expected: str) -> str | None:
         if not self.unmetered_calls:

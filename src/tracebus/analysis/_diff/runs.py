@@ -134,7 +134,8 @@ class RunDiff(Struct, frozen=True):
             ("tokens", "tokens", count, [count(totals.tokens) for totals in both]),
             ("cost", "cost_usd", format_usd, [str(totals.cost) for totals in both]),
         ):
-            delta = self.delta[key]
+            is_replays_time = name == "time" and (self.left.is_replay or self.right.is_replay)
+            delta = None if is_replays_time else self.delta[key]
             change = "unknown" if delta is None else "none"
             if delta:
                 change = ("+" if delta > 0 else "-") + show(abs(delta))

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from tracebus import store
 from tracebus.analysis._diff.runs import diff_runs
-from tracebus.analysis._many.trials import COMPLETED, Trial
+from tracebus.analysis._many.trials import COMPLETED, STATUS, Trial
 from tracebus.analysis._prices import Cost
 
 CaseKind = Literal["regressed", "fixed", "changed", "same", "undecided"]
@@ -172,7 +172,7 @@ def _verdict_changes(case: CaseResult) -> Iterator[tuple[str, bool, bool]]:
         why = next((t.reasons[name] for t in case.b if t.verdicts.get(name) is False), "")
         why = f": {store.printable(' '.join(why.split()), 400)}" if why else ""
         if not a and not was_all_good:
-            yield from [(f"{name} is bad{why}", True, False)] * (not all(b))
+            yield from [(f"{_subject_of(name)} is bad{why}", True, False)] * (not all(b))
             continue
         a = a or [True] * len(case.a)
         if sum(a) * len(b) == sum(b) * len(a):
@@ -182,8 +182,15 @@ def _verdict_changes(case: CaseResult) -> Iterator[tuple[str, bool, bool]]:
         if len(a) + len(b) > 2:
             case.within_chance = case.within_chance is not False and not is_significant
         is_unanimous = len(set(a)) == len(set(b)) == 1
-        reason = f"{name} went bad{why}" if is_worse else f"{name} went good"
-        yield reason, is_worse, is_significant or is_unanimous
+        reason = f"went bad{why}" if is_worse else "went good"
+        yield f"{_subject_of(name)} {reason}", is_worse, is_significant or is_unanimous
+
+
+def _subject_of(verdict: str) -> str:
+    if verdict == COMPLETED:
+        return "the replay"
+    is_label = verdict != STATUS and not verdict.startswith("check:")
+    return f"the label {verdict!r}" if is_label else verdict
 
 
 def chance_of(a: list[bool], b: list[bool]) -> float:
@@ -220,7 +227,8 @@ def _other_changes(a: list[Trial], b: list[Trial], scores: Collection[str]) -> I
                 f"{name} went from {store.abridged(old)} to {store.abridged(new)}"
             )
     if {trial.outcome for trial in a} != {trial.outcome for trial in b}:
-        yield "the result or the tool calls differ"
+        calls_differ = {trial.outcome.calls for trial in a} != {trial.outcome.calls for trial in b}
+        yield "the tool calls differ" if calls_differ else "the result differs"
 
 
 def _first_divergence(a: Trial, b: Trial) -> str:

@@ -3,9 +3,10 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tracebus import models, store
 from tracebus.analysis._checks.assertions import Subject
@@ -27,6 +28,13 @@ _VERDICT_WORDS = {
 }
 
 
+class TrialOutcome(NamedTuple):
+    """Digests of a run's result, and of its tool calls."""
+
+    result: bytes = b""
+    calls: bytes = b""
+
+
 class Trial(Struct):
     """``verdicts`` has its status, and each label that says good or bad.
 
@@ -42,7 +50,7 @@ class Trial(Struct):
     verdicts: dict[str, bool] = {}
     reasons: dict[str, str] = {}  # For a verdict that is bad.
     other_labels: dict[str, LabelValue] = {}
-    outcome: bytes = b""
+    outcome: TrialOutcome = TrialOutcome()
     is_outcome_whole: bool = True
     duration_ms: float | None = None  # None for a replay, whose calls take no time.
     cost: Cost = Cost()
@@ -60,13 +68,24 @@ def read_trial(path: Path, checks: Sequence[Case] = (), helpers: Sequence[Path] 
         subject = Subject(store.load_run(path), helpers)
         _fill(trial, subject)
         if checks and not trial.doubts:
-            for name, passed, why in check_verdicts(
-                run_cases(subject, checks, allow_incomplete=True)
-            ):
+            report = run_cases(subject, checks, allow_incomplete=True)
+            for name, passed, why in check_verdicts(_without_untimed(report, subject)):
                 trial.verdicts[name], trial.reasons[name] = passed, why
     except store.RunFolderError as error:
         trial.doubts.append(str(error))
     return trial
+
+
+def _without_untimed(report: CheckReport, subject: Subject) -> CheckReport:
+    """A replay gets no verdict from a test that it fails only for having no real duration."""
+    if not store.replay_origin(subject.run):
+        return report
+    decided = [
+        result
+        for result in report.results
+        if {each.type for each in result.outcomes if each.failure} != {"max_duration"}
+    ]
+    return replace(report, results=decided)
 
 
 def check_verdicts(report: CheckReport) -> list[tuple[str, bool, str]]:
@@ -106,7 +125,7 @@ def _fill(trial: Trial, subject: Subject) -> None:
         elif verdict is not None:
             trial.other_labels[name] = verdict
     outcome = _outcome_of(subject)
-    trial.outcome = hashlib.sha256(canonical_json(outcome)).digest()
+    trial.outcome = TrialOutcome(*(hashlib.sha256(canonical_json(p)).digest() for p in outcome))
     trial.is_outcome_whole = not find_unrecorded(outcome)
     trial.duration_ms = None if trial.replay_of else subject.duration_ms
     trial.cost = total_cost(step for step in subject.all_steps if not store.is_replayed(step))
@@ -139,7 +158,7 @@ def _outcome_of(subject: Subject) -> list[Any]:
     elif requests := store.ecp_steps(subject.roots):
         result = [(step.output or {}).get("public_output") for step in requests]
     elif ending := store.program_ending(subject.run):
-        result = ending
+        result = [ending, store.agent_results(subject.roots)]
     else:
         last = max(subject.roots, key=subject.ends.__getitem__, default=None)
         result = last and last.output
@@ -151,4 +170,4 @@ def _outcome_of(subject: Subject) -> list[Any]:
         if step.phase == "tool" or store.stored_call(step, store.CallHeader).kind == "http"
     ]
     # Parallel calls start in any order.
-    return [subject.run.status, result, sorted(calls, key=canonical_json)]
+    return [[subject.run.status, result], sorted(calls, key=canonical_json)]

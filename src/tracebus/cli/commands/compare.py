@@ -48,11 +48,14 @@ def command(
 
 def _paths(name: str, directory: Path | None, selection: store.Selection) -> list[Path]:
     path = Path(name).expanduser()
-    if name and os.path.isdir(path) and store.RunFolders(path).names():
-        return selected_paths(path, selection)
+    is_folder = bool(name and os.path.isdir(path) and store.RunFolders(path).names())
     folder = store.trace_directory(directory)
-    if paths := selected_paths(folder, replace(selection, agents=(name,), with_replays=False)):
+    of_version = replace(selection, agents=(name,), with_replays=False)
+    # With --dir, a name that could be either means the version in that folder.
+    if (directory or not is_folder) and (paths := selected_paths(folder, of_version)):
         return paths
+    if is_folder:
+        return selected_paths(path, selection)
     raise UserError(
         f"{name!r} is neither a folder of runs nor the agent version of a chosen run in {folder}. "
         "`tracebus stats --by agent` lists the versions."

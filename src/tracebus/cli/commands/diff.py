@@ -146,6 +146,8 @@ def _totals(diff: analysis.RunDiff) -> Iterator[str]:
     widths = [max(map(len, column)) + 3 for column in zip(*table, strict=True)]
     for name, *cells in table:
         yield name.ljust(6) + "".join(map(str.rjust, cells, widths[1:]))
+    if diff.left.is_replay or diff.right.is_replay:
+        yield "Replayed calls take no time, and their tokens and cost are those of the recording."
     if any(totals.unmetered_calls for totals in both):
         yield "Some model calls reported no tokens."
     if any(totals.tokens for totals in both) and not analysis.have_prices():

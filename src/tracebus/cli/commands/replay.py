@@ -30,7 +30,16 @@ from tracebus.programs import (
     stored_program,
 )
 from tracebus.replayer import describe_files, describe_unused
-from tracebus.store import CallHeader, Run, entry_steps, load_run, stored_call, trace_directory
+from tracebus.store import (
+    CallHeader,
+    Run,
+    entry_steps,
+    load_run,
+    printable,
+    replay_origin,
+    stored_call,
+    trace_directory,
+)
 
 _DIVERGED_EXIT_CODE = 1
 _MOST_DIFFERING_LINES_SHOWN = 20
@@ -115,6 +124,10 @@ def _enter_recorded_command(origin: Run) -> list[str]:
             f"{origin.id} was not made by `tracebus record`, so it holds no command. Say what "
             f"starts the agent, as in: {start} python agent.py"
         )
+    if recording := replay_origin(origin):
+        raise UserError(
+            f"{origin.id} is itself a replay. Name its recording, {printable(recording)}."
+        )
     if not program.is_signed:
         complain(
             f"error: The command in {origin.id} does not bear your signature, so it may be anyone's"
@@ -192,6 +205,7 @@ def _print_json_report(origin: Run, result: ProgramResult) -> None:
             "drifts": result.drifts,
             "files_written": result.files_written,
             "unused": [{"step_id": step.step_id, "name": step.name} for step in result.unused],
+            "made_no_call": result.made_no_call,
             "same_output": not difference if can_compare else None,
             "output_difference": difference,
             "run_differences": result.run_differences(),

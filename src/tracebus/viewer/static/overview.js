@@ -16,7 +16,7 @@ const TITLES = {
   memory_growth: "Growing memory",
 };
 const TONES = { critical: "bad", warning: "warning", info: "info" };
-const OWN_TIME = "Time waited for, without the steps inside";
+const OWN_TIME = "Where the time went";
 const MOST_LINKS = 6;
 const TRACEBACK_CHARACTERS = 8000;
 

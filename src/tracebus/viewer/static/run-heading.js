@@ -85,7 +85,7 @@ function whereItStopped(run, step) {
 
 function replayOf({ name, replay_of: origin }) {
   const marks =
-    "Its calls got their recorded results, but for those marked live, drifted or overridden.";
+    "Its calls got their recorded results, except those marked live, drifted or overridden.";
   if (exportedRun) return `A replay of ${origin.id}. ${marks}`;
   const compare = h("a", { href: diffLink(origin.name, name) }, "Compare the two");
   return [

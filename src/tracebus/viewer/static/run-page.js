@@ -138,6 +138,7 @@ export class RunPage {
 
     const live = run.status === "active" || this.#tree.running > 0;
     const end = Math.max(this.#tree.end, run.duration ?? 0, live ? now - details.origin : 0);
+    waterfall.firstStart = this.#tree.ordered[0]?.start ?? 0;
     waterfall.setClock(end, run.status === "killed");
     this.#drawHeading();
     if (changed) {

@@ -96,15 +96,14 @@ export function runsPage(frame) {
     const checked = isTicked(run) && "";
     const box = h("input", { type: "checkbox", checked, "aria-label": `Compare ${run.id}` });
     const note = run.problem ?? run.error;
-    const tags = [...run.tags, ...(run.is_replay ? ["replay"] : [])].map((tag) =>
-      h("span.tag", tag),
-    );
+    const tags = run.tags.map((tag) => h("span.tag", tag));
+    const replay = run.is_replay && h("span.tag", "replay");
     const label = run.good !== null && labelTag({ name: "good", value: run.good });
     const models =
       run.models?.length > 0 && h("small", { title: run.models.join(", ") }, run.models.join(", "));
     const cells = {
       id: [
-        h("span", h("a", { href: runLink(run.name) }, run.id), label),
+        h("span", h("a", { href: runLink(run.name) }, run.id), replay, label),
         note && h("small", { title: note }, note),
       ],
       status: statusBadge(run.status),

@@ -32,7 +32,7 @@ function draw(stats, link) {
     stats.undecided > 0 &&
       `The failure rate leaves out ${plural(stats.undecided, "run")}: not ended, or damaged.`,
     stats.replays > 0 &&
-      `${plural(stats.replays, "replay")} not counted, but for the cost of live calls.`,
+      `${plural(stats.replays, "replay")} not counted. The cost includes any calls that ran live.`,
   ];
   return [
     facts(

@@ -11,6 +11,7 @@ const MARKS = { failure: "close", retry: "retry", unfinished: "stop", cancelled:
 const DEEPEST_INDENT = 12;
 const TICK_PIXELS = 56;
 const OPEN_END = 1.4;
+const LONG_LEAD_IN_MS = 300;
 
 /** A step's place in the tree, its name, and how it ended if not well; then any `extras`. */
 export function stepLabel(step, ...extras) {
@@ -36,6 +37,8 @@ export class Waterfall {
   zoomed;
   /** Where the timeline ends, and open steps with it. */
   now = 0;
+  /** When the first step began. */
+  firstStart = 0;
   #isOpenEnded = false;
   #axis = h(".axis");
   #nothing = h(".nothing");
@@ -82,7 +85,9 @@ export class Waterfall {
   setClock(known = this.now, isOpenEnded = this.#isOpenEnded) {
     [this.now, this.#isOpenEnded] = [known, isOpenEnded];
     const now = isOpenEnded ? known * OPEN_END : known;
-    const from = this.zoomed?.start ?? 0;
+    // A program's imports can take so long that its steps would be squeezed into a corner.
+    const hasLongLeadIn = this.firstStart > Math.max(known / 2, LONG_LEAD_IN_MS);
+    const from = this.zoomed?.start ?? (hasLongLeadIn ? this.firstStart : 0);
     const span = Math.max(this.zoomed?.duration ?? now - from, 0.001);
     for (const [name, value] of Object.entries({ from, span, now })) {
       this.element.style.setProperty(`--${name}`, value);
