@@ -115,6 +115,7 @@ def journal(folder):
                 runtime.run(bundle, checkpoint=state, **options)
                 raise AssertionError("it did not pause")
 
+        Path(f"{state}.journal").unlink(missing_ok=True)
         until_paused(inputs=inputs)
         return median_ms(lambda: until_paused(resume=state)) / count * 1000
 

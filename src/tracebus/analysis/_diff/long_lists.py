@@ -38,7 +38,10 @@ class ValueComparer:
     ) -> tuple[list[Change], list[Change]]:
         """Those outside the lists that both have as leaves, and those inside."""
         of_lists: list[Change] = []
-        left, right = self._without_leaves(left, right, path, (), of_lists)
+        try:
+            msgspec.json.encode([left, right])  # Far quicker than a search for leaves.
+        except TypeError:
+            left, right = self._without_leaves(left, right, path, (), of_lists)
         return find_changes(left, right, path), of_lists
 
     def _without_leaves(
