@@ -57,6 +57,13 @@ def test_a_stream_that_runs_out_of_turns_has_failed_unless_a_handler_answers(pro
     assert (agent.status, agent.output) == ("success", {"output": "Sorry."})
 
 
+@pytest.mark.parametrize("error", ["ValueError", "InputGuardrailTripwireTriggered"])
+def test_a_guardrail_that_ends_a_stream_late_fails_its_agent(programs, error):
+    recorded = programs.run("record", "openai_agents_support.py", "streamed guardrail", error)
+    agent = recorded.step("support")
+    assert (recorded.code, agent.status, agent.error.type) == (1, "failure", error)
+
+
 def test_an_approval_inside_an_agent_that_is_a_tool(programs):
     recorded = programs.reproduce("openai_agents_support.py", "approval")
     assert recorded.tool_calls == ["refund"]

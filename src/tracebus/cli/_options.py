@@ -54,7 +54,9 @@ CallOption = Annotated[
 ]
 IgnoreOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="KEY", help="An argument that need not match. Repeatable."),
+    typer.Option(
+        metavar="KEY", help="A key of an argument or a result that may differ. Repeatable."
+    ),
 ]
 AllowOption = Annotated[
     list[str] | None,

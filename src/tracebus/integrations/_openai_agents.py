@@ -39,7 +39,7 @@ _ERROR_OF_SPAN = {
 class _RunningAgent:
     step: StructureStep
     earlier_error: BaseException | None  # The one that was being handled at its start.
-    stored_error: ErrorInfo | None = None
+    stored_error: ErrorInfo | Exception | None = None
 
 
 _running: dict[int, _RunningAgent] = {}  # By the id of its span.
@@ -58,6 +58,7 @@ def install(patches: Patches) -> None:
         patches.wrap(span_class, "start", _starting_step)
         patches.wrap(span_class, "finish", _finishing_step)
         patches.wrap(span_class, "set_error", _noting_error)
+    patches.wrap(run_loop, "run_input_guardrails_with_queue", _noting_guardrails_error)
     for name in ("run", "run_streamed"):
         patches.wrap(AgentRunner, name, _noting_input)
     for module in (turn_resolution, run_loop):
@@ -182,11 +183,13 @@ def _finishing_step(finish: Function) -> Function:
             agent = _running.pop(id(span))
             agent.step.__exit__()
             error = sys.exception()  # The SDK finishes its spans in a `finally`.
-            if error is not None and error is not agent.earlier_error:
+            error = None if error is agent.earlier_error else error
+            if agent.stored_error and not isinstance(error, Exception):
+                agent.step.finish("failure", agent.stored_error, wait=False)
+            elif error is not None:
                 agent.step.fail(error, wait=False)
             else:
-                status = "failure" if agent.stored_error else "success"
-                agent.step.finish(status, agent.stored_error, wait=False)
+                agent.step.finish(wait=False)
         finish(span, reset_current)
 
     return finished
@@ -200,6 +203,25 @@ def _noting_error(set_error: Function) -> Function:
         set_error(span, error)
 
     return noted
+
+
+def _noting_guardrails_error(run_guardrails: Function) -> Function:
+    """Those of a streamed run may have a task of their own, whose error is raised only later."""
+
+    async def noted(*args: Any, **options: Any) -> Any:
+        try:
+            return await run_guardrails(*args, **options)
+        except Exception as error:
+            if running := _current_agent():
+                running.stored_error = error
+            raise
+
+    return noted
+
+
+def _current_agent() -> _RunningAgent | None:
+    step = hooked_scope()
+    return next((each for each in list(_running.values()) if each.step is step), None)
 
 
 def _noting_input(run: Function) -> Function:
@@ -226,12 +248,10 @@ def _noting_input(run: Function) -> Function:
 
 def _noting_output(run_hooks: Function) -> Function:
     async def noted(agent: Any, hooks: Any, context_wrapper: Any, final_output: Any) -> None:
-        step = hooked_scope()
-        for running in list(_running.values()):
-            if running.step is step:
-                running.step.output = {"output": final_output}
-                if running.stored_error and running.stored_error.type == "MaxTurnsExceeded":
-                    running.stored_error = None  # A handler has answered in its place.
+        if running := _current_agent():
+            running.step.output = {"output": final_output}
+            if getattr(running.stored_error, "type", None) == "MaxTurnsExceeded":
+                running.stored_error = None  # A handler has answered in its place.
         await run_hooks(agent, hooks, context_wrapper, final_output)
 
     return noted

@@ -28,6 +28,7 @@ _FILE_OF = {
     "record": "_record",
     "replay_call": "_replay",
     "replay_program": "_replay",
+    "run_helped_by": "_cases",
     "runs_of_other_entries": "_entries",
     "start_inside": "_inside",
     "stored_program": "_stored",
@@ -35,7 +36,7 @@ _FILE_OF = {
 
 if TYPE_CHECKING:
     from tracebus.programs._calling import call_again
-    from tracebus.programs._cases import cases_by_program, helpers_of
+    from tracebus.programs._cases import cases_by_program, helpers_of, run_helped_by
     from tracebus.programs._entries import runs_of_other_entries
     from tracebus.programs._inside import start_inside
     from tracebus.programs._keeping import keep

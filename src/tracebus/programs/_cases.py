@@ -78,6 +78,12 @@ def helpers_of(run: Run, *, as_replayed: bool = False) -> list[Path]:
     return list(filter(_may_be_helper, paths))
 
 
+def run_helped_by(run: Run) -> Run:
+    """The first run of its program, if *run* is a helper. Otherwise *run* itself."""
+    first = run.path.parent / (program_name(run) or run.path.name)
+    return load_run(first) if _is_helper(run) and first.is_dir() else run
+
+
 def _may_be_helper(path: Path) -> bool:
     try:
         return _is_helper(load_run(path))

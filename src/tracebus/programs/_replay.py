@@ -10,8 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tracebus.analysis import Ignored, find_unrecorded
-from tracebus.programs._cases import failure_of, pair_cases, program_runs
+from tracebus.analysis import find_unrecorded
+from tracebus.programs._cases import pair_cases, program_runs
+from tracebus.programs._endings import ending_difference, endings_of
 from tracebus.programs._entries import calling_command, calls_to_repeat, why_unrepeatable
 from tracebus.programs._launch import (
     Launch,
@@ -39,16 +40,14 @@ from tracebus.store import (
     CallHeader,
     Run,
     Step,
-    agent_results,
     entry_result,
     entry_steps,
     load_run,
     printable,
     replay_origin,
     stored_call,
+    walk,
 )
-
-_LONGEST_ENDING = 300
 
 # Runs a command in an environment, with its output discarded, and gives its exit code.
 Start = Callable[[Sequence[str], Mapping[str, str]], int]
@@ -98,12 +97,27 @@ class ProgramResult:
             if recorded.path not in replays:
                 lines.append(f"{recorded.id} was not opened again.")
                 continue
-            pair = recorded, load_run(replays[recorded.path])
-            old, new = (_ending_of(run, self.ignore) for run in pair)
-            if old != new and not self._differs_only_in_generated_values(old, new):
-                before, after = _from_first_difference(old, new)
+            if difference := self._ending_difference(recorded, replays[recorded.path]):
+                before, after = difference
                 lines.append(f"{recorded.id} ended with {before}, but its replay with {after}.")
         return lines
+
+    def runs_with_same_results(self) -> list[str]:
+        """The names of those that have results, which differ in generated values at most."""
+        if self.exit_code != self.recorded_exit_code or self.output_difference():
+            return []
+        replays = dict(self.pairs)
+        return [
+            run.path.name
+            for run in self.recorded_cases
+            if run.path in replays
+            and endings_of(run, self.ignore)
+            and not self._ending_difference(run, replays[run.path])
+        ]
+
+    def _ending_difference(self, recorded: Run, replay: Path) -> list[str]:
+        old, new = (endings_of(run, self.ignore) for run in (recorded, load_run(replay)))
+        return ending_difference(old, new, self._differs_only_in_generated_values)
 
     def _differs_only_in_generated_values(self, recorded: str, live: str) -> bool:
         comparers = (values.comparer(live) for values in self.generated)
@@ -156,6 +170,7 @@ def replay_call(
     unrepeatable = why_unrepeatable(origin, reference)
     has_failed = origin.status == "failure" and not unrepeatable
     result.recorded_exit_code = int(has_failed or any(s.status == "failure" for s in recorded))
+    result.made_no_call &= any(_is_call(step) for step, _ in walk(recorded))
     result.doubts = [*filter(None, [unrepeatable]), *_not_compared(recorded)]
     result.recorded_output, result.output = _outcomes(recorded), _outcomes(replayed)
     return result
@@ -164,23 +179,6 @@ def replay_call(
 def _not_compared(entries: list[Step]) -> list[str]:
     found = (each for step in entries for each in find_unrecorded(entry_result(step), "result"))
     return [printable(f"{path} could not be compared: {why}.") for path, why in found]
-
-
-def _ending_of(run: Run, ignore: Sequence[str]) -> str:
-    """A program may save or log its agent's result, and print nothing of it."""
-    if failure := failure_of(run):
-        return failure
-    roots = run.tree()
-    results = [entry_result(step) for step in entry_steps(roots)] or agent_results(roots)
-    results = Ignored(ignore).remove_from(results)
-    return ", ".join(json.dumps(each, ensure_ascii=False) for each in results) or "no failure"
-
-
-def _from_first_difference(old: str, new: str) -> list[str]:
-    """Two long texts would look the same if only their starts were shown."""
-    common = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
-    start = common - _LONGEST_ENDING // 4 if common > _LONGEST_ENDING // 2 else 0
-    return [printable("..." * bool(start) + text[start:], _LONGEST_ENDING) for text in (old, new)]
 
 
 def _outcomes(entries: list[Step]) -> list[str]:
@@ -266,12 +264,16 @@ def _replay(
         generated=report.generated,
         recorded_period=period,
         ignore=replay.ignore,
-        made_no_call=bool(unused) and not (used or any(map(_has_calls, runs))),
+        made_no_call=not (used or _have_calls(runs)) and _have_calls(replay.runs),
     )
 
 
-def _has_calls(path: str) -> bool:
-    return any(stored_call(step, CallHeader).kind for step in load_run(path).steps())
+def _have_calls(runs: Iterable[str]) -> bool:
+    return any(_is_call(step) for path in runs for step in load_run(path).steps())
+
+
+def _is_call(step: Step) -> bool:
+    return stored_call(step, CallHeader).kind is not None
 
 
 def _request(

@@ -56,6 +56,8 @@ class RerunCase(Struct):
     cost: Cost = Cost()
     #: Of a single run: its outcome is the same, even if it holds a fresh id or time.
     is_as_recorded: bool = False
+    #: The recorded runs of whose results that holds, whatever their calls were.
+    same_results: list[str] = []
 
 
 class Rerun:
@@ -154,13 +156,13 @@ class Rerun:
             if result.made_no_call and not (result.problems or result.exit_code):
                 raise ProgramError("It made none of the recorded calls.")
             self._label(result, scratch)
-            is_as_recorded = _is_as_recorded(result)
+            is_as_recorded, same_results = _is_as_recorded(result), result.runs_with_same_results()
             made = [run for run in scratch.iterdir() if run.is_dir()]
             cost = sum((read_trial(run).cost for run in made), Cost())
             for run in made:
                 run.rename(self.folder / run.name)
             replays = {recorded.name: replay.name for recorded, replay in result.pairs}
-            return RerunCase(str(path), replays, cost=cost, is_as_recorded=is_as_recorded)
+            return RerunCase(str(path), replays, None, cost, is_as_recorded, same_results)
         except (ProgramError, RunFolderError) as error:
             return RerunCase(str(path), problem=printable(error, 2000))
         finally:

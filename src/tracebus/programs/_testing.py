@@ -92,7 +92,9 @@ class KeptProgram:
             differences.append(f"These recorded calls were not made: {', '.join(unused)}")
         if report["output_difference"]:
             differences += ["The output differs from the recording:", *report["output_difference"]]
-        differences += report["run_differences"]
+        if report["run_differences"]:
+            differences += report["run_differences"]
+            differences.append('If a key of a result varies by itself, pass ignore=["KEY"].')
         runs = [load_run(path) for path in report["runs"]]
         outcome = self._outcome(runs, report["exit_code"], done.stderr, differences)
         if report["made_no_call"]:

@@ -1,8 +1,11 @@
 """Replaying a whole program: what `tracebus replay` tells it, and what it reports back."""
 
 import atexit
+import itertools
 import os
+import sys
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -36,6 +39,7 @@ class ProgramReport(msgspec.Struct):
     used: list[tuple[str, int]] = []  # The ids of a recorded run, and of a step in it.
     files: dict[str, FileState] = {}  # As they were before the replay.
     generated: list[GeneratedValues] = []
+    worker_ids: list[uuid.UUID] = []  # Told one by one, since a worker may be ended at any moment.
 
 
 class ProgramReplay(msgspec.Struct, kw_only=True):
@@ -83,6 +87,9 @@ class ProgramReplay(msgspec.Struct, kw_only=True):
             whole.used += part.used
             whole.files = part.files | whole.files
             whole.generated += part.generated
+            whole.worker_ids += part.worker_ids
+        for generated, made in itertools.product(whole.generated, whole.worker_ids):
+            generated.note_id(made)
         return whole
 
 
@@ -103,6 +110,13 @@ class _ReportingReplayer(Replayer):
         self._diverged_runs: set[str] = set()
         self.surroundings.program_start = request.program_start
         self.surroundings.on_file = lambda path, state: self.say(ProgramReport(files={path: state}))
+        self.surroundings.on_id = self._report_workers_id
+        self._pid = os.getpid()
+
+    def _report_workers_id(self, made: uuid.UUID) -> None:
+        multiprocessing = sys.modules.get("multiprocessing.process")
+        if os.getpid() != self._pid or (multiprocessing and multiprocessing.parent_process()):
+            self.say(ProgramReport(worker_ids=[made]))
 
     def report_generated(self) -> None:
         """The program may have printed them."""

@@ -52,6 +52,7 @@ class Surroundings:
         self.generated = GeneratedValues(time.time())
         self.files: dict[str, FileState] = {}
         self.on_file: Callable[[str, FileState], None] = lambda path, state: None
+        self.on_id: Callable[[uuid.UUID], None] = lambda made: None
         self._origins, self._tape, self._options = origins, tape, options
         self._remember, self._is_here = remember, is_here
         self._clock = ReplayClock()
@@ -180,6 +181,7 @@ def _watch_uuids() -> None:
         made = original(*args, **kwargs)
         for surroundings in _open.copy():
             surroundings.generated.note_id(made)
+            surroundings.on_id(made)
         return made
 
     for name in ("uuid1", "uuid4", "uuid6", "uuid7"):

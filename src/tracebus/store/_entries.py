@@ -36,14 +36,22 @@ def ecp_steps(roots: Iterable[Step]) -> list[Step]:
 
 
 def agent_results(roots: Iterable[Step]) -> list[Any]:
-    """The outputs of the outermost agents of a framework, and of flows.
+    """The outputs of a framework's outermost agents, and of flows, in an order of their own.
 
-    They are ordered by name and input, since agents that run at once start in any order.
+    An agent that was streamed has none, so those of its nodes stand for it.
     """
-    agents = sorted(filter(_is_agent, roots), key=lambda s: (s.name, canonical_json(s.input)))
-    return [output for step in agents if (output := step.output) is not None]
+    results = []
+    pending = list(filter(_is_agent_or_node, roots))
+    for step in pending:
+        if (output := step.output) is None:
+            pending += filter(_is_agent_or_node, step.children)
+        else:
+            results.append(output)
+    return sorted(results, key=canonical_json)
 
 
-def _is_agent(step: Step) -> bool:
+def _is_agent_or_node(step: Step) -> bool:
     metadata = step.metadata if step.phase == "act" else None
-    return isinstance(metadata, dict) and (metadata.get("role") == "agent" or step.source == "flow")
+    if not isinstance(metadata, dict):
+        return False
+    return step.source == "flow" or metadata.get("role") in ("agent", "node")

@@ -6,7 +6,15 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from agents import Agent, FunctionTool, RunContextWrapper, Runner, function_tool
+from agents import (
+    Agent,
+    FunctionTool,
+    GuardrailFunctionOutput,
+    RunContextWrapper,
+    Runner,
+    function_tool,
+    input_guardrail,
+)
 from pydantic import BaseModel
 from side_effects import effect
 
@@ -61,6 +69,14 @@ def support(*tools, name="support"):
     return Agent(name=name, instructions=instructions, model="gpt-4o-mini", tools=list(tools))
 
 
+@input_guardrail
+async def slow_guardrail(context, agent, input):
+    await asyncio.sleep(1)
+    if sys.argv[2] == "ValueError":
+        raise ValueError("the checker is down")
+    return GuardrailFunctionOutput(None, tripwire_triggered=True)
+
+
 async def approved():
     billing = support(refund, name="billing")
     agent = support(billing.as_tool("ask_billing", "Makes refunds."))
@@ -96,5 +112,9 @@ match sys.argv[1]:
     case "streamed and handled":
         handlers = {"max_turns": lambda _: "Sorry."}
         asyncio.run(streamed(support(lookup_order), max_turns=1, error_handlers=handlers))
+    case "streamed guardrail":
+        agent = support(lookup_order)
+        agent.input_guardrails = [slow_guardrail]
+        asyncio.run(streamed(agent))
     case "approval":
         asyncio.run(approved())

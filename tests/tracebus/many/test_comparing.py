@@ -320,10 +320,46 @@ main()
         ({"/ 2": "* 2"}, (), 0, "changed"),
         ({"/ 2": "* 2"}, ("--ignore", "average"), 0, "same"),
         ({"\nmain()": ""}, (), 2, "undecided"),
+        ({"\nmain()": ""}, ("--live", "models"), 2, "undecided"),
     ],
 )
 def test_a_rerun_judges_an_agent_whose_result_is_never_printed(edits, flags, exit_code, kind):
     assert list(rerun_after(SILENT_AGENT, edits, *flags, exit_code=exit_code)) == [kind]
+
+
+BUSY_AGENTS = """
+import multiprocessing, uuid, tracebus
+from tracebus.integrations._structure import StructureStep
+from tracebus.recorder import find_scope
+def streamed(number):
+    with (graph := StructureStep(find_scope(), "agent", "graph")).lasting(), graph:
+        with (node := StructureStep(graph, "node", "add")).lasting():
+            node.output = {"ticket": str(uuid.uuid4()), "total": number + 1}
+def work():
+    streamed(10)
+    pass
+for number in range(4):
+    streamed(number)
+with tracebus.session():
+    tracebus.tool("other")(int)()
+(worker := multiprocessing.get_context("fork").Process(target=work)).start()
+worker.join()
+"""
+
+
+@pytest.mark.parametrize(
+    ("edits", "exit_code", "kinds"),
+    [
+        ({}, 0, ["same"]),
+        ({"streamed(10)": "streamed(11)"}, 0, ["changed", "same"]),
+        ({"pass": "1 / 0"}, 1, ["regressed", "same"]),
+    ],
+)
+def test_results_of_nodes_and_workers_count_in_any_order_and_with_fresh_ids(
+    edits, exit_code, kinds
+):
+    assert list(rerun_after(BUSY_AGENTS, edits, exit_code=exit_code)) == kinds
+    assert bool(json.loads(cli("replay", "--json").stdout)["run_differences"]) == bool(edits)
 
 
 def test_a_replay_is_never_quick_enough_for_a_check():

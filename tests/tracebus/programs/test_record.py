@@ -132,7 +132,7 @@ def test_checks_of_a_program_see_what_its_workers_did(model):
           - {name: No failure, assertions: [{type: no_failures}]}
           - {name: Short, assertions: [{type: max_steps, params: {count: 2}}]}
     """)
-    check = cli("check", program_run.path, "tests.yaml", exit_code=1)
+    check = cli("check", "tests.yaml", exit_code=1)
     assert f"but found #1 tool refund in {worker_run.path.name}" in check.stdout
     assert "0 passed, 3 failed" in check.stdout
     assert check.stderr == ""

@@ -158,7 +158,8 @@ def _outcome_of(subject: Subject) -> list[Any]:
     elif requests := store.ecp_steps(subject.roots):
         result = [(step.output or {}).get("public_output") for step in requests]
     elif ending := store.program_ending(subject.run):
-        result = [ending, store.agent_results(subject.roots)]
+        roots = (root for part in (subject, *subject.helpers) for root in part.roots)
+        result = [ending, store.agent_results(roots)]
     else:
         last = max(subject.roots, key=subject.ends.__getitem__, default=None)
         result = last and last.output

@@ -14,7 +14,7 @@ from tracebus.cli._comparing import JUnitOption, read_checks
 from tracebus.cli._finding import named_run, warn_of_other_processes
 from tracebus.cli._options import DirectoryOption, JsonOption
 from tracebus.cli._terminal import UserError, complain, paint, print_json, working, write_file
-from tracebus.programs import helpers_of
+from tracebus.programs import helpers_of, run_helped_by
 from tracebus.store import printable
 
 
@@ -56,6 +56,7 @@ def command(
     reference, files = _run_and_files(arguments)
     cases = read_checks(list(map(Path, files)), junit)
     run = named_run(reference, directory)
+    run = run if reference else run_helped_by(run)
     with working("Checking"):
         subject = Subject(run, helpers_of(run))
         report = run_cases(subject, cases, allow_incomplete=allow_incomplete)

@@ -152,6 +152,8 @@ def _trials(
                 b.append(replace(read(rerun.folder / name), key=origin.key, replay_of=None))
                 if ended.is_as_recorded:
                     b[-1].outcome = origin.outcome
+                elif path.name in ended.same_results:
+                    b[-1].outcome = b[-1].outcome._replace(result=origin.outcome.result)
             elif ended:
                 doubt = ended.problem or "The program did not open this run again."
                 b.append(analysis.Trial("no replay", path, key=origin.key, doubts=[doubt]))
