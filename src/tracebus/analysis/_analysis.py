@@ -36,6 +36,12 @@ class Analysis(msgspec.Struct, frozen=True):
     critical_path: list[PathStep]
     costliest: list[CostlyStep]
 
+    @property
+    def outside_ms(self) -> float:
+        """The time that the run spent in no step of its critical path."""
+        in_steps = sum(part.own_ms for part in self.critical_path)
+        return max(0, (self.totals.duration_ms or 0) - in_steps)
+
     def record(self) -> dict[str, Any]:
         return {
             "run_id": self.run.id,

@@ -2,6 +2,7 @@
 
 from tracebus.concurrency._background_loop import BackgroundLoop
 from tracebus.concurrency._calls import BackgroundCall
+from tracebus.concurrency._context import set_meanwhile
 from tracebus.concurrency._forks import (
     is_uwsgi_master,
     notice_fork,

@@ -8,11 +8,12 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracebus.concurrency import set_meanwhile
 from tracebus.integrations._state import LentState
 from tracebus.recorder import OpenStep, Recording, ask_to_run
 
@@ -50,12 +51,10 @@ class Effects:
         for state in self.lent:
             step.guarded(state.watch, step.recording)
         self._step = step
-        token = _running.set(self)
         try:
-            yield
+            with set_meanwhile(_running, self):
+                yield
         finally:
-            with suppress(ValueError):  # A coroutine is being collected, in some other context.
-                _running.reset(token)
             self._step = None
             for state in self.lent:
                 step.guarded(_store_changes, step, state)

@@ -9,8 +9,7 @@ events reach the outer run in a replay too.
 import dataclasses
 import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -20,6 +19,7 @@ from agents.run import AgentRunner
 from agents.run_internal import run_loop, tool_actions, tool_execution, turn_resolution
 from agents.tracing import AgentSpanData, spans
 
+from tracebus.concurrency import set_meanwhile
 from tracebus.events import ErrorInfo
 from tracebus.integrations._effects import Effects
 from tracebus.integrations._hooks import Patches
@@ -225,15 +225,11 @@ def _current_agent() -> _RunningAgent | None:
 
 
 def _noting_input(run: Function) -> Function:
-    @contextmanager
-    def asked(input: object) -> Iterator[None]:
+    def asked(input: object) -> AbstractContextManager[None]:
         """Of a conversation only the last item, since the model's step has the others."""
         shown = input[-1:] if isinstance(input, list) else input
-        token = _run_input.set({"input": shown} if isinstance(shown, str | list) else None)
-        try:
-            yield
-        finally:
-            _run_input.reset(token)
+        is_shown = isinstance(shown, str | list)
+        return set_meanwhile(_run_input, {"input": shown} if is_shown else None)
 
     async def awaited(runner: Any, starting_agent: Any, input: Any, **options: Any) -> Any:
         with asked(input):

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from tracebus.concurrency import set_meanwhile
+
 _is_compared: ContextVar[bool] = ContextVar("tracebus.is_output_compared", default=True)
 
 is_output_compared = _is_compared.get
@@ -11,8 +13,5 @@ is_output_compared = _is_compared.get
 
 @contextmanager
 def output_not_compared() -> Iterator[None]:
-    token = _is_compared.set(False)
-    try:
+    with set_meanwhile(_is_compared, False):
         yield
-    finally:
-        _is_compared.reset(token)

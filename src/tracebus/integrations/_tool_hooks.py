@@ -9,7 +9,6 @@
 import functools
 import inspect
 import json
-import logging
 import pkgutil
 import re
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracebus.concurrency import set_meanwhile
 from tracebus.integrations._effects import Effects
 from tracebus.integrations._hooks import Patches, warn_of_misfit
 from tracebus.integrations._structure import source_under
@@ -34,7 +34,6 @@ from tracebus.recorder import (
 
 Function = Callable[..., Any]
 
-logger = logging.getLogger("tracebus")
 
 # The innermost call that is running, and that has a step of its own.
 _shown_call: ContextVar["HookedCall | None"] = ContextVar("tracebus.tool_call", default=None)
@@ -228,13 +227,8 @@ class HookedCall:
             yield
             return
         step.is_same_call = functools.partial(self._is_same_call, set())
-        token = _shown_call.set(self)
-        try:
-            with self.effects.stored_in(step):
-                yield
-        finally:
-            with suppress(ValueError):  # A coroutine is being collected, in some other context.
-                _shown_call.reset(token)
+        with set_meanwhile(_shown_call, self), self.effects.stored_in(step):
+            yield
 
     def _is_same_call(self, seen: set[str | None], inner: Call) -> bool:
         """True once for each function, so that a tool's calls of itself are steps."""

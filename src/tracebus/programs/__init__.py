@@ -26,6 +26,7 @@ _FILE_OF = {
     "helpers_of": "_cases",
     "keep": "_keeping",
     "record": "_record",
+    "refuse_replay": "_stored",
     "replay_call": "_replay",
     "replay_program": "_replay",
     "run_helped_by": "_cases",
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from tracebus.programs._record import record
     from tracebus.programs._replay import ProgramResult, replay_call, replay_program
     from tracebus.programs._rerunning import Rerun, RerunOptions
-    from tracebus.programs._stored import RecordedProgram, stored_program
+    from tracebus.programs._stored import RecordedProgram, refuse_replay, stored_program
     from tracebus.programs._supervising import describe_ending, exit_with
     from tracebus.programs._testing import KeptProgram, ProgramUnderTest
 else:

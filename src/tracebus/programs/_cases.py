@@ -8,24 +8,16 @@ each time, so helpers count only together, as a part of the program's first run.
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 from tracebus.analysis import Subject, case_of
 from tracebus.programs._stored import RecordedProgram, stored_program
 from tracebus.store import Run, RunFolderError, entry_steps, load_run, program_name, run_metadata
 
 
-class ProgramRuns(NamedTuple):
-    cases: list[Run]
-    helpers: list[Run]
-
-
-def program_runs(program: RecordedProgram) -> ProgramRuns:
+def program_cases(program: RecordedProgram) -> list[Run]:
     """Those that a replay repeats, in order."""
-    found = ProgramRuns([], [])
-    for run in program.replayed_runs():
-        (found.helpers if found.cases and _is_helper(run) else found.cases).append(run)
-    return found
+    runs = program.replayed_runs()
+    return runs[:1] + [run for run in runs[1:] if not _is_helper(run)]
 
 
 def failure_of(run: Run) -> str | None:
@@ -99,7 +91,7 @@ def cases_by_program(paths: Iterable[Path]) -> dict[Path, list[Path]]:
         try:
             first = path.parent / (program_name(load_run(path)) or path.name)
             if first not in names and (program := stored_program(load_run(first))):
-                names[first] = {run.path.name for run in program_runs(program).cases}
+                names[first] = {run.path.name for run in program_cases(program)}
         except RunFolderError:
             first = path
         first = first if first in names else path

@@ -12,9 +12,9 @@ from pathlib import Path
 from tracebus.programs._cases import failure_of
 from tracebus.programs._entries import calls_to_repeat, entry_reference, why_unrepeatable
 from tracebus.programs._launch import PROGRAM_FILE, ProgramError
-from tracebus.programs._stored import RecordedProgram, stored_program
+from tracebus.programs._stored import RecordedProgram, refuse_replay, stored_program
 from tracebus.programs._supervising import describe_ending
-from tracebus.store import Run, entry_steps, printable, replay_origin
+from tracebus.store import Run, entry_steps, printable
 
 _LONGEST_ERROR = 90
 
@@ -99,10 +99,7 @@ def _recorded_command(run: Run, program: RecordedProgram | None) -> list[str]:
             f"{run.id} holds neither a command nor an entry function. Say what starts the agent, "
             f"as in: {start} python agent.py"
         )
-    if recording := replay_origin(run):
-        raise ProgramError(
-            f"{run.id} is itself a replay. Name its recording, {printable(recording)}."
-        )
+    refuse_replay(run)
     if not program.is_signed:
         raise ProgramError(
             f"The command in {run.id} does not bear your signature, so it may be anyone's code. "

@@ -6,12 +6,12 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from tracebus.analysis import find_unrecorded
-from tracebus.programs._cases import pair_cases, program_runs
+from tracebus.programs._cases import pair_cases, program_cases
 from tracebus.programs._endings import ending_difference, endings_of
 from tracebus.programs._entries import calling_command, calls_to_repeat, why_unrepeatable
 from tracebus.programs._launch import (
@@ -92,12 +92,11 @@ class ProgramResult:
 
     def run_differences(self) -> list[str]:
         """A line for each run that ends otherwise, which the program may have kept to itself."""
-        replays, lines = dict(self.pairs), []
+        lines = []
         for recorded in self.recorded_cases:
-            if recorded.path not in replays:
+            if recorded.path not in self._endings:
                 lines.append(f"{recorded.id} was not opened again.")
-                continue
-            if difference := self._ending_difference(recorded, replays[recorded.path]):
+            elif difference := self._ending_difference(recorded.path):
                 before, after = difference
                 lines.append(f"{recorded.id} ended with {before}, but its replay with {after}.")
         return lines
@@ -106,18 +105,24 @@ class ProgramResult:
         """The names of those that have results, which differ in generated values at most."""
         if self.exit_code != self.recorded_exit_code or self.output_difference():
             return []
-        replays = dict(self.pairs)
         return [
-            run.path.name
-            for run in self.recorded_cases
-            if run.path in replays
-            and endings_of(run, self.ignore)
-            and not self._ending_difference(run, replays[run.path])
+            path.name
+            for path, (recorded, _) in self._endings.items()
+            if recorded and not self._ending_difference(path)
         ]
 
-    def _ending_difference(self, recorded: Run, replay: Path) -> list[str]:
-        old, new = (endings_of(run, self.ignore) for run in (recorded, load_run(replay)))
-        return ending_difference(old, new, self._differs_only_in_generated_values)
+    @cached_property
+    def _endings(self) -> dict[Path, tuple[list[str], list[str]]]:
+        """For each recorded case that has a replay, its endings and those of the replay."""
+        replays, ignore = dict(self.pairs), self.ignore
+        return {
+            run.path: (endings_of(run, ignore), endings_of(load_run(replays[run.path]), ignore))
+            for run in self.recorded_cases
+            if run.path in replays
+        }
+
+    def _ending_difference(self, path: Path) -> list[str]:
+        return ending_difference(*self._endings[path], self._differs_only_in_generated_values)
 
     def _differs_only_in_generated_values(self, recorded: str, live: str) -> bool:
         comparers = (values.comparer(live) for values in self.generated)
@@ -141,8 +146,8 @@ def replay_program(
         result.recorded_exit_code = program.exit_code
         result.recorded_output = program.lines_outside_calls()
         result.output = replayed.lines_outside_calls()
-        result.recorded_cases = cases = program_runs(program).cases
-        pairs = pair_cases(cases, program_runs(replayed).cases)
+        result.recorded_cases = cases = program_cases(program)
+        pairs = pair_cases(cases, program_cases(replayed))
         result.pairs = [(recorded.path, repeated.path) for recorded, repeated in pairs]
         for recorded, repeated in pairs:
             if replay_origin(repeated) != recorded.id:

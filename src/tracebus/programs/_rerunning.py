@@ -162,7 +162,13 @@ class Rerun:
             for run in made:
                 run.rename(self.folder / run.name)
             replays = {recorded.name: replay.name for recorded, replay in result.pairs}
-            return RerunCase(str(path), replays, None, cost, is_as_recorded, same_results)
+            return RerunCase(
+                str(path),
+                replays,
+                cost=cost,
+                is_as_recorded=is_as_recorded,
+                same_results=same_results,
+            )
         except (ProgramError, RunFolderError) as error:
             return RerunCase(str(path), problem=printable(error, 2000))
         finally:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from tracebus.events import ErrorInfo
-from tracebus.programs._launch import PROGRAM_FILE
+from tracebus.programs._launch import PROGRAM_FILE, ProgramError
 from tracebus.programs._signing import is_signed
 from tracebus.store import (
     CallHeader,
@@ -16,7 +16,9 @@ from tracebus.store import (
     Run,
     RunFolderError,
     load_run,
+    printable,
     program_name,
+    replay_origin,
     stored_call,
 )
 
@@ -114,3 +116,11 @@ def stored_program(run: Run) -> RecordedProgram | None:
         ) from error
     program.folder = str(path.parent.parent)
     return program
+
+
+def refuse_replay(run: Run) -> None:
+    """A replay's command is never signed, so it could not be started again."""
+    if recording := replay_origin(run):
+        raise ProgramError(
+            f"{run.id} is itself a replay. Name its recording, {printable(recording)}."
+        )

@@ -38,10 +38,9 @@ _REASON_STATUSES = {"error": "failure", "failure": "failure", "stopped": "stoppe
 _pid = os.getpid()
 _forked = False
 _is_worker = False
-# It forks without telling Python, so every step has to ask.
 # These are told of standard output that our own code writes past `sys.stdout`.
 output_listeners: list[Callable[[bytes], None]] = []
-
+# It forks without telling Python, so every step has to ask.
 _UNDER_UWSGI = "uwsgi" in sys.modules
 _default: Scope | None = None  # The top of the run that `init` opened.
 _opening_lock = threading.RLock()

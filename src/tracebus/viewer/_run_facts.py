@@ -75,12 +75,11 @@ def _time_spent(analysis: Analysis) -> dict[str, Any]:
     for part in analysis.critical_path:
         by_name[part.step.name].append((part.own_ms, part.step.step_id))
     sums = [(max(own)[1], sum(ms for ms, _ in own), len(own)) for own in by_name.values()]
-    whole = analysis.totals.duration_ms or 0
     return {
         "slowest": [
             each for each in heapq.nlargest(_MOST_RANKED, sums, key=lambda e: e[1]) if each[1]
         ],
-        "outside_ms": max(0, whole - sum(ms for _, ms, _ in sums)),
+        "outside_ms": analysis.outside_ms,
     }
 
 

@@ -90,8 +90,7 @@ def _critical_path(analysis: Analysis, top: int) -> Iterator[str]:
         own += " (until the next attempt)" if part.step.status == "retry" else ""
         share = part.own_ms / whole
         yield f"  {format_duration(part.own_ms):>10} {share:4.0%}  {step_reference(part.step)}{own}"
-    outside = whole - sum(part.own_ms for part in path)
-    if outside >= whole / 100:
+    if (outside := analysis.outside_ms) >= whole / 100:
         yield f"  {format_duration(outside):>10} {outside / whole:4.0%}  outside any step"
 
 

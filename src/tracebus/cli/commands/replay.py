@@ -25,6 +25,7 @@ from tracebus.cli._terminal import UserError, complain, print_json
 from tracebus.programs import (
     ProgramResult,
     describe_ending,
+    refuse_replay,
     replay_call,
     replay_program,
     stored_program,
@@ -35,8 +36,6 @@ from tracebus.store import (
     Run,
     entry_steps,
     load_run,
-    printable,
-    replay_origin,
     stored_call,
     trace_directory,
 )
@@ -124,10 +123,7 @@ def _enter_recorded_command(origin: Run) -> list[str]:
             f"{origin.id} was not made by `tracebus record`, so it holds no command. Say what "
             f"starts the agent, as in: {start} python agent.py"
         )
-    if recording := replay_origin(origin):
-        raise UserError(
-            f"{origin.id} is itself a replay. Name its recording, {printable(recording)}."
-        )
+    refuse_replay(origin)
     if not program.is_signed:
         complain(
             f"error: The command in {origin.id} does not bear your signature, so it may be anyone's"

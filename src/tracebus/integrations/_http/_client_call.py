@@ -6,11 +6,12 @@ request comes next, and a ``failure`` otherwise.
 """
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
+from tracebus.concurrency import set_meanwhile
 from tracebus.integrations._hooks import is_instrumented
 from tracebus.recorder import StepOptions, SuppliedReply
 
@@ -28,14 +29,9 @@ def set_process_options(options: StepOptions) -> None:
     _process_options = options
 
 
-@contextmanager
-def unrecorded() -> Iterator[None]:
+def unrecorded() -> AbstractContextManager[None]:
     """Requests that are made in this block, or in tasks that it starts, are no steps."""
-    token = suppressed.set(True)
-    try:
-        yield
-    finally:
-        suppressed.reset(token)
+    return set_meanwhile(suppressed, True)
 
 
 def is_unrecorded() -> bool:
