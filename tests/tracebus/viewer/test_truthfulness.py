@@ -2,14 +2,17 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
+import sys
 import time
 from pathlib import Path
 
 import pytest
 from many_runs import order
 from playwright.sync_api import expect
+from recorded import cli, eventually, folders, program
 from sample_agent import ask
 from viewer_runs import Puppet, book_trip, reply
 
@@ -69,6 +72,17 @@ def test_a_killed_run_has_one_count_of_steps_and_an_open_end(page, visit):
     expect(page.locator(".row .cell-steps")).to_have_text("0")
     shutil.copytree(source, f"traces/{agent.id}", dirs_exist_ok=True)
     expect(page.locator(".row .cell-steps")).to_have_text("1")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells when a process began")
+def test_a_killed_run_whose_process_id_is_in_use_again_is_not_running(page, visit):
+    with Puppet() as agent:
+        agent.open("hung")
+        agent.kill()
+    meta = Path("traces", agent.id, "meta.json")
+    meta.write_text(json.dumps(json.loads(meta.read_text()) | {"pid": os.getpid()}))
+    visit()
+    expect(page.locator(".row .status")).to_have_text("killed")
 
 
 def test_a_cost_that_is_partly_unknown_sorts_by_what_is_known(page, visit):
@@ -152,6 +166,7 @@ def test_a_step_shows_that_it_is_loading_and_loads_again_after_an_outage(page, v
     page.route("**/api/step?*", lambda route: held.append(route))
     page.keyboard.press("k")
     expect(page.locator(".step .content")).to_have_text("Loading…")
+    eventually(lambda: page.wait_for_timeout(5) or held)  # Playwright calls routes as it waits.
     held[0].abort()
     expect(page.locator(".step .content")).to_contain_text("cannot be reached")
     page.unroute("**/api/step?*")
@@ -312,3 +327,64 @@ def test_the_list_keeps_its_place_its_filters_and_its_keys(page, visit):
     page.keyboard.press("u")
     expect(page.get_by_role("button", name="success")).to_have_attribute("aria-pressed", "true")
     expect(page.locator(f"#{last}")).to_be_in_viewport()
+
+
+def test_ids_are_offered_one_by_one_in_any_spelling(page, visit):
+    first, second = (returning({"requestId": n, "customer_id": n}) for n in "ab")
+    visit(f"diff/{first.id}/{second.id}")
+    page.get_by_role("link", name="Leave out requestId").click()
+    expect(page.locator(".change code")).to_have_text(["output.customer_id"])
+    expect(page.locator(".heading h2")).to_have_text("Steps: 1 changed")
+
+
+def test_a_moved_step_is_marked(page, visit):
+    def agent(names):
+        with tracebus.session() as run:
+            for name in names:
+                tracebus.tool(name)(time.sleep)(0.002)
+        return run.id
+
+    visit(f"diff/{agent('abc')}/{agent('bca')}")
+    expect(page.locator("[data-kind=moved] .sign")).to_have_text("↕")
+
+
+def test_cache_writes_are_shown(page, show):
+    usage = {"input_tokens": 5, "output_tokens": 2, "cache_creation_input_tokens": 700}
+    message = {"type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage}
+    with tracebus.session() as run:
+        tracebus.llm_wrapper("ask")(lambda: message)()
+    show(run, step=1)
+    expect(page.locator(".step .facts")).to_contain_text("700 written to the cache")
+
+
+def test_the_agent_stays_in_a_smaller_list_and_the_tree_shows_its_focus(page, visit):
+    order(agent_version="v7")
+    page.set_viewport_size({"width": 960, "height": 800})
+    visit()
+    expect(page.locator(".row .cell-agent").get_by_text("v7")).to_be_visible()
+    listed(page).click()
+    page.get_by_role("searchbox", name="Search steps and values").press("Escape")
+    expect(page.get_by_role("tree")).to_have_css("outline-style", "solid")
+
+
+def test_a_program_has_its_name_and_a_timeline_without_its_lead_in(page, visit):
+    source = """
+        import time, tracebus
+        time.sleep(3)
+        tracebus.tool("work")(lambda: time.sleep(0.1))()
+    """
+    cli("record", "--", *program(source))
+    (recorded,) = folders()
+    visit(f"runs/{recorded.path.name}")
+    expect(page.locator(".heading .hint")).to_have_text("program.py")
+    expect(page.locator(".command")).to_have_count(2)
+    bar, track = (page.locator(name).bounding_box() for name in (".bar", ".track"))
+    assert abs(bar["x"] - track["x"]) < 2
+    assert "outside any step" in cli("analyze").stdout
+
+    (replayed,) = json.loads(cli("replay", "--json").stdout)["runs"]
+    visit(f"runs/{Path(replayed).name}")
+    expect(page.locator(".notices")).to_contain_text("A replay of")
+    expect(part(page, "Command")).to_be_visible()
+    expect(page.locator(".command")).to_have_count(0)  # They would be refused.
+    assert re.search(r"(?m)^time .* unknown$", cli("diff", recorded.path, replayed).stdout)
