@@ -306,6 +306,7 @@ def test_a_long_name_is_whole_in_the_panel_and_cannot_be_reversed(page, show):
     title = page.locator(".step h2")
     expect(title).to_have_text(rf"{name}\u202egpj.exe")
     assert title.evaluate("element => element.scrollWidth <= element.clientWidth")
+    expect(page.locator(".row .name")).to_have_attribute("title", re.compile(name))
 
 
 def test_the_list_keeps_its_place_its_filters_and_its_keys(page, visit):
@@ -346,6 +347,20 @@ def test_a_moved_step_is_marked(page, visit):
 
     visit(f"diff/{agent('abc')}/{agent('bca')}")
     expect(page.locator("[data-kind=moved] .sign")).to_have_text("↕")
+
+
+def test_a_tiny_cost_stands_apart_from_the_tokens_and_its_change_is_shown(page, visit):
+    def agent(tokens):
+        answer = reply("a") | {"usage": {"prompt_tokens": tokens, "completion_tokens": 1}}
+        with tracebus.session() as run:
+            tracebus.llm_wrapper("ask")(lambda: answer)()
+        return run.id
+
+    visit(f"diff/{agent(1000)}/{agent(1001)}")
+    change = page.locator(".facts div", has_text="cost").locator(".delta")
+    expect(change).to_have_text("+$0.00000015")
+    visit()
+    expect(page.locator(".row .cell-cost").first).to_have_css("padding-left", "10px")
 
 
 def test_cache_writes_are_shown(page, show):
